@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    BoardEvent, CaseResult, Catalogue, Device, DeviceId, NodeName, ResultId, RunId, RunSummary,
-    ShardId,
+    AuditEntry, BoardEvent, CaseResult, Catalogue, Credential, Device, DeviceId, NodeName,
+    ResultId, RunId, RunSummary, ShardId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,8 @@ pub struct Counters {
     pub shard: ShardId,
     pub event: u64,
     pub waiver: u64,
+    #[serde(default)]
+    pub audit: u64,
 }
 
 /// Records of the scheduler's state: all of them at start-up, and in a batch those that changed.
@@ -43,6 +45,8 @@ pub struct Records {
     pub targets: Vec<(RunId, usize, Target)>,
     pub inquiries: Vec<(RunId, usize, Inquiry)>,
     pub assignments: Vec<Assignment>,
+    /// By [`Credential::key`].
+    pub credentials: Vec<Credential>,
 }
 
 /// Changes that must reach the disk together, before any order that they led to is sent.
@@ -54,6 +58,8 @@ pub struct Batch {
     pub ended_shards: Vec<ShardId>,
     /// Each with its board, and a number that ascends.
     pub events: Vec<(DeviceId, u64, BoardEvent)>,
+    /// In the order of their numbers. The log is only ever appended to.
+    pub audit: Vec<AuditEntry>,
 }
 
 impl Batch {

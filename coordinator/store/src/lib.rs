@@ -5,7 +5,8 @@ mod embedded;
 use std::path::PathBuf;
 
 use gpufarm_model::{
-    BoardEvent, CaseResult, Device, DeviceId, NodeName, ResultFilter, ResultId, RunId, RunSummary,
+    AuditEntry, BoardEvent, CaseResult, Device, DeviceId, NodeName, ResultFilter, ResultId, RunId,
+    RunSummary,
 };
 use gpufarm_rules::{Batch, Knowledge, NodeFacts, Records, RunPlan};
 
@@ -74,6 +75,9 @@ pub trait Store: Send + Sync {
 
     /// A board's events after the one numbered `after`, oldest first, each with its number.
     fn events(&self, board: &DeviceId, after: u64, limit: usize) -> Result<Vec<(u64, BoardEvent)>>;
+
+    /// The audit log's entries before the one numbered `before`, newest first.
+    fn audit(&self, before: Option<u64>, limit: usize) -> Result<Vec<AuditEntry>>;
 
     fn node(&self, name: &NodeName) -> Result<Option<NodeFacts>>;
 

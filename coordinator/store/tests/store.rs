@@ -188,6 +188,30 @@ fn nodes_and_runs_are_listed_in_order_from_a_cursor() {
 }
 
 #[test]
+fn a_credential_is_replaced_by_key_and_the_audit_log_counts_on_after_reopening() {
+    let data = TempDir::new().unwrap();
+    let member = |since| {
+        Credential::Member(Member {
+            identity: Identity::agent(&name("a")),
+            proof: Some(Proof::Key(Digest("00".into()))),
+            since: Timestamp(since),
+            expires: None,
+            revoked: None,
+        })
+    };
+    for time in 1..=4 {
+        let Coordinator { store, mut farm } = Coordinator::open(&data);
+        let deed = Deed::new("enrol", "agent a", "");
+        farm.record(Timestamp(time), Actor::default(), deed, vec![member(time)]);
+        store.commit(&farm.take_batch()).unwrap();
+    }
+    let store = Coordinator::open(&data).store;
+    assert_eq!(store.load().unwrap().credentials, [member(4)]);
+    let numbers = |before| Vec::from_iter(store.audit(before, 2).unwrap().iter().map(|e| e.number));
+    assert_eq!([numbers(None), numbers(Some(3)), numbers(Some(1))], [&[4, 3][..], &[2, 1], &[]]);
+}
+
+#[test]
 fn a_folder_in_use_is_refused() {
     let data = TempDir::new().unwrap();
     let _first = SledStore::open(data.path()).unwrap();

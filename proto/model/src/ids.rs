@@ -96,6 +96,17 @@ name!(
     CaseName, "case name", "._-+/"
 );
 
+name!(
+    /// Whom a credential is for: a node, a person or a program.
+    MemberName, "name", "._-@"
+);
+
+impl From<&NodeName> for MemberName {
+    fn from(node: &NodeName) -> Self {
+        Self(node.0.clone())
+    }
+}
+
 impl DeviceId {
     /// For a device that has no identity of its own, from a hash of where it is.
     pub fn derived(kind: crate::DeviceKind, hash: &[u8]) -> Self {

@@ -3,7 +3,9 @@
 //! Types that derive `Serialize` are stored. A field added to one needs `#[serde(default)]`, and
 //! none may be renamed.
 
+mod audit;
 mod catalogue;
+mod credential;
 mod decision;
 mod device;
 mod diagnosis;
@@ -33,7 +35,9 @@ pub mod text;
 mod time;
 mod words;
 
+pub use audit::{Actor, AuditEntry, Deed};
 pub use catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
+pub use credential::{Credential, Digest, Grant, Identity, Member, Proof, Role, Token};
 pub use decision::{Act, Decided, Decision, Note, Waiver, WaiverTerms};
 pub use device::{Access, Backend, Device, DeviceKind, PciAddress};
 pub use diagnosis::{Class, Diagnosis};
@@ -41,7 +45,9 @@ pub use expectation::{Declaration, Expectation, names_model};
 pub use finding::{Finding, FindingCode, Remedy};
 pub use health::{DeviceHealth, Figure, Health, NodeHealth, SuiteStanding};
 pub use history::{BoardEvent, EventKind, History};
-pub use ids::{CaseName, DeviceId, Invalid, NodeName, ResultId, RunId, Seed, ShardId, SpoolId};
+pub use ids::{
+    CaseName, DeviceId, Invalid, MemberName, NodeName, ResultId, RunId, Seed, ShardId, SpoolId,
+};
 pub use limits::{Floor, Limits};
 pub use node::{Inventory, Label, Labels, LibraryAttempt, NodeView, Runtime, RuntimeState};
 pub use observation::{Cause, Mismatch, Mismatches, Observation, Phase};

@@ -4,6 +4,7 @@
 //! only on the connection that its node had when the order was made.
 
 mod agents;
+mod audit;
 mod comparison;
 mod decisions;
 mod dispatch;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use gpufarm_model::{
-    BoardEvent, CaseResult, Device, DeviceId, NodeName, ResultId, RunId, ShardId, Timestamp,
+    AuditEntry, BoardEvent, CaseResult, Credential, Device, DeviceId, NodeName, ResultId, RunId,
+    ShardId, Timestamp,
 };
 
 use super::{Farm, Node, Settings};
@@ -24,6 +25,8 @@ pub(super) struct Changes {
     pub results: Vec<CaseResult>,
     pub boards: Vec<(Device, NodeName)>,
     pub events: Vec<(DeviceId, u64, BoardEvent)>,
+    pub credentials: BTreeMap<String, Credential>,
+    pub audit: Vec<AuditEntry>,
 }
 
 impl Node {
@@ -41,6 +44,7 @@ impl Farm {
             shard: ShardId(entropy >> 2),
             event: 0,
             waiver: 0,
+            audit: 0,
         };
         let catalogues = BTreeMap::from_iter(records.catalogues);
         let mut farm = Self {
@@ -109,11 +113,16 @@ impl Farm {
     /// All that has changed since the last batch. Runs that have ended are then forgotten.
     pub fn take_batch(&mut self) -> Batch {
         let changes = std::mem::take(&mut self.changes);
-        let mut batch =
-            Batch { results: changes.results, events: changes.events, ..Batch::default() };
+        let mut batch = Batch {
+            results: changes.results,
+            events: changes.events,
+            audit: changes.audit,
+            ..Batch::default()
+        };
         let records = &mut batch.records;
 
         records.boards = changes.boards;
+        records.credentials = changes.credentials.into_values().collect();
         records.knowledge = changes.knowledge.then(|| self.knowledge.clone());
         for id in changes.catalogues {
             records.catalogues.push((id, self.catalogues[id.0 as usize].clone()));

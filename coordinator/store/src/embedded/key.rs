@@ -27,6 +27,9 @@ pub enum Table {
     /// By device and number.
     Events = b'h',
     Assignments = b'a',
+    Credentials = b'm',
+    /// By number.
+    Audit = b'u',
     /// Pages of results, each under the id of its last. New keys only ever ascend.
     Log = b'l',
     /// By run and page: whether any of the run's results there is trouble.

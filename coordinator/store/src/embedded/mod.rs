@@ -8,7 +8,8 @@ mod write;
 use std::path::Path;
 
 use gpufarm_model::{
-    BoardEvent, CaseResult, Device, DeviceId, NodeName, ResultFilter, ResultId, RunId, RunSummary,
+    AuditEntry, BoardEvent, CaseResult, Device, DeviceId, NodeName, ResultFilter, ResultId, RunId,
+    RunSummary,
 };
 use gpufarm_rules::{Batch, Contact, Evidence, Knowledge, NodeFacts, NodeRecord, Records, RunPlan};
 use serde::de::DeserializeOwned;
@@ -87,6 +88,7 @@ impl Store for SledStore {
             targets: self.all(Table::Targets.key())?,
             inquiries: self.all(Table::Inquiries.key())?,
             assignments: self.all(Table::Assignments.key())?,
+            credentials: self.all(Table::Credentials.key())?,
         };
         for id in self.all(Table::Active.key())? {
             records.summaries.extend(self.run(id)?);
@@ -162,6 +164,11 @@ impl Store for SledStore {
     fn events(&self, board: &DeviceId, after: u64, limit: usize) -> Result<Vec<(u64, BoardEvent)>> {
         let events = Table::Events.key().text(board.as_str());
         decoded(self.db.range(events.clone().number(after + 1)..events.end())).take(limit).collect()
+    }
+
+    fn audit(&self, before: Option<u64>, limit: usize) -> Result<Vec<AuditEntry>> {
+        let end = Table::Audit.key().number(before.unwrap_or(u64::MAX));
+        decoded(self.db.range(Table::Audit.key()..end)).rev().take(limit).collect()
     }
 
     fn node(&self, name: &NodeName) -> Result<Option<NodeFacts>> {

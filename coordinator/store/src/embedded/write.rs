@@ -105,6 +105,12 @@ pub fn prepare(tree: &sled::Tree, batch: &Batch) -> Result<sled::Batch> {
     for (device, number, event) in &batch.events {
         writes.put(Table::Events.key().text(device.as_str()).number(*number), &(number, event))?;
     }
+    for credential in &records.credentials {
+        writes.put(Table::Credentials.key().text(&credential.key()), credential)?;
+    }
+    for entry in &batch.audit {
+        writes.put(Table::Audit.key().number(entry.number), entry)?;
+    }
     writes.append(&batch.results)?;
     Ok(writes.0)
 }

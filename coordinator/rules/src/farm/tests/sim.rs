@@ -286,6 +286,7 @@ impl Sim {
             inquiries: latest!(inquiries, |record| (record.0, record.1)),
             boards: latest!(boards, |record| record.0.id.clone()),
             assignments: latest!(assignments, |record| record.id),
+            credentials: latest!(credentials, |record| record.key()),
         };
         records.summaries.retain(|summary| !summary.state.has_ended());
         records
