@@ -7,13 +7,11 @@ use std::time::Duration;
 use clap::Args;
 use gpufarm_model::{
     Backend, Label, Labels, NodeFilter, NodeName, Params, Pattern, ProfileSource, Seed, Selection,
-    hostlist, parse_duration,
+    bounds, hostlist, parse_duration,
 };
 
 use crate::exit::Result;
 use crate::input::read_text;
-
-const LARGEST_PROFILE: u64 = 256 << 10;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "What to test")]
@@ -75,7 +73,10 @@ pub fn profile(given: &str) -> Result<ProfileSource> {
         return Ok(ProfileSource::BuiltIn(given.into()));
     }
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    Ok(ProfileSource::File { name, text: read_text(path, "profile", LARGEST_PROFILE)? })
+    Ok(ProfileSource::File {
+        name,
+        text: read_text(path, "profile", bounds::PROFILE_BYTES as u64)?,
+    })
 }
 
 pub fn labels(pairs: Vec<Label>) -> Labels {

@@ -1,47 +1,86 @@
 //! Worker processes: started afresh in a group of their own, and never waited for without a limit.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use gpufarm_model::{Backend, DeviceId};
 use gpufarm_wire::worker::{Job, SUBCOMMAND};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-const LONGEST_LINE: usize = 4 << 20;
+use crate::lines::Lines;
+
 const STDERR_KEPT: usize = 2048;
 /// Time for a killed worker to get out of the driver.
 const GRACE: Duration = Duration::from_secs(10);
 /// The same for one that tests, while all of a node's GPUs give back and scrub their memory.
 const TESTING_GRACE: Duration = Duration::from_secs(60);
 
+/// What a worker is for. While one that cannot be killed has a duty, no other is given it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Duty {
+    Survey(Backend),
+    Sample,
+    Test(DeviceId),
+}
+
+impl Duty {
+    fn all_of(job: &Job) -> Vec<Self> {
+        match job {
+            Job::Survey { backend, .. } => vec![Self::Survey(*backend)],
+            Job::Sample { .. } => vec![Self::Sample],
+            Job::Run(work) => work.devices.iter().map(|d| Self::Test(d.id.clone())).collect(),
+        }
+    }
+}
+
+impl std::fmt::Display for Duty {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Survey(backend) => write!(f, "list {backend} devices"),
+            Self::Sample => f.write_str("read telemetry"),
+            Self::Test(_) => f.write_str("test the device"),
+        }
+    }
+}
+
+/// A worker that outlived SIGKILL inside a driver.
+#[derive(Debug)]
+struct Stuck {
+    duties: Vec<Duty>,
+    child: Child,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Spawner {
-    /// Workers that outlived SIGKILL inside a driver, by what they were doing.
-    stuck: Arc<Mutex<HashMap<String, Child>>>,
+    stuck: Arc<Mutex<Vec<Stuck>>>,
 }
 
 impl Spawner {
+    /// Why no worker may be given this device now, if there is a reason.
+    pub fn obstacle_to(&self, device: &DeviceId) -> Option<String> {
+        self.obstacle(&Duty::Test(device.clone()))
+    }
+
+    fn obstacle(&self, duty: &Duty) -> Option<String> {
+        let mut stuck = self.stuck();
+        stuck.retain_mut(|worker| matches!(worker.child.try_wait(), Ok(None)));
+        stuck.iter().any(|worker| worker.duties.contains(duty)).then(|| {
+            format!("the last worker that was to {duty} is stuck in the driver; reboot the node")
+        })
+    }
+
     /// `visible` becomes the worker's `CUDA_VISIBLE_DEVICES`.
     pub async fn spawn(&self, job: &Job, visible: Option<&str>) -> io::Result<Worker> {
-        let role = match job {
-            Job::Survey { backend, .. } => format!("list {backend} devices"),
-            Job::Sample { .. } => "read telemetry".into(),
-            Job::Run(work) => {
-                work.devices.iter().fold("test".into(), |role, d| format!("{role} {}", d.id))
-            }
-        };
-        self.stuck().retain(|_, child| matches!(child.try_wait(), Ok(None)));
-        if self.stuck().contains_key(&role) {
-            let why = format!(
-                "the last worker that was to {role} is stuck in the driver; reboot the node"
-            );
+        let duties = Duty::all_of(job);
+        if let Some(why) = duties.iter().find_map(|duty| self.obstacle(duty)) {
             return Err(io::Error::other(why));
         }
 
@@ -58,19 +97,18 @@ impl Spawner {
         };
         let mut worker = Worker {
             spawner: self.clone(),
-            role,
+            duties,
             grace: if matches!(job, Job::Run(_)) { TESTING_GRACE } else { GRACE },
             child,
             stdin,
-            stdout: BufReader::new(stdout),
-            line: Vec::new(),
+            stdout: Lines::new(stdout),
             stderr: tokio::spawn(last_words(stderr)),
         };
         worker.send(serde_json::to_vec(job)?).await?;
         Ok(worker)
     }
 
-    fn stuck(&self) -> MutexGuard<'_, HashMap<String, Child>> {
+    fn stuck(&self) -> MutexGuard<'_, Vec<Stuck>> {
         self.stuck.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -78,12 +116,11 @@ impl Spawner {
 /// A running worker. If it is dropped, it sees its input end and kills itself.
 pub struct Worker {
     spawner: Spawner,
-    role: String,
+    duties: Vec<Duty>,
     grace: Duration,
     child: Child,
     stdin: ChildStdin,
-    stdout: BufReader<ChildStdout>,
-    line: Vec<u8>,
+    stdout: Lines<ChildStdout>,
     stderr: JoinHandle<String>,
 }
 
@@ -118,9 +155,7 @@ impl Worker {
 
     /// The next message, or nothing once the worker has ended or makes no sense. Cancel safe.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
-        let room = LONGEST_LINE.saturating_sub(self.line.len()) as u64;
-        (&mut self.stdout).take(room).read_until(b'\n', &mut self.line).await.ok()?;
-        serde_json::from_slice(&std::mem::take(&mut self.line)).ok()
+        self.stdout.next().await
     }
 
     /// Kills what is left of the worker and its group. One that has died already keeps the status
@@ -131,8 +166,9 @@ impl Worker {
             kill_process_group(group, Signal::KILL).ok();
         }
         let Ok(status) = timeout(self.grace, self.child.wait()).await else {
-            tracing::error!("the worker that was to {} cannot be killed", self.role);
-            self.spawner.stuck().insert(self.role, self.child);
+            let id = self.child.id().unwrap_or_default();
+            tracing::error!("the worker with process id {id} cannot be killed; reboot the node");
+            self.spawner.stuck().push(Stuck { duties: self.duties, child: self.child });
             return Exit::default();
         };
         let last_words = timeout(Duration::from_secs(1), self.stderr).await;

@@ -5,6 +5,7 @@
 
 mod child;
 mod discovery;
+mod lines;
 mod link;
 mod monitor;
 mod outbox;
@@ -14,6 +15,7 @@ mod spool;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use gpufarm_model::bounds::{Excess, check_labels};
 use gpufarm_model::{Catalogue, DeviceKind, Labels, NodeName};
 use gpufarm_wire::Address;
 use tokio::sync::watch;
@@ -56,6 +58,8 @@ pub enum Error {
     Format(PathBuf),
     #[error("the coordinator refused this agent: {0}")]
     Refused(String),
+    #[error(transparent)]
+    Excess(#[from] Excess),
 }
 
 /// Looks for this node's devices once, as an agent would.
@@ -82,6 +86,7 @@ pub struct Agent {
 impl Agent {
     /// Opens the spool and finds the devices.
     pub async fn start(config: Config) -> Result<Self, Error> {
+        check_labels(&config.labels)?;
         let outbox = Outbox::start(Spool::open(&config.data)?);
         let spawner = Spawner::default();
         let (name, include_cpu) = (config.name.clone(), config.include_cpu);

@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpufarm_model::{Hello, Order};
+use gpufarm_model::{Hello, Order, Record, ShardEnd, ShardId};
 use gpufarm_wire::pb::agent_client::AgentClient;
 use gpufarm_wire::pb::agent_message::Kind;
-use gpufarm_wire::{Address, ClientError, HEARTBEAT, Wire, pb};
+use gpufarm_wire::{Address, ClientError, HEARTBEAT, Malformed, Wire, pb};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -123,8 +123,15 @@ async fn obey(
         if message.kind.is_none() {
             continue;
         }
+        let order = match (Order::from_wire(message.clone()), message.kind) {
+            (Err(why), Some(pb::coordinator_message::Kind::Assign(shard))) => {
+                node.outbox.push(decline(shard, &why)).await;
+                continue;
+            }
+            (order, _) => order?,
+        };
         let mut state = node.outbox.lock().await;
-        match Order::from_wire(message)? {
+        match order {
             Order::Acknowledge(sequence) => state.spool.acknowledge(sequence),
             Order::Assign(shard) => {
                 state.running.entry(shard.id).or_insert_with(|| {
@@ -137,5 +144,33 @@ async fn obey(
                 state.running.get(&shard).into_iter().for_each(CancellationToken::cancel)
             }
         }
+    }
+}
+
+/// Ends a shard that only a later version could run. Left unanswered, it would come again for ever.
+fn decline(shard: pb::Shard, why: &Malformed) -> Record {
+    let why = format!(
+        "the agent cannot read its orders ({why}): install the coordinator's version of farmctl there"
+    );
+    tracing::warn!("{why}");
+    let devices = shard.devices.iter().filter_map(|device| device.parse().ok());
+    let given_up = devices.map(|device| (device, why.clone())).collect();
+    Record::Ended(ShardId(shard.id), ShardEnd { given_up, ..ShardEnd::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use gpufarm_model::Shard;
+
+    use super::*;
+
+    #[test]
+    fn a_shard_on_an_unknown_back_end_is_ended_with_its_devices_given_up() {
+        let (run, seed, devices) = ("1".into(), "1".into(), vec!["gpu-a".into()]);
+        let shard = pb::Shard { id: 7, run, seed, devices, backend: 99, ..Default::default() };
+        let why = Shard::from_wire(shard.clone()).unwrap_err();
+        let Record::Ended(ShardId(7), end) = decline(shard, &why) else { panic!() };
+        assert_eq!(end.given_up[0].0.as_str(), "gpu-a");
+        assert!(end.given_up[0].1.contains("Backend is unset, or unknown (99)"));
     }
 }

@@ -12,6 +12,8 @@ use tokio_util::sync::CancellationToken;
 use crate::spool::Spool;
 
 const QUEUE: usize = 256;
+/// How soon a write that failed is tried again.
+const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct State {
@@ -24,15 +26,17 @@ pub struct Outbox {
     state: Arc<Mutex<State>>,
     queue: mpsc::Sender<Record>,
     appended: watch::Receiver<()>,
+    fullness: watch::Receiver<bool>,
 }
 
 impl Outbox {
     pub fn start(spool: Spool) -> Self {
+        let fullness = spool.fullness();
         let state = Arc::new(Mutex::new(State { spool, running: HashMap::new() }));
         let (queue, records) = mpsc::channel(QUEUE);
         let (announce, appended) = watch::channel(());
         tokio::spawn(keep_spooling(state.clone(), records, announce));
-        Self { state, queue, appended }
+        Self { state, queue, appended, fullness }
     }
 
     pub async fn push(&self, record: Record) {
@@ -47,6 +51,20 @@ impl Outbox {
     /// Changes whenever records have been spooled.
     pub fn appended(&self) -> watch::Receiver<()> {
         self.appended.clone()
+    }
+
+    pub fn is_full(&self) -> bool {
+        *self.fullness.borrow()
+    }
+
+    /// Waits until the spool is not full.
+    pub async fn room(&self) {
+        if self.is_full() {
+            tracing::warn!(
+                "the spool is full, so testing waits until the coordinator has taken it"
+            );
+            self.fullness.clone().wait_for(|&is_full| !is_full).await.ok();
+        }
     }
 
     pub async fn is_busy(&self) -> bool {
@@ -68,8 +86,12 @@ async fn keep_spooling(
     announce: watch::Sender<()>,
 ) {
     let mut records = Vec::new();
-    let mut was_failing = false;
-    while queue.recv_many(&mut records, QUEUE).await > 0 {
+    let (mut is_behind, mut has_complained) = (state.lock().await.spool.is_behind(), false);
+    loop {
+        tokio::select! {
+            count = queue.recv_many(&mut records, QUEUE) => if count == 0 { return },
+            () = tokio::time::sleep(RETRY), if is_behind => {}
+        }
         let mut state = state.clone().lock_owned().await;
         let records = std::mem::take(&mut records);
         let written = tokio::task::spawn_blocking(move || {
@@ -81,10 +103,15 @@ async fn keep_spooling(
             state.spool.append(records)
         });
         let error = written.await.ok().and_then(Result::err);
-        if let Some(error) = error.as_ref().filter(|_| !was_failing) {
-            tracing::error!("cannot write the spool ({error}): free some space in the data folder");
+        is_behind = error.is_some();
+        match (error, std::mem::replace(&mut has_complained, is_behind)) {
+            (Some(error), false) => tracing::error!(
+                "cannot write the spool ({error}), so results wait in memory alone: free some \
+                 space in the data folder"
+            ),
+            (None, true) => tracing::info!("the spool is on disk again"),
+            _ => {}
         }
-        was_failing = error.is_some();
         announce.send_replace(());
     }
 }

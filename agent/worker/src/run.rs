@@ -53,7 +53,8 @@ pub fn run(work: &Work, pipe: Pipe) -> io::Result<()> {
             on_phase: on_phase.clone(),
             stdout: &stdout,
         });
-        let (observations, spent) = (report.observations, report.broken);
+        let observations = report.observations.into_iter().map(Observation::bounded).collect();
+        let spent = report.broken;
         pipe.send(&Progress::Finished { observations, duration: began.elapsed(), spent })?;
         if spent {
             break;

@@ -1,27 +1,40 @@
 //! The service that agents dial.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use gpufarm_model::{Hello, NodeName};
 use gpufarm_rules::Event;
 use gpufarm_wire::pb::agent_message::Kind;
-use gpufarm_wire::{HEARTBEAT, Wire, pb};
+use gpufarm_wire::{HEARTBEAT, pb};
+use prost::Message;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
+use crate::allowance::{Allowances, Cost};
 use crate::engine::Engine;
+use crate::intake;
 use crate::sessions::{Session, SessionId};
 
 /// An agent that has missed this many heartbeats is frozen, or its link is half open.
 const SILENCE: Duration = HEARTBEAT.saturating_mul(4);
 /// An agent that falls this far behind its orders is dropped, and catches up when it returns.
 const ORDERS: usize = 1024;
+/// A longer delivery reaches the engine in parts, with other nodes' in between.
+const RECORDS_PER_EVENT: usize = 1000;
 
 pub struct Agents {
-    pub engine: Engine,
+    engine: Engine,
+    allowances: Arc<Allowances>,
+}
+
+impl Agents {
+    pub fn new(engine: Engine) -> Self {
+        Self { engine, allowances: Arc::default() }
+    }
 }
 
 #[tonic::async_trait]
@@ -37,7 +50,8 @@ impl pb::agent_server::Agent for Agents {
         let Some(Kind::Hello(hello)) = next(&mut messages).await? else {
             return Err(Status::invalid_argument("an agent's first message must be its hello"));
         };
-        let hello = Box::new(Hello::from_wire(hello)?);
+        let hello = Box::new(intake::hello(hello)?);
+        self.allowances.spend(&hello.node, Cost::REPORT).await;
         let (orders, outgoing) = mpsc::channel(ORDERS);
         let (hear, heard) = watch::channel(());
         let id = SessionId(LAST_SESSION.fetch_add(1, Ordering::Relaxed));
@@ -46,7 +60,7 @@ impl pb::agent_server::Agent for Agents {
 
         // On a task of its own, so that a session which was let in is always let out again.
         let (admit, admitted) = tokio::sync::oneshot::channel();
-        let engine = self.engine.clone();
+        let (engine, allowances) = (self.engine.clone(), self.allowances.clone());
         tokio::spawn(async move {
             let (node, orders) = (session.node.clone(), session.orders.downgrade());
             let admission = claim_name(&engine, hello, session).await;
@@ -54,7 +68,7 @@ impl pb::agent_server::Agent for Agents {
             admit.send(admission).ok();
             if is_in {
                 tracing::info!("{node} connected");
-                let Err(why) = listen(&engine, &node, id, messages, hear).await;
+                let Err(why) = listen(&engine, &allowances, &node, id, messages, hear).await;
                 tracing::info!("{node} disconnected: {:?}", why.message());
                 let ending = if why.code() == Code::DeadlineExceeded {
                     Event::FellSilent
@@ -93,31 +107,49 @@ async fn claim_name(engine: &Engine, hello: Box<Hello>, session: Session) -> Res
 
 async fn next(messages: &mut Streaming<pb::AgentMessage>) -> Result<Option<Kind>, Status> {
     let message = timeout(SILENCE, messages.message()).await;
-    let message = message.map_err(|_| Status::deadline_exceeded("the agent fell silent"))??;
+    let message = message.map_err(|_| Status::deadline_exceeded("the agent fell silent"))?;
+    let message = message.map_err(|status| match status.code() {
+        Code::OutOfRange => intake::refusal(status.message()),
+        _ => status,
+    })?;
     Ok(message.ok_or_else(|| Status::unavailable("the agent closed its stream"))?.kind)
 }
 
 async fn listen(
     engine: &Engine,
+    allowances: &Allowances,
     node: &NodeName,
     session: SessionId,
     mut messages: Streaming<pb::AgentMessage>,
     hear: watch::Sender<()>,
 ) -> Result<std::convert::Infallible, Status> {
-    loop {
-        let kind = next(&mut messages).await?;
+    let admit = async |cost| {
+        allowances.spend(node, cost).await;
         // The engine has dropped the session, and with it the other end of this.
-        hear.send(()).map_err(|_| Status::unavailable("a later connection has taken its place"))?;
-        let event = match kind {
-            Some(Kind::Delivery(delivery)) if !delivery.records.is_empty() => {
-                Event::Delivered(node.clone(), Wire::from_wire(delivery.records)?)
+        hear.send(()).map_err(|_| Status::unavailable("a later connection has taken its place"))
+    };
+    loop {
+        let event = match next(&mut messages).await? {
+            Some(Kind::Delivery(pb::Delivery { records })) if !records.is_empty() => {
+                let mut records = records.into_iter();
+                while records.len() > 0 {
+                    let part: Vec<_> = records.by_ref().take(RECORDS_PER_EVENT).collect();
+                    let bytes = part.iter().map(Message::encoded_len).sum();
+                    admit(Cost::of_delivery(part.len(), bytes)).await?;
+                    let part = part.into_iter().map(|record| intake::record(node, record));
+                    let event = Event::Delivered(node.clone(), part.collect());
+                    engine.tell(node, session, event).await?;
+                }
+                continue;
             }
-            Some(Kind::Inventory(inventory)) => {
-                Event::Surveyed(node.clone(), Wire::from_wire(inventory)?)
+            Some(Kind::Inventory(list)) => Event::Surveyed(node.clone(), intake::inventory(list)?),
+            Some(Kind::Vitals(vitals)) => Event::Sampled(node.clone(), intake::vitals(vitals)),
+            other => {
+                admit(Cost::of_delivery(0, other.map_or(0, |kind| kind.encoded_len()))).await?;
+                continue;
             }
-            Some(Kind::Vitals(vitals)) => Event::Sampled(node.clone(), Wire::from_wire(vitals)?),
-            Some(Kind::Delivery(_) | Kind::Hello(_)) | None => continue,
         };
+        admit(Cost::REPORT).await?;
         engine.tell(node, session, event).await?;
     }
 }

@@ -2,7 +2,9 @@
 //! service feeds it, and the `operators` service answers from the store without passing through it.
 
 mod agents;
+mod allowance;
 mod engine;
+mod intake;
 mod operators;
 mod reader;
 mod sessions;
@@ -95,7 +97,7 @@ async fn try_serve(
         .add_service(health)
         .add_service(reflection().build_v1().map_err(stopped)?)
         .add_service(reflection().build_v1alpha().map_err(stopped)?)
-        .add_service(AgentServer::new(Agents { engine: engine.clone() }))
+        .add_service(AgentServer::new(Agents::new(engine.clone())))
         .add_service(OperatorServer::new(Operators { engine, reader }))
         .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
     tokio::select! {

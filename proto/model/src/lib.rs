@@ -4,6 +4,7 @@
 //! none may be renamed.
 
 mod audit;
+pub mod bounds;
 mod catalogue;
 mod credential;
 mod decision;

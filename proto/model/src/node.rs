@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bounds::TEXT_BYTES;
 use crate::words::worded;
 use crate::{Backend, Device, DeviceId, Expectation, Invalid, NodeName, Note, Timestamp, Waiver};
 
@@ -24,7 +25,7 @@ impl FromStr for Label {
         let refuse = |cure| Err(Invalid::new("KEY=VALUE pair", text, cure));
         match text.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
             None | Some(("", _)) => refuse("write a name, an equals sign and a value"),
-            Some(_) if text.len() > 512 => refuse("use at most 512 bytes"),
+            Some(_) if text.len() > TEXT_BYTES => refuse("use at most 512 bytes"),
             Some((key, value)) => Ok(Self { key: key.into(), value: value.into() }),
         }
     }

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
+use crate::bounds::MESSAGE_TEXT_BYTES;
 use crate::text::clip;
 use crate::words::worded;
 
@@ -140,21 +141,28 @@ impl Observation {
         Self { mismatches, ..Self::fail(Cause::WrongAnswer, message) }
     }
 
-    /// Cuts the observation to a size that every message and record can hold.
+    /// Cuts the observation to a size that every message and record can hold, and marks each cut.
     pub fn bounded(mut self) -> Self {
         const ENTRIES: usize = 64;
         const NAME: usize = 64;
         const VALUE: usize = 256;
-        clip(&mut self.message, 2048);
+        const MARK: (&str, &str) = ("[cut]", "some figures or details were left out");
+        clip(&mut self.message, MESSAGE_TEXT_BYTES);
         self.mismatches.first.truncate(Mismatches::KEPT);
         for Mismatch { at, expected, actual, xor } in &mut self.mismatches.first {
             [at, expected, actual].into_iter().chain(xor).for_each(|text| clip(text, VALUE));
         }
         // JSON has no way to write NaN or infinity.
-        self.metrics.retain(|name, value| name.len() <= NAME && value.is_finite());
+        self.metrics.retain(|_, value| value.is_finite());
+        let was_marked = self.details.remove(MARK.0).is_some();
+        let entries = self.metrics.len() + self.details.len();
+        self.metrics.retain(|name, _| name.len() <= NAME);
         self.metrics = self.metrics.into_iter().take(ENTRIES).collect();
         self.details.retain(|name, _| name.len() <= NAME);
         self.details = self.details.into_iter().take(ENTRIES).collect();
+        if was_marked || self.metrics.len() + self.details.len() < entries {
+            self.details.insert(MARK.0.into(), MARK.1.into());
+        }
         self.details.values_mut().for_each(|text| clip(text, VALUE));
         self
     }
@@ -176,6 +184,11 @@ mod tests {
         seen.metrics.insert("rate".into(), f64::NAN);
         let seen = seen.bounded();
         assert!(seen.message.len() <= 2048 && seen.message.ends_with("[cut]"));
-        assert!(seen.metrics.is_empty());
+        assert!(seen.metrics.is_empty() && seen.details.is_empty());
+
+        let metrics = (0..100).map(|n| (n.to_string(), 1.0)).collect();
+        let seen = Observation { metrics, ..Observation::pass() }.bounded();
+        assert!(seen.metrics.len() == 64 && seen.details.contains_key("[cut]"));
+        assert_eq!(seen.clone().bounded(), seen);
     }
 }

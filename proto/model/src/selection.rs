@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bounds::Excess;
 use crate::file::FileError;
 use crate::text::nearest_hint;
 use crate::{
@@ -104,6 +105,8 @@ pub enum SelectError {
     BadParam { case: CaseName, error: ParamError },
     #[error("a case timeout under 1s would blame sound devices: give at least 1s")]
     Timeout,
+    #[error(transparent)]
+    Excess(#[from] Excess),
 }
 
 #[derive(Default)]
@@ -131,6 +134,7 @@ impl Selection {
 
     /// Reads the profile in force, given the built-in profiles as names and texts.
     pub fn read_profile(&self, built_in: &[(&str, &str)]) -> Result<Option<Profile>, SelectError> {
+        self.check_bounds()?;
         let Some(source) = self.profile_in_force() else { return Ok(None) };
         let profile = Profile::parse(source.text(built_in)?);
         profile

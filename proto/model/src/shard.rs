@@ -84,6 +84,8 @@ pub enum Record {
     Result(ShardId, Box<Attempt>),
     Ended(ShardId, ShardEnd),
     Logged(LogLine),
+    /// Holds the number of a record that this version cannot read, so that it is acknowledged.
+    Unreadable,
 }
 
 /// A record with its number in the spool, from 1.

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 /// The candidate that `typed` is most likely a slip for.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
+    // The work grows with the length, and no name is as long as this.
+    let typed = typed[..typed.floor_char_boundary(256)].to_lowercase();
     let likeness = |name: &str| {
         let name = name.to_lowercase();
         // Edit distance finds swapped letters, and Jaro-Winkler finds abbreviations.

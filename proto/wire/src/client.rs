@@ -82,6 +82,8 @@ impl ClientError {
         let message = status.message().to_owned();
         match status.code() {
             Code::InvalidArgument | Code::NotFound => Self::BadInput(message),
+            // How gRPC refuses a message that is over the bound.
+            Code::OutOfRange => Self::BadInput(format!("{message}: ask for less at a time")),
             Code::Unavailable
             | Code::Unknown
             | Code::Cancelled

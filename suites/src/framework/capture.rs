@@ -5,6 +5,9 @@ use std::{
     io::{self, Read, Seek, Write},
     os::fd::OwnedFd,
     ptr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    thread,
+    time::Duration,
 };
 
 use rustix::{
@@ -15,6 +18,7 @@ use rustix::{
 
 /// Far more than any case prints. The excess of a runaway kernel is dropped.
 const MOST_BYTES: u64 = 64 << 20;
+const TRIM_EVERY: Duration = Duration::from_millis(100);
 
 unsafe extern "C" {
     #[link_name = "stdout"]
@@ -26,7 +30,7 @@ unsafe extern "C" {
 /// The file is a regular one, because PoCL tears lines on a pipe, and it is in memory, because
 /// a full disk would look like a device that loses lines.
 pub struct Capture {
-    file: File,
+    file: Arc<Mutex<File>>,
     original: OwnedFd,
 }
 
@@ -40,15 +44,18 @@ impl Capture {
         // SAFETY: C's stream is open and has just been flushed, and it keeps its own buffer.
         unsafe { libc::setvbuf(C_STDOUT, ptr::null_mut(), libc::_IOLBF, 0) };
         dup2_stdout(&file)?;
+        let file = Arc::new(Mutex::new(file));
+        let trimmed = Arc::downgrade(&file);
+        thread::Builder::new().name("printf-trim".into()).spawn(move || keep_trimming(&trimmed))?;
         Ok(Self { file, original })
     }
 
     /// All that was printed since the last call. Nothing may be printing meanwhile.
     pub fn take(&self) -> io::Result<String> {
         flush();
-        let (mut file, mut bytes) = (&self.file, Vec::new());
+        let (mut file, mut bytes) = (lock(&self.file), Vec::new());
         file.rewind()?;
-        file.take(MOST_BYTES).read_to_end(&mut bytes)?;
+        (&*file).take(MOST_BYTES).read_to_end(&mut bytes)?;
         file.set_len(0)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
@@ -58,6 +65,21 @@ impl Drop for Capture {
     fn drop(&mut self) {
         flush();
         dup2_stdout(&self.original).ok();
+    }
+}
+
+fn lock(file: &Mutex<File>) -> MutexGuard<'_, File> {
+    file.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Without this, a kernel that prints until its timeout would take all of the node's memory.
+fn keep_trimming(file: &Weak<Mutex<File>>) {
+    while let Some(file) = file.upgrade() {
+        thread::sleep(TRIM_EVERY);
+        let file = lock(&file);
+        if file.metadata().is_ok_and(|about| about.len() > MOST_BYTES) {
+            file.set_len(MOST_BYTES).ok();
+        }
     }
 }
 

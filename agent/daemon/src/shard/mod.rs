@@ -13,7 +13,7 @@ use gpufarm_model::{
     ShardEnd, Task,
 };
 use gpufarm_wire::worker::{Job, Progress, Work};
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use self::agenda::Agenda;
@@ -61,7 +61,7 @@ pub async fn run(node: Arc<Node>, shard: Shard, stop: CancellationToken) {
         stop,
         worked: Duration::ZERO,
     };
-    while let Some((tasks, devices)) = runner.agenda.next_sitting() {
+    while let Some((tasks, devices)) = runner.next_sitting().await {
         if runner.sit(tasks, &devices).await.is_break() {
             break;
         }
@@ -85,7 +85,7 @@ struct Runner<'a> {
 
 /// Why a worker is no longer listened to.
 enum Halt {
-    /// It has said all that it will.
+    /// It has said all that it will, or all that the spool has room for.
     Done,
     Stopped,
     Overheated {
@@ -96,6 +96,22 @@ enum Halt {
 }
 
 impl Runner<'_> {
+    /// The next worker's share, once the spool has room for what it will find.
+    async fn next_sitting(&mut self) -> Option<(Vec<Task>, Vec<Device>)> {
+        loop {
+            let (tasks, devices) = self.agenda.next_sitting()?;
+            let room = self.stop.run_until_cancelled(self.node.outbox.room());
+            timeout_at(self.deadline, room).await.ok()??;
+            let stuck = |device: &Device| {
+                Some((device.id.clone(), self.node.spawner.obstacle_to(&device.id)?))
+            };
+            match devices.iter().find_map(stuck) {
+                Some((device, why)) => self.agenda.give_up(&device, &why),
+                None => return Some((tasks, devices)),
+            }
+        }
+    }
+
     /// Runs one worker until it ends. Breaks if the whole shard is to stop.
     async fn sit(&mut self, tasks: Vec<Task>, devices: &[Device]) -> std::ops::ControlFlow<()> {
         let (config, shard) = (&self.node.config, self.shard);
@@ -212,7 +228,7 @@ impl Runner<'_> {
                     )
                     .await;
                     tasks -= 1;
-                    if spent || tasks == 0 {
+                    if spent || tasks == 0 || self.node.outbox.is_full() {
                         return Halt::Done;
                     }
                     watchdog.start_task(self.agenda.timeout());
@@ -278,7 +294,7 @@ impl Runner<'_> {
             seed: shard.seed,
             params: resolved.unwrap_or_else(|| task.params.clone()),
             duration,
-            observation: seen.bounded(),
+            observation: seen,
             telemetry: None,
         }
     }

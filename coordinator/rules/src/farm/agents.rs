@@ -152,6 +152,7 @@ impl Farm {
                 Record::Result(shard, attempt) => self.take_result(name, shard, *attempt),
                 Record::Logged(line) => self.take_log_line(name, line),
                 Record::Ended(shard, end) => self.end_shard(name, shard, Some(end)),
+                Record::Unreadable => {}
             }
         }
         if let Some(lost) = lost {

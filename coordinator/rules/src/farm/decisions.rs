@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
     Act, Decided, Decision, Declaration, DeviceId, EventKind, NodeName, Note, ShardEnd, Waiver,
-    WaiverTerms, hostlist,
+    WaiverTerms, bounds, hostlist,
 };
 
 use super::{Farm, Refusal};
@@ -24,6 +24,7 @@ impl Farm {
         rows: Vec<Declaration>,
         replace: bool,
     ) -> Result<Decided, Refusal> {
+        rows.iter().try_for_each(|row| bounds::check_labels(&row.expectation.labels))?;
         let mut nodes = BTreeSet::new();
         for name in rows.iter().flat_map(|row| &row.nodes) {
             if !nodes.insert(name.clone()) {

@@ -22,6 +22,7 @@ pub(crate) mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use gpufarm_model::bounds::Excess;
 use gpufarm_model::{
     Catalogue, Decided, Decision, Declaration, DeviceId, Hello, Inventory, NodeName, Order, RunId,
     RunRequest, SelectError, ShardId, Spooled, Timestamp, Vitals,
@@ -85,6 +86,8 @@ pub struct Effects {
 pub enum Refusal {
     #[error(transparent)]
     Selection(#[from] SelectError),
+    #[error(transparent)]
+    Excess(#[from] Excess),
     #[error("no selected node has the labels {0}: `farmctl nodes` lists each node's")]
     NoSuchLabels(String),
     #[error("no selected node has a device {name:?}{hint}: `farmctl nodes` lists them")]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use gpufarm_model::bounds::QUEUED_RUNS;
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
     Attempt, Backend, CaseName, Catalogue, Counts, Coverage, NodeName, Observation, Outcome,
@@ -14,7 +15,6 @@ use crate::Rerun;
 use crate::plan::{self, Candidate, Gap, Layout};
 use crate::run::{Run, RunPlan};
 
-const MOST_RUNS: usize = 1000;
 const DEADLINE_MARGIN: Duration = Duration::from_secs(3600);
 
 impl Farm {
@@ -28,9 +28,10 @@ impl Farm {
         if let Some(run) = self.runs.values().find(same_key) {
             return Ok(run.plan.id);
         }
-        if self.runs.len() >= MOST_RUNS {
-            return Err(Refusal::QueueFull(MOST_RUNS));
+        if self.runs.len() >= QUEUED_RUNS {
+            return Err(Refusal::QueueFull(QUEUED_RUNS));
         }
+        request.check_bounds()?;
         let (run, absences) = self.plan(request, rerun, entropy)?;
         let id = run.plan.id;
         self.counters.run = id;

@@ -10,10 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::file::FileError;
 use crate::text::counted;
 use crate::words::worded;
-use crate::{Declaration, Device, Expectation, Labels, NodeView, hostlist};
+use crate::{Declaration, Device, Expectation, Labels, NodeView, bounds, hostlist};
 
-const MOST_GPUS: u32 = 256;
-const LONGEST_VALUE: usize = 512;
+const MOST_GPUS: u32 = bounds::DEVICES_PER_NODE as u32;
+const LONGEST_VALUE: usize = bounds::TEXT_BYTES;
 
 worded! {
     pub enum Format as "inventory format" {
@@ -116,6 +116,7 @@ impl Row {
         if texts.map(String::len).max() > Some(LONGEST_VALUE) {
             return Err(format!("a value is longer than {LONGEST_VALUE} bytes: shorten it"));
         }
+        bounds::check_labels(&self.labels).map_err(|excess| excess.to_string())?;
         let gpus = count(&self.gpus)?;
         let expectation = Expectation {
             gpus,

@@ -1,5 +1,5 @@
 use gpufarm_model::{
-    Attempt, DeviceId, Hello, Order, Record, Safeguards, Shard, ShardEnd, ShardId, Spooled, Task,
+    DeviceId, Hello, Order, Record, Safeguards, Shard, ShardEnd, ShardId, Spooled, Task,
 };
 
 use super::{Malformed, Wire, message};
@@ -31,6 +31,9 @@ impl Wire<pb::Spooled> for Spooled {
             Record::Result(shard, attempt) => (shard.0, Kind::Result((*attempt).to_wire())),
             Record::Ended(shard, end) => (shard.0, Kind::Ended(end.to_wire())),
             Record::Logged(line) => (0, Kind::Logged(line.to_wire())),
+            Record::Unreadable => {
+                return pb::Spooled { sequence: self.sequence, shard: 0, record: None };
+            }
         };
         pb::Spooled { sequence: self.sequence, shard, record: Some(kind) }
     }
@@ -40,15 +43,11 @@ impl Wire<pb::Spooled> for Spooled {
         let shard = ShardId(wire.shard);
         let record = match wire.record.ok_or_else(unknown_kind)? {
             Kind::Started(_) => Record::Started(shard),
-            Kind::Result(attempt) => {
-                let attempt = Attempt::from_wire(attempt)?;
-                let observation = attempt.observation.bounded();
-                Record::Result(shard, Box::new(Attempt { observation, ..attempt }))
-            }
+            Kind::Result(attempt) => Record::Result(shard, Box::new(Wire::from_wire(attempt)?)),
             Kind::Ended(end) => Record::Ended(shard, Wire::from_wire(end)?),
             Kind::Logged(line) => Record::Logged(Wire::from_wire(line)?),
         };
-        Ok(Self { sequence: wire.sequence, record })
+        Ok(Self { sequence: wire.sequence, record: record.bounded() })
     }
 }
 

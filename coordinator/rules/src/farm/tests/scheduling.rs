@@ -133,3 +133,13 @@ fn operators_go_before_a_burn_in_but_cannot_starve_it() {
     }
     assert_eq!(served, [true, false, false, true, false]);
 }
+
+#[test]
+fn a_full_queue_refuses_a_run_until_one_has_ended() {
+    let mut sim = Sim::new(&[("a", 1)]);
+    let runs: Vec<_> = (0..bounds::QUEUED_RUNS).map(|_| sim.submit(suite("sort/a"))).collect();
+    let refusal = sim.try_submit(suite("sort/a")).unwrap_err().to_string();
+    assert!(refusal.starts_with("1000 runs are waiting already"), "{refusal}");
+    sim.step(Event::Cancel(runs[500]));
+    sim.submit(suite("sort/a"));
+}

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use gpufarm_model::{Record, SpoolId, Spooled};
 use gpufarm_wire::{Wire, pb};
 use prost::Message;
+use tokio::sync::watch;
 
 use crate::Error;
 
@@ -19,6 +21,10 @@ const MAGIC: &str = "gpufarm spool";
 const FORMAT: &str = "1";
 /// Results are bounded by the shards in hand, but a dying GPU can log for as long as it likes.
 const MOST_LOG_LINES: usize = 10_000;
+/// While this much waits, no further case is begun.
+const MOST_BYTES: usize = 64 << 20;
+/// A record that is cut to its bounds is smaller, and so fits a message beside a full delivery.
+const LARGEST_RECORD: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Spool {
@@ -26,7 +32,11 @@ pub struct Spool {
     _lock: File,
     id: SpoolId,
     waiting: VecDeque<pb::Spooled>,
+    /// The size of what waits.
+    bytes: usize,
     next: u64,
+    /// Changes with whether the spool is full.
+    fullness: watch::Sender<bool>,
     /// The file and its length, unless a failed write has left it behind `waiting`.
     file: Option<(File, u64)>,
 }
@@ -53,9 +63,29 @@ impl Spool {
             Some((id, last)) => (id, last.sequence + (1 << 32)),
             None => (SpoolId(fastrand::u64(..)), 1),
         };
-        let mut spool = Self { folder, _lock: lock, id, waiting, next, file: None };
-        spool.rewrite().map_err(unusable)?;
-        Ok(spool)
+        let bytes = waiting.iter().map(Message::encoded_len).sum();
+        let fullness = watch::Sender::new(bytes >= MOST_BYTES);
+        let mut spool =
+            Self { folder, _lock: lock, id, waiting, bytes, next, fullness, file: None };
+        match spool.rewrite() {
+            // What waits can still be delivered, and the node still has its health to tell.
+            Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => Ok(spool),
+            written => written.map(|()| spool).map_err(unusable),
+        }
+    }
+
+    pub fn fullness(&self) -> watch::Receiver<bool> {
+        self.fullness.subscribe()
+    }
+
+    /// Whether a write has failed, so that some of what waits is in memory alone.
+    pub fn is_behind(&self) -> bool {
+        self.file.is_none()
+    }
+
+    fn resize(&mut self, bytes: usize) {
+        self.bytes = bytes;
+        self.fullness.send_replace(bytes >= MOST_BYTES);
     }
 
     pub fn id(&self) -> SpoolId {
@@ -75,12 +105,15 @@ impl Spool {
             if matches!(record, Record::Logged(_)) && self.waiting.len() >= MOST_LOG_LINES {
                 continue;
             }
-            let spooled = Spooled { sequence: self.next, record }.to_wire();
+            let spooled = Spooled { sequence: self.next, record: record.bounded() }.to_wire();
             self.next += 1;
+            self.resize(self.bytes + spooled.encoded_len());
             frames.extend(frame(&spooled));
             self.waiting.push_back(spooled);
         }
-        let Some((file, length)) = self.file.take() else { return self.rewrite() };
+        // Under a steady load the spool may never be empty, and its file would only grow.
+        let is_lean = |(_, length): &(File, u64)| *length < (self.bytes + MOST_BYTES) as u64;
+        let Some((file, length)) = self.file.take().filter(is_lean) else { return self.rewrite() };
         file.write_all_at(&frames, length)?;
         file.sync_data()?;
         self.file = Some((file, length + frames.len() as u64));
@@ -100,7 +133,11 @@ impl Spool {
     }
 
     pub fn acknowledge(&mut self, sequence: u64) {
-        self.waiting.drain(..self.waiting.partition_point(|record| record.sequence <= sequence));
+        let taken = self.waiting.partition_point(|record| record.sequence <= sequence);
+        let freed: usize = self.waiting.drain(..taken).map(|record| record.encoded_len()).sum();
+        self.resize(self.bytes - freed);
+        // An earlier agent may have used numbers that a full disk kept it from writing down.
+        self.next = self.next.max(sequence.saturating_add(1));
         let header = self.header().len() as u64;
         // Unsynced, since records that come back are only sent again and dropped.
         if let Some((file, length)) = &mut self.file
@@ -154,100 +191,27 @@ fn parse(bytes: &[u8]) -> Option<(Option<SpoolId>, VecDeque<pb::Spooled>)> {
         let (body, tail) = tail.split_at_checked(u32::from_le_bytes(*length) as usize)?;
         rest = tail;
         let sound = crc32fast::hash(body) == u32::from_le_bytes(*checksum);
-        pb::Spooled::decode(body).ok().filter(|record| sound && record.record.is_some())
+        // A run of zeros, as a crash leaves, has a sound checksum.
+        pb::Spooled::decode(body).ok().filter(|record| sound && record.sequence > 0)
     };
     // Without its id a record could not be told from one that the coordinator has already.
     while let Some(record) = id.and_then(|_| next()) {
         // A crash can leave acknowledged records behind newer ones.
         if records.back().is_none_or(|last| last.sequence < record.sequence) {
-            records.push_back(record);
+            records.push_back(sendable(record));
         }
     }
     Some((id, records))
 }
 
-#[cfg(test)]
-mod tests {
-    use gpufarm_model::ShardId;
-    use tempfile::TempDir;
-
-    use super::*;
-
-    fn started(shards: std::ops::RangeInclusive<u64>) -> Vec<Record> {
-        shards.map(|shard| Record::Started(ShardId(shard))).collect()
+/// A record that no message can hold would be sent for ever, with all the others behind it.
+fn sendable(record: pb::Spooled) -> pb::Spooled {
+    if record.encoded_len() <= LARGEST_RECORD {
+        return record;
     }
-
-    fn shards(spool: &Spool) -> Vec<u64> {
-        spool.after(0, usize::MAX).iter().map(|record| record.shard).collect()
-    }
-
-    #[test]
-    fn records_wait_across_a_restart_until_they_are_acknowledged() {
-        let data = TempDir::new().unwrap();
-        let mut spool = Spool::open(data.path()).unwrap();
-        spool.append(started(1..=3)).unwrap();
-        let id = spool.id();
-        drop(spool);
-
-        let mut spool = Spool::open(data.path()).unwrap();
-        assert_eq!((spool.id(), shards(&spool)), (id, vec![1, 2, 3]));
-        spool.acknowledge(2);
-        assert_eq!(shards(&spool), [3]);
-        spool.acknowledge(3);
-        drop(spool);
-
-        let spool = Spool::open(data.path()).unwrap();
-        assert_ne!(spool.id(), id);
-        assert_eq!(spool.head(), 0);
-    }
-
-    #[test]
-    fn a_file_torn_at_any_byte_keeps_its_whole_records_and_reuses_no_number() {
-        let data = TempDir::new().unwrap();
-        let mut spool = Spool::open(data.path()).unwrap();
-        spool.append(started(1..=3)).unwrap();
-        let (id, header) = (spool.id(), spool.header().len());
-        drop(spool);
-        let path = data.path().join("spool/records");
-        let whole = fs::read(&path).unwrap();
-        let frame = (whole.len() - header) / 3;
-
-        for length in 0..whole.len() {
-            fs::write(&path, [&whole[..length], &[0xff; 20]].concat()).unwrap();
-            let mut spool = Spool::open(data.path()).unwrap();
-            assert_eq!(shards(&spool).len(), length.saturating_sub(header) / frame, "at {length}");
-            spool.append(started(9..=9)).unwrap();
-            assert!(spool.id() != id || spool.head() > 3);
-        }
-    }
-
-    #[test]
-    fn records_outlast_a_full_disk() {
-        let data = TempDir::new().unwrap();
-        let mut spool = Spool::open(data.path()).unwrap();
-        spool.file = Some((File::options().write(true).open("/dev/full").unwrap(), 0));
-        assert!(spool.append(started(1..=1)).is_err());
-        assert_eq!(shards(&spool), [1]);
-        spool.append(started(2..=2)).unwrap();
-        drop(spool);
-        assert_eq!(shards(&Spool::open(data.path()).unwrap()), [1, 2]);
-    }
-
-    #[test]
-    fn a_delivery_is_capped_by_bytes_but_never_empty() {
-        let data = TempDir::new().unwrap();
-        let mut spool = Spool::open(data.path()).unwrap();
-        spool.append(started(1..=3)).unwrap();
-        assert_eq!(spool.after(1, 1).iter().map(|record| record.sequence).collect::<Vec<_>>(), [2]);
-    }
-
-    #[test]
-    fn a_folder_in_use_or_of_a_later_format_is_refused() {
-        let data = TempDir::new().unwrap();
-        let first = Spool::open(data.path()).unwrap();
-        assert!(matches!(Spool::open(data.path()), Err(Error::InUse(_))));
-        drop(first);
-        fs::write(data.path().join("spool/records"), "gpufarm spool 2 ab\n").unwrap();
-        assert!(matches!(Spool::open(data.path()), Err(Error::Format(_))));
-    }
+    let sequence = record.sequence;
+    Spooled::from_wire(record).unwrap_or(Spooled { sequence, record: Record::Unreadable }).to_wire()
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,74 @@
+//! Turns an agent's messages into events. An agent can only send a refused message again, so
+//! whatever cannot be read either ends the agent, or is replaced by something that is no pass.
+
+use gpufarm_model::bounds::{REPORT_BYTES, check_size};
+use gpufarm_model::{
+    Hello, Inventory, NodeName, Observation, Outcome, Record, ShardEnd, Spooled, Vitals,
+};
+use gpufarm_wire::pb::spooled::Record as Kind;
+use gpufarm_wire::{Wire, pb};
+use prost::Message;
+use tonic::Status;
+
+const CURE: &str = "run a coordinator that is no older than its agents";
+
+/// An agent that is told this stops, instead of dialling again.
+pub fn refusal(why: impl ToString) -> Status {
+    Status::failed_precondition(why.to_string())
+}
+
+fn report<T: Wire<P>, P: Message>(what: &str, wire: P) -> Result<T, Status> {
+    check_size(what, wire.encoded_len(), REPORT_BYTES).map_err(refusal)?;
+    T::from_wire(wire).map_err(|why| refusal(format!("{what} cannot be read ({why}): {CURE}")))
+}
+
+pub fn hello(wire: pb::Hello) -> Result<Hello, Status> {
+    let hello: Hello = report("the agent's hello", wire)?;
+    hello.check_bounds().map_err(refusal)?;
+    Ok(hello)
+}
+
+/// To go on with the last list would vouch for devices that may be gone.
+pub fn inventory(wire: pb::Inventory) -> Result<Inventory, Status> {
+    let inventory: Inventory = report("the node's list of devices", wire)?;
+    inventory.check_bounds().map_err(refusal)?;
+    Ok(inventory)
+}
+
+pub fn vitals(wire: pb::Vitals) -> Vitals {
+    report("the node's telemetry", wire)
+        .unwrap_or_else(|why| Vitals { boards: Vec::new(), trouble: Some(why.message().into()) })
+}
+
+/// The record, or as much of it as keeps its run going.
+pub fn record(node: &NodeName, wire: pb::Spooled) -> Spooled {
+    let pb::Spooled { sequence, shard, .. } = wire;
+    let outline = wire.record.as_ref().and_then(outline);
+    Spooled::from_wire(wire).unwrap_or_else(|why| {
+        tracing::warn!("record {sequence} of {node} cannot be read ({why}): {CURE}");
+        let outline = Spooled::from_wire(pb::Spooled { sequence, shard, record: outline });
+        let mut spooled = outline.unwrap_or(Spooled { sequence, record: Record::Unreadable });
+        if let Record::Result(_, attempt) = &mut spooled.record {
+            attempt.observation.message = format!("the result cannot be read ({why}): {CURE}");
+        }
+        spooled
+    })
+}
+
+/// A result's cell with `error` for its outcome, or the bare end of a shard.
+fn outline(kind: &Kind) -> Option<Kind> {
+    match kind {
+        Kind::Result(attempt) => Some(Kind::Result(pb::Attempt {
+            run: attempt.run.clone(),
+            setup: attempt.setup.clone(),
+            case: attempt.case.clone(),
+            seed: attempt.seed.clone(),
+            params: attempt.params.clone(),
+            observation: Observation::new(Outcome::Error, "").to_wire(),
+            telemetry: None,
+            ..*attempt
+        })),
+        Kind::Ended(_) => Some(Kind::Ended(ShardEnd::default().to_wire())),
+        Kind::Started(_) | Kind::Logged(_) => None,
+    }
+}

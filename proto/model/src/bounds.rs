@@ -1,0 +1,167 @@
+//! The most that the farm takes of anything. Each is far above real use, and `docs/reliability.md`
+//! states them all.
+
+use std::collections::BTreeMap;
+
+use crate::text::clip;
+use crate::{Hello, Inventory, Labels, ProfileSource, Record, RunRequest, Selection, Setup};
+
+/// One gRPC message, in either direction.
+pub const MESSAGE_BYTES: usize = 4 << 20;
+/// An agent's hello, its list of devices, or its vitals.
+pub const REPORT_BYTES: usize = 1 << 20;
+pub const PROFILE_BYTES: usize = 256 << 10;
+/// The labels of a node, or the parameters of a run.
+pub const PAIRS: usize = 64;
+/// A label or a parameter as `KEY=VALUE`, or any other short text.
+pub const TEXT_BYTES: usize = 512;
+/// What a result or an agent says of a failure.
+pub const MESSAGE_TEXT_BYTES: usize = 2048;
+pub const DEVICES_PER_NODE: usize = 256;
+/// The patterns, devices or quotas of a request.
+pub const SELECTORS: usize = 1000;
+/// Runs that have not ended.
+pub const QUEUED_RUNS: usize = 1000;
+
+/// Something that is larger than its bound, with the cure.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Excess(String);
+
+pub fn check_count(what: &str, count: usize, most: usize) -> Result<(), Excess> {
+    if count <= most {
+        return Ok(());
+    }
+    Err(Excess(format!("there are {count} {what}, and {most} is the most: give fewer")))
+}
+
+pub fn check_size(what: &str, bytes: usize, most: usize) -> Result<(), Excess> {
+    if bytes <= most {
+        return Ok(());
+    }
+    Err(Excess(format!("{what} has {bytes} bytes, and {most} is the most: shorten it")))
+}
+
+fn check_pairs(noun: &str, pairs: &BTreeMap<String, String>) -> Result<(), Excess> {
+    check_count(&format!("{noun}s"), pairs.len(), PAIRS)?;
+    pairs.iter().try_for_each(|(key, value)| {
+        let what = format!("the {noun} {:?}", &key[..key.floor_char_boundary(40)]);
+        check_size(&what, key.len() + "=".len() + value.len(), TEXT_BYTES)
+    })
+}
+
+pub fn check_labels(labels: &Labels) -> Result<(), Excess> {
+    check_pairs("label", labels)
+}
+
+impl Inventory {
+    pub fn check_bounds(&self) -> Result<(), Excess> {
+        check_count("devices on the node", self.devices.len(), DEVICES_PER_NODE)
+    }
+}
+
+impl Hello {
+    pub fn check_bounds(&self) -> Result<(), Excess> {
+        check_labels(&self.labels)?;
+        check_size("the agent's version", self.agent_version.len(), TEXT_BYTES)?;
+        self.inventory.check_bounds()
+    }
+}
+
+impl Selection {
+    pub fn check_bounds(&self) -> Result<(), Excess> {
+        if let Some(profile) = &self.profile {
+            check_size("the profile's name", profile.name().len(), TEXT_BYTES)?;
+        }
+        if let Some(ProfileSource::File { text, .. }) = &self.profile {
+            check_size("the profile", text.len(), PROFILE_BYTES)?;
+        }
+        check_count("case patterns", self.suites.len(), SELECTORS)?;
+        check_count("devices named", self.devices.len(), SELECTORS)?;
+        self.devices.iter().try_for_each(|name| check_size("a device", name.len(), TEXT_BYTES))?;
+        check_pairs("parameter", &self.params.0)
+    }
+}
+
+impl RunRequest {
+    /// Its selection is checked when that is read.
+    pub fn check_bounds(&self) -> Result<(), Excess> {
+        check_labels(&self.nodes.labels)?;
+        check_count("quotas", self.pacing.max_parallel.len(), SELECTORS)
+    }
+}
+
+impl Record {
+    /// Cuts the record to a size that every message can hold, and marks each cut. It is never
+    /// refused, since its agent could only send it again.
+    pub fn bounded(self) -> Self {
+        let short = |text: &mut String| clip(text, TEXT_BYTES);
+        match self {
+            Self::Result(shard, mut attempt) => {
+                if let Some(Setup {
+                    model, serial, vbios, driver, runtime, agent_version, ..
+                }) = &mut attempt.setup
+                {
+                    let texts = [model, driver, runtime, agent_version].into_iter();
+                    texts.chain(serial).chain(vbios).for_each(short);
+                }
+                let params = std::mem::take(&mut attempt.params.0).into_iter().take(PAIRS);
+                for (mut name, mut value) in params {
+                    [&mut name, &mut value].into_iter().for_each(short);
+                    attempt.params.0.insert(name, value);
+                }
+                attempt.observation = attempt.observation.bounded();
+                Self::Result(shard, attempt)
+            }
+            Self::Ended(shard, mut end) => {
+                end.given_up.truncate(DEVICES_PER_NODE);
+                end.given_up.iter_mut().for_each(|(_, why)| clip(why, MESSAGE_TEXT_BYTES));
+                Self::Ended(shard, end)
+            }
+            Self::Logged(mut line) => {
+                [&mut line.boot, &mut line.text].into_iter().for_each(short);
+                Self::Logged(line)
+            }
+            Self::Started(_) | Self::Unreadable => self,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Params;
+
+    fn pairs(count: usize, bytes: usize) -> Labels {
+        (0..count).map(|n| (format!("{n:03}"), "v".repeat(bytes - 4))).collect()
+    }
+
+    #[test]
+    fn labels_are_taken_up_to_their_bounds_and_no_further() {
+        assert_eq!(check_labels(&pairs(PAIRS, TEXT_BYTES)), Ok(()));
+        let told = |labels| check_labels(&labels).unwrap_err().to_string();
+        assert_eq!(told(pairs(65, 9)), "there are 65 labels, and 64 is the most: give fewer");
+        assert_eq!(
+            told(pairs(1, 513)),
+            "the label \"000\" has 513 bytes, and 512 is the most: shorten it"
+        );
+    }
+
+    #[test]
+    fn each_part_of_a_selection_has_a_bound() {
+        let file = |bytes| Some(ProfileSource::File { name: "p".into(), text: "#".repeat(bytes) });
+        let suites = vec!["sort".parse().unwrap(); SELECTORS + 1];
+        let any = Selection::default;
+        assert_eq!(Selection { profile: file(PROFILE_BYTES), ..any() }.check_bounds(), Ok(()));
+        for (selection, told) in [
+            (Selection { profile: file(PROFILE_BYTES + 1), ..any() }, "the profile has"),
+            (Selection { suites, ..any() }, "1001 case patterns"),
+            (Selection { devices: vec!["a".into(); 1001], ..any() }, "1001 devices"),
+            (Selection { devices: vec!["a".repeat(513)], ..any() }, "a device has"),
+            (Selection { params: Params(pairs(65, 9)), ..any() }, "65 parameters"),
+        ] {
+            let error = selection.read_profile(&[]).unwrap_err().to_string();
+            assert!(error.contains(told), "{error}");
+        }
+    }
+}
