@@ -105,7 +105,7 @@ set_up_run() {
 
 set_up_test() {
     [[ $(uname -m) == x86_64 ]] || die "the tests need x86-64: Intel's OpenCL runtime and ROCm exist for no other"
-    apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev
+    apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev libfaketime
 
     mkdir -p "$tools"
     # Several checkouts share the folder.

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Ended, Faults, Process, Runtimes, eventually};
+use crate::{Ended, Environment, Faults, Process, Runtimes, eventually};
 
 struct Node {
     runtimes: Runtimes,
@@ -25,6 +25,7 @@ pub struct Farm {
     coordinator_flags: String,
     address: String,
     farmctl: PathBuf,
+    environment: Environment,
     prefix: String,
     root: TempDir,
 }
@@ -41,6 +42,7 @@ impl Farm {
             coordinator_flags: String::new(),
             address: format!("127.{a}.{b}.{c}:0"),
             farmctl: farmctl.into(),
+            environment: Environment::new(),
             prefix: std::iter::repeat_with(fastrand::lowercase).take(8).collect(),
             root,
         }
@@ -67,6 +69,16 @@ impl Farm {
         self.root.path()
     }
 
+    /// The processes that start from now on run this binary.
+    pub fn install(&mut self, farmctl: impl Into<PathBuf>) {
+        self.farmctl = farmctl.into();
+    }
+
+    /// The processes that start from now on have these further variables.
+    pub fn set_environment(&mut self, environment: Environment) {
+        self.environment = environment;
+    }
+
     pub fn write(&self, file: &str, text: &str) {
         let path = self.folder().join(self.named(file));
         fs::create_dir_all(path.parent().expect("a file has a folder")).expect("create the folder");
@@ -90,7 +102,8 @@ impl Farm {
             .env("FARM_COORDINATOR", &self.address)
             .env("FARM_CONFIG", "/dev/null")
             .env("FARM_SYSTEM_ROOT", self.folder().join("system"))
-            .env("XDG_DATA_HOME", self.folder());
+            .env("XDG_DATA_HOME", self.folder())
+            .envs(self.environment.iter().cloned());
         command
     }
 
@@ -128,6 +141,12 @@ impl Farm {
         self.coordinator = Some(coordinator);
     }
 
+    /// Waits for the coordinator to end by itself.
+    #[track_caller]
+    pub fn await_coordinator(&mut self) -> Ended {
+        self.coordinator.take().expect("the coordinator was started").wait()
+    }
+
     /// With SIGKILL.
     pub fn kill_coordinator(&mut self) {
         self.coordinator = None;
@@ -162,6 +181,12 @@ impl Farm {
 
     pub fn agent(&self, name: &str) -> &Process {
         self.nodes[name].agent.as_ref().expect("the agent is running")
+    }
+
+    #[track_caller]
+    pub fn await_agent_log(&mut self, name: &str, text: &str) -> String {
+        let node = self.nodes.get_mut(name).expect("a known node");
+        node.agent.as_mut().expect("the agent is running").await_log(text)
     }
 
     pub fn faults(&self, name: &str) -> &Faults {

@@ -22,7 +22,7 @@ fn run_through(break_link: fn(&Relay)) -> (Farm, Relay, String) {
 
 fn assert_delivered_once_mended(farm: &Farm, relay: &Relay, run: &str) {
     relay.mend();
-    let results = results(farm, &farm.json(&format!("watch {run}")));
+    let results = assert_counted_once(farm, &farm.json(&format!("watch {run}")));
     assert_eq!(
         (results.len(), distinct(&results, &["outcome", "purpose"])),
         (3, ["pass planned".into()].into())

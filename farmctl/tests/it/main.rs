@@ -7,13 +7,17 @@ mod agent;
 mod bad_input;
 mod commands;
 mod coverage;
+mod disks;
 mod exports;
 mod faults;
 mod hardware;
+mod hosts;
 mod inventory;
+mod limits;
 mod links;
 mod local;
 mod restarts;
+mod scripted;
 mod soak;
 mod telemetry;
 
@@ -79,6 +83,19 @@ fn results(farm: &Farm, run: &Value) -> Vec<Value> {
         .filter(|result| result["purpose"] != "triage" && result["purpose"] != "confirm")
         .cloned()
         .collect()
+}
+
+/// Asserts that an ended run has one result for each cell, and that its counts are theirs.
+#[track_caller]
+fn assert_counted_once(farm: &Farm, run: &Value) -> Vec<Value> {
+    let results = results(farm, run);
+    assert_eq!(distinct(&results, &["device", "backend", "case", "round"]).len(), results.len());
+    assert_eq!(run["cells"], results.len());
+    for (outcome, count) in run["counts"].as_object().unwrap() {
+        let found = results.iter().filter(|result| result["outcome"] == **outcome).count();
+        assert_eq!(*count, found, "{outcome}");
+    }
+    results
 }
 
 /// The ids of a node's devices, in the order in which its runtime lists them.

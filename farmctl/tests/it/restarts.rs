@@ -113,6 +113,7 @@ fn a_frozen_agents_once_work_goes_to_another_and_its_late_results_change_nothing
 
     farm.agent("@1").signal(Signal::CONT);
     assert_eq!(counts(&submit(&farm, RNG, 0)), "pass 6");
+    assert_counted_once(&farm, &ended);
     assert_eq!(farm.json(&format!("status {run}")), ended);
 }
 

@@ -45,15 +45,7 @@ fn random_kills_lose_nothing_double_nothing_and_blame_nobody() {
     let ended = farm.json(&format!("cancel {run}"));
     let results = stored(&farm);
     assert!(results.starts_with(&seen));
-    assert_eq!(distinct(&results, &["device", "case", "round"]).len(), results.len());
-    assert_eq!(ended["cells"], results.len());
-    for (outcome, count) in ended["counts"].as_object().unwrap() {
-        assert_eq!(
-            *count,
-            results.iter().filter(|result| result["outcome"] == **outcome).count(),
-            "{outcome}"
-        );
-    }
+    assert_eq!(assert_counted_once(&farm, &ended).len(), results.len());
     assert!(ended["counts"]["pass"].as_u64() > Some(0));
     assert!(states(&farm).iter().all(|state| state.starts_with("unknown")), "{:?}", states(&farm));
     println!("{}", counts(&ended));

@@ -22,6 +22,8 @@ pub enum Fault {
     LaunchError(i32),
     /// A launch blocks until the fault is cleared.
     Hang,
+    /// A launch writes 256 MiB each to standard output and standard error, and then hangs.
+    Flood,
     /// A launch aborts the process.
     Crash,
     /// Every launch takes this much longer.
@@ -74,6 +76,7 @@ impl Fault {
             Self::IdleKernel(name) => fields!("idle-kernel", name),
             Self::LaunchError(code) => fields!("launch-error", code),
             Self::Hang => fields!("hang"),
+            Self::Flood => fields!("flood"),
             Self::Crash => fields!("crash"),
             Self::Slow(delay) => fields!("slow", delay.as_micros()),
             Self::Hidden => fields!("hidden"),
@@ -100,6 +103,7 @@ impl Fault {
             ["idle-kernel", name] => Self::IdleKernel(name.into()),
             ["launch-error", code] => Self::LaunchError(code.parse().ok()?),
             ["hang"] => Self::Hang,
+            ["flood"] => Self::Flood,
             ["crash"] => Self::Crash,
             ["slow", micros] => Self::Slow(Duration::from_micros(micros.parse().ok()?)),
             ["hidden"] => Self::Hidden,
@@ -154,6 +158,7 @@ mod tests {
             Fault::IdleKernel("merge".into()),
             Fault::LaunchError(-5),
             Fault::Hang,
+            Fault::Flood,
             Fault::Crash,
             Fault::Slow(Duration::from_millis(20)),
             Fault::Hidden,

@@ -44,9 +44,12 @@ pub unsafe extern "C" fn launch_kernel(
             device.strike();
             code
         }
-        Fault::Hang => {
+        Fault::Hang | Fault::Flood => {
+            if fault == Fault::Flood {
+                flood().expect("write the flood");
+            }
             device.strike();
-            while CONTROL.fault(device.0) == Some(Fault::Hang) {
+            while CONTROL.fault(device.0).as_ref() == Some(&fault) {
                 thread::sleep(Duration::from_millis(20));
             }
             launch()
@@ -92,6 +95,12 @@ fn name_of(kernel: Handle) -> String {
         )
     };
     CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// No line of it ever ends.
+fn flood() -> io::Result<()> {
+    let (mut output, mebibyte) = (standard_output()?, vec![b'x'; 1 << 20]);
+    (0..256).try_for_each(|_| output.write_all(&mebibyte).and(io::stderr().write_all(&mebibyte)))
 }
 
 fn standard_output() -> io::Result<File> {
