@@ -1,5 +1,5 @@
-# Both targets install what they need first, on Debian or Ubuntu.
-.PHONY: run test
+# `run` and `test` install what they need first, on Debian or Ubuntu.
+.PHONY: run test promise
 
 FARMCTL := $(or $(CARGO_TARGET_DIR),target)/release/farmctl
 
@@ -14,3 +14,7 @@ run:
 test:
 	flags=$$(deploy/setup.sh test) && cargo test --locked --workspace -- $$flags
 	HIP_PATH=/usr cargo test --locked -p gpufarm-kernels --features hip-sys --test amd
+
+# Adds what is new in the .proto files to what may never change.
+promise:
+	PROMISE=1 cargo test --locked --workspace --test compatibility
