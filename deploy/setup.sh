@@ -3,6 +3,7 @@
 #
 #   setup.sh run    what building and running farmctl needs
 #   setup.sh test   what the tests and linters need; prints the flags to pass after `cargo test --`
+#   setup.sh deny   cargo-deny; prints its path
 #
 # System packages come from apt. The rest goes to a per-user folder, where gpufarm-testkit finds it.
 set -euo pipefail
@@ -95,6 +96,13 @@ from_conda_forge() {
     "$(conda_client)" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$@"
 }
 
+# Several checkouts share the folder.
+lock_tools() {
+    mkdir -p "$tools"
+    exec 9>"$tools/.lock"
+    flock 9
+}
+
 set_up_run() {
     local packages=()
     have cc || packages+=(gcc libc6-dev)
@@ -107,10 +115,7 @@ set_up_test() {
     [[ $(uname -m) == x86_64 ]] || die "the tests need x86-64: Intel's OpenCL runtime and ROCm exist for no other"
     apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev libfaketime
 
-    mkdir -p "$tools"
-    # Several checkouts share the folder.
-    exec 9>"$tools/.lock"
-    flock 9
+    lock_tools
     install_tool intel_opencl intel-opencl intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1
     install_tool nvrtc nvrtc nvidia-cuda-nvrtc==13.0.88
 
@@ -125,11 +130,20 @@ set_up_test() {
     fi
 }
 
+set_up_deny() {
+    type -P cargo-deny && return
+    conda_client >/dev/null || die "install micromamba, mamba or conda, or run: cargo install --locked cargo-deny"
+    lock_tools
+    install_tool from_conda_forge cargo-deny cargo-deny
+    echo "$tools/cargo-deny/bin/cargo-deny"
+}
+
 case "$*" in
 run) set_up_run ;;
 test) set_up_test ;;
+deny) set_up_deny ;;
 *)
-    echo "usage: $0 run|test" >&2
+    echo "usage: $0 run|test|deny" >&2
     exit 2
     ;;
 esac
