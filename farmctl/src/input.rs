@@ -41,3 +41,28 @@ fn read(path: &Path, what: &str, most: u64, other: Option<&'static Encoding>) ->
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read_back(bytes: &[u8]) -> Option<String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        read_sheet(file.path(), "file", 1 << 10).ok()
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config::with_cases(32))]
+
+        #[test]
+        fn text_reads_alike_in_each_encoding_that_has_a_mark(text in "\\PC{0,40}", noise: Vec<u8>) {
+            let marked = format!("\u{feff}{text}");
+            let wide = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
+            for bytes in [wide(u16::to_le_bytes), wide(u16::to_be_bytes), marked.clone().into_bytes()] {
+                assert_eq!(read_back(&bytes).as_ref(), Some(&text));
+            }
+            assert!(read_back(&noise).is_none_or(|text| !text.contains('\0')));
+        }
+    }
+}

@@ -198,4 +198,14 @@ mod tests {
         assert_eq!(normalise_pci("00000000:3B:00.0").unwrap(), "0000:3b:00.0");
         assert_eq!(normalise_pci("3b:00"), None);
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_pci_address_has_one_spelling(domain: u16, bus: u8, other in "[0-9a-fA-G:.é]{0,14}") {
+            let spelt = normalise_pci(&format!("{domain:08X}:{bus:X}:0.1"));
+            assert_eq!(spelt, Some(format!("{domain:04x}:{bus:02x}:00.1")));
+            let once = normalise_pci(&other);
+            assert_eq!(once.as_deref().and_then(normalise_pci), once);
+        }
+    }
 }

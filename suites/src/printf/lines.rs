@@ -93,4 +93,14 @@ mod tests {
         assert_eq!(pieces, ["@0 it", "@1 item\n", "em\n"]);
         assert_eq!(pieces.into_iter().map(tag).collect::<Vec<_>>(), [Some(0), Some(1), None]);
     }
+
+    proptest::proptest! {
+        #[test]
+        fn pieces_hold_all_of_the_text_and_one_tag_at_most(text in "[@0-9a é\n]{0,30}") {
+            assert_eq!(tagged_pieces(&text).collect::<String>(), text);
+            for piece in tagged_pieces(&text) {
+                assert!(piece.rfind('@') <= Some(0) && (tag(piece).is_none() || piece.starts_with('@')));
+            }
+        }
+    }
 }

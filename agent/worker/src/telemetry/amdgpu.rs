@@ -112,7 +112,7 @@ impl AmdBoard {
         };
         let files = entries(&self.folder.join("ras")).filter(is_wanted);
         files
-            .map(|file| entry(&text(file)?, kind)?.parse::<f64>().ok())
+            .map(|file| entry(&text(file)?, kind)?.parse::<u64>().ok().map(|count| count as f64))
             .reduce(|a, b| Some(a? + b?))?
     }
 
@@ -301,5 +301,30 @@ mod tests {
         };
         assert_eq!(user("300000000"), None);
         assert_eq!(user("8589934592").unwrap(), "another process holds 8 GiB of its memory");
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config::with_cases(48))]
+
+        /// JSON, in which readings leave the worker, has no way to write any other number.
+        #[test]
+        fn whatever_its_files_hold_a_board_has_finite_gauges(
+            text in "((ue: |ce: |feature mask: 0x)?(nan|inf|-?1e308|[0-9a-f]{1,20}|.{0,3})[ \n]){0,3}"
+        ) {
+            let files = [
+                "hwmon/hwmon0/temp1_input",
+                "hwmon/hwmon0/power1_input",
+                "ras/umc_err_count",
+                "ras/gfx_err_count",
+                "ras/xgmi_wafl_err_count",
+                "ras/features",
+                "ras/gpu_vram_bad_pages",
+                "current_link_speed",
+                "current_link_width",
+                "xgmi_num_links",
+            ];
+            let read = gauges(&files.map(|file| (file, text.as_str())));
+            assert!(!read.contains("NaN") && !read.contains("inf"), "{read}");
+        }
     }
 }

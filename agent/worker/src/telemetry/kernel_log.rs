@@ -192,4 +192,22 @@ mod tests {
         let [a, b] = ["NVRM: Xid (PCI:0000:05:00): 48,", "NVRM: Xid (PCI:0000:05:00): 13,"];
         assert_eq!(read(&[a, b, b, b], Some(1)), ["4 0000:05:00.0 xid Some(13)"]);
     }
+
+    proptest::proptest! {
+        #[test]
+        fn an_xid_is_found_whatever_is_logged_around_it(
+            bus: u8,
+            xid: u32,
+            tail in "\\PC{0,400}",
+            before in "(NVRM: |Xid \\(|PCI:|0000:3b:00|\\): |amdgpu |fallen off the bus|[0-9,;é ]){0,9}",
+        ) {
+            let mut parser = Parser::default();
+            parser.record("", &before);
+            parser.record("", &format!("4,1,99,-;{before}"));
+            let record = format!("4,2,99,-;NVRM: Xid (PCI:0000:{bus:02x}:00): {xid}, {tail}\n");
+            let line = parser.record("", &record).unwrap();
+            assert_eq!((line.sequence, line.pci.bus, line.xid), (2, bus, Some(xid)));
+            assert!(line.text.len() <= 300);
+        }
+    }
 }
