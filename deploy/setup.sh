@@ -103,6 +103,17 @@ lock_tools() {
     flock 9
 }
 
+# The tests start servers of their own, so the package is kept from making and starting one.
+postgresql() {
+    ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || return 0
+    local setting=/etc/postgresql-common/createcluster.d/gpufarm-tests.conf
+    apt_install postgresql-common
+    as_root mkdir -p "${setting%/*}"
+    echo 'create_main_cluster = false' | as_root tee "$setting" >/dev/null
+    apt_install postgresql
+    as_root rm "$setting"
+}
+
 set_up_run() {
     local packages=()
     have cc || packages+=(gcc libc6-dev)
@@ -114,6 +125,7 @@ set_up_run() {
 set_up_test() {
     [[ $(uname -m) == x86_64 ]] || die "the tests need x86-64: Intel's OpenCL runtime and ROCm exist for no other"
     apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev libfaketime
+    postgresql
 
     lock_tools
     install_tool intel_opencl intel-opencl intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1

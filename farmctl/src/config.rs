@@ -25,11 +25,14 @@ struct File {
 pub struct ServerConfig {
     pub listen: Option<String>,
     pub data: Option<PathBuf>,
+    pub store: Option<String>,
     pub insecure: bool,
     #[serde(deserialize_with = "optional_duration")]
     pub freshness: Option<Duration>,
     #[serde(deserialize_with = "optional_duration")]
     pub lease: Option<Duration>,
+    #[serde(deserialize_with = "optional_duration")]
+    pub retention: Option<Duration>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -26,6 +26,7 @@ pub fn json(run: &RunSummary) -> Value {
         "notes": run.notes,
         "inquiries": run.inquiries,
         "diagnoses": run.diagnoses,
+        "pruned": run.pruned(),
     })
 }
 
@@ -50,6 +51,14 @@ pub fn heading(run: &RunSummary) -> String {
     }
 }
 
+/// What every view of a run's results must say once some of them are gone.
+pub fn pruned(run: &RunSummary) -> Option<String> {
+    (run.pruned() > 0).then(|| {
+        let results = counted(run.pruned(), "result");
+        format!("Retention has removed {results} of run {}, none of them a failure.", run.id)
+    })
+}
+
 /// How far it has come.
 pub fn progress(run: &RunSummary) -> String {
     match run.state {
@@ -69,6 +78,7 @@ pub fn progress(run: &RunSummary) -> String {
 pub fn report(run: &RunSummary, troubles: &Troubles) -> String {
     let mut text = troubles.text(run.id) + &diagnoses(run);
     run.notes.iter().for_each(|note| say!(text, "Incomplete: {}.", safe(note)));
+    pruned(run).iter().for_each(|line| say!(text, "{line}"));
     if run.cpu_devices > 0 {
         let cpus = counted(run.cpu_devices, "CPU device");
         say!(text, "This run is on {cpus}, whose results say nothing of any GPU.");

@@ -68,10 +68,8 @@ impl<'a> Judge<'a> {
 
     pub fn node(&self, facts: &NodeFacts, connected: bool, detail: Detail) -> NodeHealth {
         let record = &facts.record;
-        let nothing = Evidence::default();
-        let judge = |device: &Device| {
-            self.device(record, device, facts.evidence.get(&device.id).unwrap_or(&nothing), detail)
-        };
+        let judge =
+            |device: &Device| self.device(record, device, facts.evidence_of(&device.id), detail);
         let devices: Vec<_> = record.devices().map(judge).collect();
         let findings = self.node_findings(facts, |_| false);
         NodeHealth {

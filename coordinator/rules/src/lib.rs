@@ -8,6 +8,7 @@
 mod bitmap;
 mod evidence;
 mod farm;
+mod fleet;
 pub mod health;
 mod knowledge;
 mod node;
@@ -16,6 +17,7 @@ mod plan;
 pub mod qualify;
 mod records;
 mod rerun;
+mod retention;
 mod roll_call;
 mod run;
 mod target;
@@ -24,10 +26,12 @@ mod triage;
 
 pub use evidence::Evidence;
 pub use farm::{Assignment, Effects, Event, Farm, Refusal, Settings};
+pub use fleet::Fleet;
 pub use knowledge::Knowledge;
 pub use node::{CatalogueId, Contact, NodeRecord};
 pub use records::{Batch, Counters, NodeFacts, Records};
 pub use rerun::Rerun;
+pub use retention::Retention;
 pub use run::{RunPlan, Seat};
 pub use target::Target;
 pub use triage::Inquiry;

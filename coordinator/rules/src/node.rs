@@ -2,6 +2,7 @@
 //! spool is in.
 
 use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
 
 use gpufarm_model::{
     Device, DeviceId, DeviceKind, Expectation, Finding, Gauge, Inventory, Labels, LogLine,
@@ -10,7 +11,7 @@ use gpufarm_model::{
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::Incident;
-use crate::{NodeFacts, roll_call, telemetry};
+use crate::{Evidence, NodeFacts, roll_call, telemetry};
 
 /// Most nodes share one catalogue, so each distinct one is stored once, under a number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -208,7 +209,20 @@ impl NodeRecord {
 impl NodeFacts {
     /// Of a node that nothing is known of yet.
     pub fn new(name: NodeName) -> Self {
-        Self { record: NodeRecord::new(name), contact: Contact::default(), evidence: [].into() }
+        Self {
+            record: NodeRecord::new(name).into(),
+            contact: Contact::default(),
+            evidence: [].into(),
+        }
+    }
+
+    pub(crate) fn evidence_of(&self, device: &DeviceId) -> &Evidence {
+        static NONE: LazyLock<Evidence> = LazyLock::new(Evidence::default);
+        self.evidence.get(device).map_or(&NONE, |evidence| evidence)
+    }
+
+    pub(crate) fn evidence_mut(&mut self, device: &DeviceId) -> &mut Evidence {
+        Arc::make_mut(self.evidence.entry(device.clone()).or_default())
     }
 
     pub(crate) fn last_seen(&self, connected: bool, now: Timestamp) -> Option<Timestamp> {
@@ -216,7 +230,8 @@ impl NodeFacts {
     }
 
     pub fn into_view(self, connected: bool, now: Timestamp) -> NodeView {
-        let (last_seen, record) = (self.last_seen(connected, now), self.record);
+        let (last_seen, record) =
+            (self.last_seen(connected, now), Arc::unwrap_or_clone(self.record));
         NodeView {
             name: record.name,
             connected,

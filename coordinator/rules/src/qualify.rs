@@ -110,16 +110,9 @@ impl Standard {
         let record = &facts.record;
         let waivers: Vec<_> =
             record.waivers.iter().filter(|w| w.terms.expires > judge.now).cloned().collect();
-        let nothing = Evidence::default();
         let device = |device: &Device| {
             let excuses = Excuses::of(&waivers, Some(device));
-            self.device(
-                judge,
-                record,
-                device,
-                facts.evidence.get(&device.id).unwrap_or(&nothing),
-                &excuses,
-            )
+            self.device(judge, record, device, facts.evidence_of(&device.id), &excuses)
         };
         let devices: Vec<_> = record.devices().map(device).collect();
         let excuses = Excuses::of(&waivers, None);

@@ -1,6 +1,7 @@
 //! What passes between the rules and a store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use gpufarm_model::{
     AuditEntry, BoardEvent, CaseResult, Catalogue, Credential, Device, DeviceId, NodeName,
@@ -21,22 +22,22 @@ pub struct Counters {
     pub shard: ShardId,
     pub event: u64,
     pub waiver: u64,
-    #[serde(default)]
     pub audit: u64,
 }
 
 /// Records of the scheduler's state: all of them at start-up, and in a batch those that changed.
 /// Each replaces any earlier one with the same key.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Records {
     pub counters: Option<Counters>,
-    pub knowledge: Option<Knowledge>,
+    pub knowledge: Option<Arc<Knowledge>>,
     pub catalogues: Vec<(CatalogueId, Catalogue)>,
-    pub nodes: Vec<NodeRecord>,
+    pub nodes: Vec<Arc<NodeRecord>>,
     pub contacts: Vec<(NodeName, Contact)>,
     /// Each with the node on which it was last seen.
     pub boards: Vec<(Device, NodeName)>,
-    pub evidence: Vec<(NodeName, DeviceId, Evidence)>,
+    pub evidence: Vec<(NodeName, DeviceId, Arc<Evidence>)>,
     /// At start-up, those of the runs that have not ended. A summary that has ended tells the
     /// store to drop the run's seats, targets and inquiries.
     pub summaries: Vec<RunSummary>,
@@ -50,11 +51,14 @@ pub struct Records {
 }
 
 /// Changes that must reach the disk together, before any order that they led to is sent.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Batch {
     pub records: Records,
     /// In the order of their ids.
     pub results: Vec<CaseResult>,
+    /// The results that retention removes.
+    pub forgotten: BTreeSet<ResultId>,
     pub ended_shards: Vec<ShardId>,
     /// Each with its board, and a number that ascends.
     pub events: Vec<(DeviceId, u64, BoardEvent)>,
@@ -68,10 +72,11 @@ impl Batch {
     }
 }
 
-/// All that is stored of one node, and all that its health is judged from.
+/// All that is stored of one node, and all that its health is judged from. The scheduler, its batches
+/// and the readers share its parts, which are copied when they change.
 #[derive(Debug, Clone, PartialEq)]
 pub struct NodeFacts {
-    pub record: NodeRecord,
+    pub record: Arc<NodeRecord>,
     pub contact: Contact,
-    pub evidence: BTreeMap<DeviceId, Evidence>,
+    pub evidence: BTreeMap<DeviceId, Arc<Evidence>>,
 }

@@ -69,6 +69,12 @@ impl Rerun {
         if !run.state.has_ended() {
             return Err(Refusal::StillRunning(run.id));
         }
+        if run.pruned() > 0 {
+            return Err(Refusal::Request(format!(
+                "retention has removed results of run {}, so what it left out is no longer known: submit it anew",
+                run.id
+            )));
+        }
         let (force, no_triage) = (request.selection.force, request.selection.no_triage);
         request.selection = Selection { seed: Some(run.seed), force, no_triage, ..plan.selection };
         request.coverage = run.coverage;

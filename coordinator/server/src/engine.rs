@@ -1,16 +1,17 @@
-//! The thread that steps the scheduler and writes the store. It takes all the commands that are
-//! waiting, commits what they changed as one batch, and only then lets their effects out.
+//! The thread that steps the scheduler. It takes all the commands that are waiting, and hands what
+//! they changed to the `committer` as one batch, with the effects that must wait for it.
 
-use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
-use gpufarm_model::{Hello, NodeName, Order};
-use gpufarm_rules::{Effects, Event, Farm, Refusal};
+use gpufarm_model::{Hello, NodeName};
+use gpufarm_rules::{Batch, Effects, Event, Farm, Fleet, Refusal};
 use gpufarm_store::Store;
-use gpufarm_wire::Wire;
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
+use crate::committer::{Committer, Held, Progress, Stats};
 use crate::sessions::{Roll, Session, SessionId, Sessions};
 use crate::{Error, now, stopped};
 
@@ -35,40 +36,61 @@ enum Command {
 #[derive(Clone)]
 pub struct Engine {
     commands: mpsc::Sender<Command>,
-    commits: watch::Receiver<()>,
-    roll: Roll,
+    stats: Arc<Mutex<Stats>>,
+    pub fleet: Arc<RwLock<Fleet>>,
+    pub progress: watch::Receiver<Progress>,
+    pub roll: Roll,
 }
 
 impl Engine {
     /// Returns the handle, and a future that keeps time for the engine and ends if it does.
     pub fn start(
         farm: Farm,
-        store: Arc<dyn Store>,
-    ) -> (Self, impl Future<Output = Result<(), Error>>) {
+        fleet: Fleet,
+        store: Arc<Store>,
+    ) -> (Self, impl Future<Output = Error>) {
         let (commands, queue) = mpsc::channel(QUEUE);
-        let (committed, commits) = watch::channel(());
-        let core = Core { farm, store, sessions: Sessions::default(), committed, held: Vec::new() };
-        let engine = Self { commands, commits, roll: core.sessions.roll.clone() };
+        let (batches, work) = sync_channel(0);
+        let (stats, progress, laggards) = Default::default();
+        let committer =
+            Committer { store, fleet: Arc::new(fleet.into()), stats, progress, laggards };
+        let core = Core {
+            farm,
+            sessions: Sessions::default(),
+            held: Vec::new(),
+            laggards: committer.laggards.clone(),
+        };
+        let engine = Self {
+            commands,
+            stats: committer.stats.clone(),
+            fleet: committer.fleet.clone(),
+            progress: committer.progress.subscribe(),
+            roll: core.sessions.roll.clone(),
+        };
         let (report, ended) = oneshot::channel();
-        std::thread::spawn(move || report.send(core.run(queue)));
+        std::thread::spawn(move || report.send(committer.run(work)));
+        std::thread::spawn(move || core.run(queue, &batches));
 
         let clock = engine.clone();
         let running = async move {
             while clock.request(Event::Tick).await.is_ok() {
                 tokio::time::sleep(TICK).await;
             }
-            Ok(ended.await.map_err(|_| stopped("its engine panicked"))??)
+            match ended.await {
+                Ok(Err(error)) => error.into(),
+                Ok(Ok(())) | Err(_) => stopped("its engine panicked"),
+            }
         };
         (engine, running)
     }
 
-    pub fn roll(&self) -> Roll {
-        self.roll.clone()
+    pub fn stats(&self) -> Stats {
+        self.stats.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Changes after each commit.
-    pub fn commits(&self) -> watch::Receiver<()> {
-        self.commits.clone()
+    /// The commands that wait for the scheduler.
+    pub fn queue_depth(&self) -> usize {
+        QUEUE - self.commands.capacity()
     }
 
     /// Answers once the event, and all before it, is on disk.
@@ -115,37 +137,37 @@ pub fn refused(refusal: Refusal) -> Status {
     }
 }
 
-fn stopping() -> Status {
+pub fn stopping() -> Status {
     Status::unavailable("the coordinator is stopping")
-}
-
-/// What waits for the commit.
-enum Held {
-    Order(NodeName, SessionId, Order),
-    Reply(Box<dyn FnOnce() + Send>),
 }
 
 struct Core {
     farm: Farm,
-    store: Arc<dyn Store>,
     sessions: Sessions,
-    committed: watch::Sender<()>,
     held: Vec<Held>,
+    laggards: Arc<Mutex<Vec<(NodeName, SessionId)>>>,
 }
 
 impl Core {
-    /// A failed commit ends the engine, whose state would be ahead of the disk's from then on.
-    fn run(mut self, mut queue: mpsc::Receiver<Command>) -> gpufarm_store::Result<()> {
+    /// Ends with the last handle, or with the committer.
+    fn run(mut self, mut queue: mpsc::Receiver<Command>, batches: &SyncSender<(Batch, Vec<Held>)>) {
         let mut commands = Vec::new();
         loop {
             if self.farm.is_behind() {
                 self.step(Event::Tick).ok();
                 commands.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE));
             } else if queue.blocking_recv_many(&mut commands, QUEUE) == 0 {
-                return Ok(());
+                return;
+            }
+            let laggards =
+                std::mem::take(&mut *self.laggards.lock().unwrap_or_else(PoisonError::into_inner));
+            for (node, id) in laggards {
+                self.obey(Command::FromAgent(node.clone(), id, Event::Disconnected(node)));
             }
             commands.drain(..).for_each(|command| self.obey(command));
-            while !self.commit()? {}
+            if batches.send((self.farm.take_batch(), std::mem::take(&mut self.held))).is_err() {
+                return;
+            }
         }
     }
 
@@ -181,39 +203,14 @@ impl Core {
     fn step(&mut self, event: Event) -> Result<Effects, Refusal> {
         let mut effects = self.farm.step(now(), event)?;
         for (node, order) in effects.orders.drain(..) {
-            let session = self.sessions.of(&node).map(|session| session.id);
-            self.held.extend(session.map(|session| Held::Order(node, session, order)));
+            if let Some(session) = self.sessions.of(&node) {
+                self.held.push(Held::Order(node, session.id, session.orders.clone(), order));
+            }
         }
         Ok(effects)
     }
 
     fn reply<T: Send + 'static>(&mut self, reply: oneshot::Sender<T>, answer: T) {
         self.held.push(Held::Reply(Box::new(move || drop(reply.send(answer)))));
-    }
-
-    /// Returns whether that was all: dropping an agent that takes no orders is a further change.
-    fn commit(&mut self) -> gpufarm_store::Result<bool> {
-        let batch = self.farm.take_batch();
-        if !batch.is_empty() {
-            self.store.commit(&batch)?;
-            self.committed.send_replace(());
-        }
-        let mut settled = true;
-        for held in std::mem::take(&mut self.held) {
-            match held {
-                Held::Reply(send) => send(),
-                Held::Order(node, id, order) => {
-                    let session = self.sessions.of(&node).filter(|session| session.id == id);
-                    if session.is_some_and(|session| {
-                        session.orders.try_send(Ok(order.to_wire())).is_err()
-                    }) {
-                        self.sessions.remove(&node);
-                        self.step(Event::Disconnected(node)).ok();
-                        settled = false;
-                    }
-                }
-            }
-        }
-        Ok(settled)
     }
 }

@@ -1,32 +1,32 @@
-//! The coordinator. The `engine` runs the scheduler and is the store's one writer. The `agents`
-//! service feeds it, and the `operators` service answers from the store without passing through it.
+//! The coordinator. For each `term` in which it leads, the `engine` runs the scheduler and the
+//! `committer` writes the store. The `agents` service feeds them, and the `operators` service
+//! answers through the `reader` without passing through them.
 
 mod agents;
 mod allowance;
+mod committer;
 mod engine;
 mod intake;
 mod operators;
 mod reader;
 mod sessions;
 mod streams;
+mod term;
+mod upkeep;
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use gpufarm_model::{Catalogue, Selection, Timestamp};
-use gpufarm_rules::health::Policy;
-use gpufarm_rules::{Farm, Settings};
-use gpufarm_store::Store;
+use gpufarm_model::{Catalogue, Timestamp};
 use gpufarm_wire::pb::agent_server::AgentServer;
 use gpufarm_wire::pb::operator_server::OperatorServer;
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
 
 use crate::agents::Agents;
-use crate::engine::Engine;
 use crate::operators::Operators;
-use crate::reader::Reader;
+pub use crate::term::Candidacy;
+use crate::term::Term;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -37,6 +37,8 @@ pub struct Config {
     pub freshness: Duration,
     /// How long a node may be away before its `once` work goes to another.
     pub lease: Duration,
+    /// How long after a run has ended its results may be pruned. Unset, they never are.
+    pub retention: Option<Duration>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,35 +57,45 @@ fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-/// Serves until the store fails. To stop it, drop it: all that was acknowledged is on disk.
-pub async fn serve(listener: TcpListener, store: Arc<dyn Store>, config: Config) -> Error {
-    let Err(error) = try_serve(listener, store, config).await;
+/// Leads whenever it can, until a store that is its own fails. To stop it, drop it: all that was
+/// acknowledged is on disk.
+pub async fn serve(listener: TcpListener, candidacy: Candidacy, config: Config) -> Error {
+    let Err(error) = try_serve(listener, candidacy, config).await;
     error
 }
 
 async fn try_serve(
     listener: TcpListener,
-    store: Arc<dyn Store>,
+    mut candidacy: Candidacy,
     config: Config,
 ) -> Result<Infallible, Error> {
-    let default = Selection::default();
-    let quick = default.read_profile(config.profiles).map_err(stopped)?;
-    let quick = default.cases(quick.as_ref(), &config.catalogue).map_err(stopped)?;
-    let policy = Policy {
-        required: quick.into_iter().map(|case| case.name).collect(),
-        freshness: config.freshness,
-    };
+    let mut incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    loop {
+        let turn_away =
+            async { while tokio_stream::StreamExt::next(&mut incoming).await.is_some() {} };
+        let mandate = tokio::select! {
+            biased;
+            mandate = candidacy.win() => mandate?,
+            () = turn_away => return Err(stopped("its listener was closed")),
+        };
+        let (term, ended) = Term::begin(mandate, &config)?;
+        if candidacy.is_shared() {
+            tracing::info!("leading");
+        }
+        tokio::select! {
+            served = lead(&mut incoming, term) => return served,
+            error = ended => match error {
+                Error::Store(error) if candidacy.is_shared() => tracing::warn!("stopped leading: {error}"),
+                error => return Err(error),
+            },
+        }
+    }
+}
 
-    let settings = Settings {
-        catalogue: config.catalogue,
-        profiles: config.profiles,
-        lease: config.lease,
-        policy,
-    };
-    let farm = Farm::restore(settings.clone(), store.load()?, now(), fastrand::u64(..));
-    let (engine, running) = Engine::start(farm, store.clone());
-    let reader = Reader::new(store, settings, engine.roll());
-
+async fn lead(
+    incoming: &mut TcpIncoming,
+    Term { engine, reader, upkeep }: Term,
+) -> Result<Infallible, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<OperatorServer<Operators>>().await;
     reporter.set_serving::<AgentServer<Agents>>().await;
@@ -92,17 +104,15 @@ async fn try_serve(
             .register_encoded_file_descriptor_set(gpufarm_wire::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let serving = tonic::transport::Server::builder()
+    tonic::transport::Server::builder()
         .http2_keepalive_interval(Some(Duration::from_secs(60)))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(stopped)?)
         .add_service(reflection().build_v1alpha().map_err(stopped)?)
         .add_service(AgentServer::new(Agents::new(engine.clone())))
-        .add_service(OperatorServer::new(Operators { engine, reader }))
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
-    tokio::select! {
-           served = serving => served.map_err(stopped)?,
-    ended = running => ended?,
-       }
+        .add_service(OperatorServer::new(Operators { engine, reader, upkeep }))
+        .serve_with_incoming(incoming)
+        .await
+        .map_err(stopped)?;
     Err(stopped("its listener was closed"))
 }

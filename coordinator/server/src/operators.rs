@@ -11,9 +11,10 @@ use gpufarm_rules::{Event, Rerun};
 use gpufarm_wire::{Wire, pb};
 use tonic::{Request, Response, Status};
 
-use crate::engine::{Engine, refused};
+use crate::engine::{Engine, refused, stopping};
 use crate::reader::Reader;
 use crate::streams::{Items, Reply, Sink, stream};
+use crate::upkeep::Upkeep;
 
 const LONGEST_KEY: usize = 128;
 const RUNS_PER_PAGE: usize = 256;
@@ -33,6 +34,7 @@ fn take<T: Wire<P>, P>(request: Request<P>) -> Result<T, Status> {
 pub struct Operators {
     pub engine: Engine,
     pub reader: Reader,
+    pub upkeep: Upkeep,
 }
 
 impl Operators {
@@ -118,6 +120,7 @@ impl pb::operator_server::Operator for Operators {
                 let page =
                     reader.read(move |store| store.runs(before, left.min(RUNS_PER_PAGE))).await?;
                 let Some(oldest) = page.last() else { return Ok(()) };
+                reader.settle().await?;
                 (left, before) = (left - page.len(), Some(oldest.id));
                 sink.send(page).await?;
             }
@@ -179,7 +182,7 @@ impl pb::operator_server::Operator for Operators {
         let reader = self.reader.clone();
         stream(|sink| async move {
             while let Some(page) = pages.next().await? {
-                sink.send(reader.health(&reader.knowledge().await?, &page, detail)).await?;
+                sink.send(reader.health(&*reader.knowledge().await?, &page, detail)).await?;
             }
             Ok(())
         })
@@ -235,6 +238,12 @@ impl pb::operator_server::Operator for Operators {
         reply(self.engine.request(event).await?.decided.unwrap_or_default())
     }
 
+    type BackupStream = Items<pb::BackupChunk>;
+
+    async fn backup(&self, _: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
+        stream(|sink| self.upkeep.clone().back_up(sink))
+    }
+
     async fn decide(&self, request: Request<pb::Decision>) -> Reply<pb::Decided> {
         reply(self.engine.request(Event::Decide(take(request)?)).await?.decided.unwrap_or_default())
     }
@@ -247,7 +256,7 @@ async fn watch(
     after: ResultId,
     sink: Sink<pb::RunUpdate>,
 ) -> Result<(), Status> {
-    let mut commits = engine.commits();
+    let mut commits = engine.progress.clone();
     let mut troubles = reader.results(id, ResultFilter::troubles(), after);
     let mut told = None;
     loop {
@@ -259,10 +268,6 @@ async fn watch(
             sink.send(page.chunks(TROUBLES_PER_UPDATE).map(update).collect::<Vec<_>>()).await?;
         }
         let has_ended = run.state.has_ended();
-        if has_ended {
-            // Readers see a batch before it is synced, and a verdict must not outrun the disk.
-            engine.request(Event::Tick).await?;
-        }
         if told.as_ref() != Some(&run) {
             sink.send([RunUpdate { run: told.insert(run).clone(), troubles: Vec::new() }]).await?;
         }
@@ -270,6 +275,6 @@ async fn watch(
             return Ok(());
         }
         tokio::time::sleep(WATCH_PAUSE).await;
-        commits.changed().await.map_err(|_| Status::unavailable("the coordinator is stopping"))?;
+        commits.changed().await.map_err(|_| stopping())?;
     }
 }

@@ -1,7 +1,7 @@
-//! Answers questions from the store, on threads that may block, beside the writer.
+//! Answers questions beside the writer: those about nodes from memory, and the rest from the store.
 
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
@@ -10,11 +10,13 @@ use gpufarm_model::{
 };
 use gpufarm_rules::health::{Detail, Judge};
 use gpufarm_rules::qualify::Standard;
-use gpufarm_rules::{Knowledge, NodeFacts, Settings};
+use gpufarm_rules::{Fleet, Knowledge, NodeFacts, Settings};
 use gpufarm_store::Store;
+use tokio::sync::watch;
 use tonic::Status;
 
-use crate::engine::refused;
+use crate::committer::Progress;
+use crate::engine::{Engine, refused, stopping};
 use crate::now;
 use crate::sessions::Roll;
 
@@ -22,7 +24,9 @@ const NODES_PER_PAGE: usize = 128;
 
 #[derive(Clone)]
 pub struct Reader {
-    store: Arc<dyn Store>,
+    store: Arc<Store>,
+    fleet: Arc<RwLock<Fleet>>,
+    progress: watch::Receiver<Progress>,
     settings: Arc<Settings>,
     roll: Roll,
 }
@@ -30,7 +34,7 @@ pub struct Reader {
 /// Goes through the nodes that a filter admits, a page at a time.
 pub struct NodePages {
     reader: Reader,
-    filter: Arc<NodeFilter>,
+    filter: NodeFilter,
     after: Option<NodeName>,
     with_retired: bool,
     with_strangers: bool,
@@ -48,27 +52,22 @@ impl NodePages {
     }
 
     pub async fn next(&mut self) -> Result<Option<Vec<NodeFacts>>, Status> {
-        let (filter, after, with_strangers) =
-            (self.filter.clone(), self.after.clone(), self.with_strangers);
-        let read = self.reader.read(move |store| {
-            if filter.names.is_empty() {
-                let page = store.nodes(after.as_ref(), NODES_PER_PAGE)?;
-                return Ok((page.last().map(|node| node.record.name.clone()), page));
-            }
-            let start = after.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
-            let (mut last, mut page) = (None, Vec::new());
-            for name in filter.names.range((start, Bound::Unbounded)).take(NODES_PER_PAGE) {
-                page.extend(
-                    store
-                        .node(name)?
-                        .or_else(|| with_strangers.then(|| NodeFacts::new(name.clone()))),
-                );
-                last = Some(name.clone());
-            }
-            Ok((last, page))
-        });
-        let (Some(last), mut page) = read.await? else { return Ok(None) };
-        self.after = Some(last);
+        // A fleet is many pages, and other tasks must not wait for them all.
+        tokio::task::yield_now().await;
+        let fleet = self.reader.fleet()?;
+        let rest =
+            (self.after.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let mut page: Vec<_> = if self.filter.names.is_empty() {
+            fleet.nodes.range(rest).map(|(_, node)| node.clone()).take(NODES_PER_PAGE).collect()
+        } else {
+            let facts = |name: &NodeName| {
+                let stranger = || self.with_strangers.then(|| NodeFacts::new(name.clone()));
+                fleet.nodes.get(name).cloned().or_else(stranger)
+            };
+            self.filter.names.range(rest).filter_map(facts).take(NODES_PER_PAGE).collect()
+        };
+        let Some(last) = page.last() else { return Ok(None) };
+        self.after = Some(last.record.name.clone());
         page.retain(|NodeFacts { record, .. }| {
             let is_listed = record.is_expected() || (self.with_retired && record.is_retired());
             (is_listed || !self.filter.names.is_empty())
@@ -96,23 +95,44 @@ impl ResultPages {
 }
 
 impl Reader {
-    pub fn new(store: Arc<dyn Store>, settings: Settings, roll: Roll) -> Self {
-        Self { store, settings: Arc::new(settings), roll }
+    pub fn new(store: Arc<Store>, settings: Settings, engine: &Engine) -> Self {
+        let Engine { fleet, progress, roll, .. } = engine.clone();
+        Self { store, fleet, progress, settings: Arc::new(settings), roll }
+    }
+
+    /// Refused once another coordinator may know better.
+    fn fleet(&self) -> Result<RwLockReadGuard<'_, Fleet>, Status> {
+        self.store.epoch().map_err(failed)?;
+        Ok(self.fleet.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Waits until all that has been read is on disk, and shows in the nodes' health.
+    pub async fn settle(&self) -> Result<(), Status> {
+        let mut progress = self.progress.clone();
+        let begun = progress.borrow().begun;
+        progress
+            .wait_for(|progress| progress.ended >= begun)
+            .await
+            .map(drop)
+            .map_err(|_| stopping())
     }
 
     pub async fn read<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&dyn Store) -> gpufarm_store::Result<T> + Send + 'static,
+        query: impl FnOnce(&Store) -> gpufarm_store::Result<T> + Send + 'static,
     ) -> Result<T, Status> {
         let store = self.store.clone();
-        match tokio::task::spawn_blocking(move || query(&*store)).await {
-            Ok(answer) => answer.map_err(|error| Status::data_loss(error.to_string())),
+        match tokio::task::spawn_blocking(move || query(&store)).await {
+            Ok(answer) => answer.map_err(failed),
             Err(error) => Err(Status::unavailable(error.to_string())),
         }
     }
 
     pub async fn run(&self, id: RunId) -> Result<RunSummary, Status> {
         let run = self.read(move |store| store.run(id)).await?;
+        if run.as_ref().is_some_and(|run| run.state.has_ended()) {
+            self.settle().await?;
+        }
         run.ok_or_else(|| {
             Status::not_found(format!("there is no run {id}: `farmctl runs` lists them"))
         })
@@ -131,33 +151,22 @@ impl Reader {
 
     /// Naming only nodes that are unknown is taken for a mistake.
     pub async fn nodes(&self, filter: NodeFilter) -> Result<NodePages, Status> {
-        let filter = Arc::new(filter);
-        let names = filter.clone();
-        let unknown = self.read(move |store| {
-            let Some(first) = names.names.first() else { return Ok(None) };
-            if names
-                .names
-                .iter()
-                .find_map(|name| store.node(name).transpose())
-                .transpose()?
-                .is_some()
-            {
-                return Ok(None);
-            }
-            let known = store.node_names()?;
-            let hint = nearest_hint(first.as_str(), known.iter().map(NodeName::as_str));
-            Ok(Some(format!("there is no node {first}{hint}: `farmctl nodes` lists them")))
-        });
-        match unknown.await? {
-            Some(complaint) => Err(Status::not_found(complaint)),
-            None => Ok(NodePages {
-                reader: self.clone(),
-                filter,
-                after: None,
-                with_retired: false,
-                with_strangers: false,
-            }),
+        let known = &self.fleet()?.nodes;
+        if let Some(first) = filter.names.first()
+            && !filter.names.iter().any(|name| known.contains_key(name))
+        {
+            let hint = nearest_hint(first.as_str(), known.keys().map(NodeName::as_str));
+            return Err(Status::not_found(format!(
+                "there is no node {first}{hint}: `farmctl nodes` lists them"
+            )));
         }
+        Ok(NodePages {
+            reader: self.clone(),
+            filter,
+            after: None,
+            with_retired: false,
+            with_strangers: false,
+        })
     }
 
     pub async fn board(&self, name: String) -> Result<(Device, NodeName), Status> {
@@ -181,8 +190,8 @@ impl Reader {
     }
 
     /// To be read after the nodes that it is applied to, whose evidence refers into it.
-    pub async fn knowledge(&self) -> Result<Knowledge, Status> {
-        self.read(|store| store.knowledge()).await
+    pub async fn knowledge(&self) -> Result<Arc<Knowledge>, Status> {
+        Ok(self.fleet()?.knowledge.clone())
     }
 
     pub fn judge<'a>(&'a self, knowledge: &'a Knowledge) -> Judge<'a> {
@@ -210,5 +219,13 @@ impl Reader {
         let Settings { profiles, catalogue, .. } = &*self.settings;
         Standard::new(request, profiles, catalogue, knowledge, now())
             .map_err(|error| refused(error.into()))
+    }
+}
+
+fn failed(error: gpufarm_store::Error) -> Status {
+    if error.may_pass() {
+        Status::unavailable(error.to_string())
+    } else {
+        Status::data_loss(error.to_string())
     }
 }

@@ -11,6 +11,8 @@ use tonic::Status;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SessionId(pub u64);
 
+pub type Orders = mpsc::Sender<Result<pb::CoordinatorMessage, Status>>;
+
 /// One connection of one agent.
 #[derive(Debug, Clone)]
 pub struct Session {
@@ -18,7 +20,7 @@ pub struct Session {
     pub node: NodeName,
     /// The agent's process.
     pub instance: u64,
-    pub orders: mpsc::Sender<Result<pb::CoordinatorMessage, Status>>,
+    pub orders: Orders,
     /// Changes with each message from the agent, and closes with the connection.
     pub heard: watch::Receiver<()>,
 }

@@ -1,18 +1,17 @@
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 use gpufarm_model::parse_duration;
-use gpufarm_store::SledStore;
+use gpufarm_server::Candidacy;
 use gpufarm_wire::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, lookup_host};
 
-use crate::config::{Context, data_folder};
+use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
+use crate::location::Place;
 use crate::signals::Interrupt;
 
 const FRESHNESS: Duration = Duration::from_secs(7 * 86_400);
@@ -27,9 +26,8 @@ pub struct Coordinator {
     /// The address to listen on [default: 127.0.0.1:7420]
     #[arg(long, value_name = "ADDR", env = "FARM_LISTEN")]
     listen: Option<String>,
-    /// Where the store is kept [default: ~/.local/share/gpufarm/farm]
-    #[arg(long, value_name = "DIR", env = "FARM_DATA")]
-    data: Option<PathBuf>,
+    #[command(flatten)]
+    place: Place,
     /// Listens beyond loopback without TLS, so that whoever reaches the port may use the farm
     #[arg(long)]
     insecure: bool,
@@ -40,6 +38,10 @@ pub struct Coordinator {
     /// another [default: 15s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     lease: Option<Duration>,
+    /// Removes the results of runs that ended this long ago, but for failures and what a device's
+    /// standing rests on [default: keeps all]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    retention: Option<Duration>,
 }
 
 impl Coordinator {
@@ -48,8 +50,8 @@ impl Coordinator {
         let listen = self.listen.or_else(|| context.server.listen.clone());
         let listen = listen.unwrap_or_else(|| format!("127.0.0.1:{}", Address::DEFAULT_PORT));
         let address = resolve(&listen, self.insecure || context.server.insecure).await?;
-        let data = data_folder(self.data.or_else(|| context.server.data.clone()), "farm")?;
-        let store = Arc::new(SledStore::open(&data)?);
+        let location = self.place.location(&context.server)?;
+        let candidacy = Candidacy::declare(location.clone()).await?;
         let listener =
             TcpListener::bind(address).await.map_err(|error| cannot_listen(address, &error))?;
 
@@ -57,10 +59,14 @@ impl Coordinator {
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
         let address = listener.local_addr().unwrap_or(address);
-        tracing::info!("listening on http://{address} with the store in {}", data.display());
-        let config = server_config(context, self.freshness, self.lease);
+        tracing::info!("listening on http://{address} with the store in {location}");
+        let retention = self.retention.or(context.server.retention);
+        let config = gpufarm_server::Config {
+            retention,
+            ..server_config(context, self.freshness, self.lease)
+        };
         tokio::select! {
-            error = gpufarm_server::serve(listener, store, config) => Err(error.into()),
+            error = gpufarm_server::serve(listener, candidacy, config) => Err(error.into()),
             () = interrupt.wait() => Ok(Exit::Pass),
         }
     }
@@ -76,6 +82,7 @@ pub fn server_config(
         profiles: gpufarm_suites::PROFILES,
         freshness: freshness.or(context.server.freshness).unwrap_or(FRESHNESS),
         lease: lease.or(context.server.lease).unwrap_or(LEASE),
+        retention: None,
     }
 }
 

@@ -2,6 +2,7 @@ use clap::Args;
 use gpufarm_model::{ResultFilter, RunId};
 use gpufarm_report::diff::{self, Side};
 
+use super::run_to_read;
 use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::Output;
@@ -27,7 +28,8 @@ pub struct Diff {
 impl Diff {
     pub async fn run(self, context: &Context) -> Result {
         let client = context.client();
-        let runs = [client.run(self.before).await?, client.run(self.after).await?];
+        let runs =
+            [run_to_read(&client, self.before).await?, run_to_read(&client, self.after).await?];
         let mut sides = <[Side; 2]>::default();
         for (run, side) in runs.iter().zip(&mut sides) {
             let mut results = client.results(run.id, ResultFilter::default()).await?;

@@ -1,6 +1,7 @@
 //! One module for each command. They gather input and show output, and decide nothing.
 
 mod agent;
+mod backup;
 mod cancel;
 mod clear;
 mod coordinator;
@@ -16,6 +17,7 @@ mod qualify;
 mod release;
 mod replay;
 mod report;
+mod restore;
 mod results;
 mod retire;
 mod run;
@@ -28,12 +30,13 @@ mod waivers;
 mod watch;
 
 use clap::Subcommand;
-use gpufarm_model::Decision;
+use gpufarm_model::{Decision, RunId, RunSummary};
 use gpufarm_report::decisions;
+use gpufarm_wire::Client;
 
 use crate::config::Context;
 use crate::exit::{Exit, Result};
-use crate::output::Output;
+use crate::output::{Output, note};
 
 macro_rules! commands {
     ($($variant:ident => $module:ident),+ $(,)?) => {
@@ -79,6 +82,8 @@ commands! {
     Retire => retire,
     Waive => waive,
     Waivers => waivers,
+    Backup => backup,
+    Restore => restore,
 }
 
 impl Command {
@@ -93,6 +98,13 @@ async fn decide(context: &Context, decision: Decision, output: Output) -> Result
     let decided = context.client().decide(decision).await?;
     output.show(|| decisions::json(act, &decided), || decisions::text(act, &decided))?;
     Ok(Exit::Pass)
+}
+
+/// A run whose results are about to be read, with a warning if some of them are gone.
+async fn run_to_read(client: &Client, id: RunId) -> Result<RunSummary> {
+    let run = client.run(id).await?;
+    gpufarm_report::runs::pruned(&run).into_iter().for_each(note);
+    Ok(run)
 }
 
 fn now() -> gpufarm_model::Timestamp {

@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use gpufarm_model::{ResultFilter, RunId};
 use gpufarm_report::export::{Csv, Digest, Export, Junit, Ocp, html};
 
+use super::run_to_read;
 use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
 use crate::output::print;
@@ -43,7 +44,8 @@ enum Format {
 impl Report {
     pub async fn run(self, context: &Context) -> Result {
         let client = context.client();
-        let mut digest = Digest::new(client.run(self.run).await?, gpufarm_suites::catalogue());
+        let mut digest =
+            Digest::new(run_to_read(&client, self.run).await?, gpufarm_suites::catalogue());
         let mut results = client.results(self.run, ResultFilter::default()).await?;
         while let Some(result) = results.next().await? {
             digest.add(&result);

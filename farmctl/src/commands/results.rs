@@ -2,6 +2,7 @@ use clap::{Args, ValueEnum};
 use gpufarm_model::{CaseResult, Outcome, ResultFilter, RunId};
 use gpufarm_report::results;
 
+use super::run_to_read;
 use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::print;
@@ -78,7 +79,9 @@ impl Results {
             include_late: self.late,
             only_cells: self.troubles,
         };
-        let mut results = context.client().results(self.run, filter).await?;
+        let client = context.client();
+        run_to_read(&client, self.run).await?;
+        let mut results = client.results(self.run, filter).await?;
         let mut is_first = true;
         loop {
             let chunk = results.next_few(CHUNK).await?;

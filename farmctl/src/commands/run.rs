@@ -1,12 +1,12 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use clap::Args;
 use gpufarm_daemon::Agent;
 use gpufarm_model::{Labels, NodeFilter, NodeName, RunRequest};
 use gpufarm_report::health;
-use gpufarm_store::SledStore;
+use gpufarm_server::Candidacy;
+use gpufarm_store::Location;
 use gpufarm_wire::{Address, Client};
 use tokio::net::TcpListener;
 
@@ -49,7 +49,7 @@ impl Run {
         selection.cases(selection.read_profile(config.profiles)?.as_ref(), &config.catalogue)?;
 
         let (name, data) = (context.node_name(self.name)?, data_folder(self.data, "farm")?);
-        let store = Arc::new(SledStore::open(&data)?);
+        let candidacy = Candidacy::declare(Location::Folder(data.clone())).await?;
         let no_loopback = |error| Failure::input(format!("cannot listen on loopback: {error}"));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_loopback)?;
         let address = listener.local_addr().map_err(no_loopback)?;
@@ -79,7 +79,7 @@ impl Run {
         };
         tokio::select! {
             ended = operate => ended,
-            error = gpufarm_server::serve(listener, store, config) => Err(error.into()),
+            error = gpufarm_server::serve(listener, candidacy, config) => Err(error.into()),
             error = agent.serve(&address) => Err(error.into()),
         }
     }

@@ -34,6 +34,18 @@ pub fn nvrtc() -> PathBuf {
     installed(folder().join("nvrtc/cuda-lib"))
 }
 
+/// The folder that holds the programs of the newest PostgreSQL.
+pub(crate) fn postgres() -> PathBuf {
+    let versions = installed("/usr/lib/postgresql").read_dir().expect("list PostgreSQL's versions");
+    let folders = versions.flatten().map(|version| version.path().join("bin"));
+    installed(
+        folders
+            .filter(|folder| folder.join("initdb").exists())
+            .max()
+            .unwrap_or_else(|| "initdb".into()),
+    )
+}
+
 pub(crate) fn intel_icd() -> PathBuf {
     installed(folder().join("intel-opencl/intel.icd"))
 }

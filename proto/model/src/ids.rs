@@ -189,6 +189,15 @@ pub struct ShardId(pub u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SpoolId(pub u64);
 
+/// A coordinator's turn as the leader of a database that several share. Each is above the last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epoch(pub u64);
+
+impl Epoch {
+    /// That of a store which only one coordinator can open.
+    pub const UNSHARED: Self = Self(0);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -47,7 +47,8 @@ pub use finding::{Finding, FindingCode, Remedy};
 pub use health::{DeviceHealth, Figure, Health, NodeHealth, SuiteStanding};
 pub use history::{BoardEvent, EventKind, History};
 pub use ids::{
-    CaseName, DeviceId, Invalid, MemberName, NodeName, ResultId, RunId, Seed, ShardId, SpoolId,
+    CaseName, DeviceId, Epoch, Invalid, MemberName, NodeName, ResultId, RunId, Seed, ShardId,
+    SpoolId,
 };
 pub use limits::{Floor, Limits};
 pub use node::{Inventory, Label, Labels, LibraryAttempt, NodeView, Runtime, RuntimeState};
@@ -58,7 +59,9 @@ pub use pattern::Pattern;
 pub use profile::{Profile, ProfileEntry};
 pub use qualification::{DeviceStanding, NodeStanding, Qualification, QualifyRequest};
 pub use result::{Alarm, Attempt, CaseResult, Purpose, ResultFilter, Setup};
-pub use run::{Coverage, NodeFilter, Pacing, Quota, RunRequest, RunState, RunSummary, RunUpdate};
+pub use run::{
+    Coverage, NodeFilter, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate,
+};
 pub use selection::{CaseRequest, ProfileSource, SelectError, Selection};
 pub use shard::{Hello, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};
 pub use telemetry::{

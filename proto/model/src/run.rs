@@ -157,6 +157,24 @@ pub struct RunSummary {
     pub inquiries: u32,
     /// What came of the first of those.
     pub diagnoses: Vec<Diagnosis>,
+    /// Set once retention has begun on it. Its counts and its verdict stay as they were.
+    pub pruning: Option<Pruning>,
+}
+
+impl RunSummary {
+    /// How many of its results retention has removed.
+    pub fn pruned(&self) -> u64 {
+        self.pruning.map_or(0, |pruning| pruning.removed)
+    }
+}
+
+/// What retention has done to a run's results.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pruning {
+    pub removed: u64,
+    /// The devices whose results were kept, since their standing rested on them. Unset until it has
+    /// been through the whole run.
+    pub spared: Option<u32>,
 }
 
 /// News of a run that is being followed.

@@ -237,6 +237,10 @@ impl Client {
         self.one(self.rpc().decide(Wire::<pb::Decision>::to_wire(decision)).await)
     }
 
+    pub async fn backup(&self) -> Result<Items<Vec<u8>, pb::BackupChunk>> {
+        self.many(self.rpc().backup(pb::BackupRequest {}).await)
+    }
+
     fn rpc(&self) -> OperatorClient<Channel> {
         OperatorClient::new(self.channel.clone())
     }

@@ -7,7 +7,7 @@ use gpufarm_model::{Better, Counts, Outcome, format_duration, format_figure, hos
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{Digest, facts, median};
-use crate::runs::heading;
+use crate::runs::{heading, pruned};
 use crate::text::{model, or_dash, safe};
 use crate::troubles::Group;
 
@@ -74,6 +74,7 @@ fn verdict(digest: &Digest) -> Markup {
         } @else {
             @for note in &run.notes { p.caveat { "Incomplete: " (safe(note)) "." } }
         }
+        @if let Some(pruned) = pruned(run) { p.caveat { (pruned) } }
         @if run.cpu_devices > 0 {
             p.caveat {
                 "This run is on " (counted(run.cpu_devices, "CPU device"))

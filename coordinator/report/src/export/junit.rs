@@ -31,6 +31,7 @@ impl Export for Junit {
                 property name="selection" value=(xml(&run.title)) {}
                 property name="seed" value=(run.seed) {}
                 property name="cpu_devices" value=(run.cpu_devices) {}
+                @if run.pruned() > 0 { property name="pruned" value=(run.pruned()) {} }
             }
             @if let Some(caveat) = caveat {
                 testcase classname="run" name="verdict" {

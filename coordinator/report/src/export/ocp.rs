@@ -77,7 +77,10 @@ impl Export for Ocp {
             "name": "gpufarm",
             "version": env!("CARGO_PKG_VERSION"),
             "commandLine": format!("farmctl report {} --format ocp", run.id),
-            "parameters": {"selection": run.title, "seed": run.seed, "coverage": run.coverage},
+            "parameters": {
+                "selection": run.title, "seed": run.seed, "coverage": run.coverage,
+                "pruned": run.pruning.map(|pruning| pruning.removed),
+            },
             "dutInfo": dut_info(digest),
         }});
         self.line(run.created, "schemaVersion", json!({"major": 2, "minor": 0}))

@@ -1,6 +1,6 @@
 use gpufarm_model::*;
 
-use super::*;
+use super::{Digest, *};
 
 pub(crate) fn result(id: u64, case: &str, outcome: Outcome) -> CaseResult {
     let setup = Setup {

@@ -1,5 +1,7 @@
 //! Agents as they come, report and go.
 
+use std::sync::Arc;
+
 use gpufarm_model::{
     Catalogue, Device, EventKind, Hello, Inventory, LogLine, NodeName, Order, Record, Spooled,
     Vitals,
@@ -34,7 +36,7 @@ impl Farm {
     }
 
     pub(super) fn record_mut(&mut self, name: &NodeName) -> &mut NodeRecord {
-        &mut self.node_mut(name).facts.record
+        Arc::make_mut(&mut self.node_mut(name).facts.record)
     }
 
     /// Whether the node has been gone for its lease.
@@ -48,7 +50,7 @@ impl Farm {
         let name = hello.node;
         let catalogue = self.intern(hello.catalogue);
         let node = self.node_mut(&name);
-        let record = &mut node.facts.record;
+        let record = Arc::make_mut(&mut node.facts.record);
         (record.agent_version, record.catalogue) = (hello.agent_version, Some(catalogue));
         (record.transient, record.boot, record.silent) = (hello.transient, hello.boot, None);
         let vitals = record.vitals.clone();

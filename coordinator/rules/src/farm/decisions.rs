@@ -39,7 +39,7 @@ impl Farm {
         let is_withdrawn = |record: &&NodeRecord| {
             replace && record.expected.is_some() && !nodes.contains(&record.name)
         };
-        let withdrawn = self.nodes.values().map(|node| &node.facts.record).filter(is_withdrawn);
+        let withdrawn = self.nodes.values().map(|node| &*node.facts.record).filter(is_withdrawn);
         for name in withdrawn.map(|record| record.name.clone()).collect::<Vec<_>>() {
             self.record_mut(&name).expect(None);
         }
@@ -177,7 +177,7 @@ impl Farm {
         let waiver = number.trim().parse().ok();
         let has_it =
             |record: &&NodeRecord| record.waivers.iter().any(|own| Some(own.number) == waiver);
-        let records = self.nodes.values().map(|node| &node.facts.record).filter(has_it);
+        let records = self.nodes.values().map(|node| &*node.facts.record).filter(has_it);
         let nodes: BTreeSet<_> = records.map(|record| record.name.clone()).collect();
         if nodes.is_empty() {
             return refuse(format!("there is no waiver {number:?}: `farmctl waivers` lists them"));

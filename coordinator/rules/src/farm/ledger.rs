@@ -67,7 +67,7 @@ impl Farm {
         let is_partial = attempt.scope == Scope::Node
             && attempt.outcome() == Outcome::Unsupported
             && self.has_left_out(name, device);
-        let evidence = self.nodes.get_mut(name)?.facts.evidence.entry(device.clone()).or_default();
+        let evidence = self.nodes.get_mut(name)?.facts.evidence_mut(device);
         let mut is_news = false;
         if is_partial {
             evidence.record_partial(result, &mut self.knowledge);
@@ -149,7 +149,7 @@ impl Farm {
     ) -> Option<&mut Evidence> {
         let facts = &mut self.nodes.get_mut(name)?.facts;
         self.changes.evidence.insert((name.clone(), device.clone()));
-        Some(facts.evidence.entry(device.clone()).or_default())
+        Some(facts.evidence_mut(device))
     }
 
     pub(super) fn credit_load(

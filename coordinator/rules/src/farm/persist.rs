@@ -1,6 +1,7 @@
 //! The scheduler's state on its way to the store, and back.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use gpufarm_model::{
     AuditEntry, BoardEvent, CaseResult, Credential, Device, DeviceId, NodeName, ResultId, RunId,
@@ -50,7 +51,7 @@ impl Farm {
         let mut farm = Self {
             now,
             counters: records.counters.unwrap_or(new),
-            knowledge: records.knowledge.unwrap_or_default(),
+            knowledge: Arc::unwrap_or_clone(records.knowledge.unwrap_or_default()),
             catalogues: catalogues.into_values().collect(),
             nodes: BTreeMap::new(),
             homes: records.boards.into_iter().map(|(board, node)| (board.id, node)).collect(),
@@ -123,7 +124,7 @@ impl Farm {
 
         records.boards = changes.boards;
         records.credentials = changes.credentials.into_values().collect();
-        records.knowledge = changes.knowledge.then(|| self.knowledge.clone());
+        records.knowledge = changes.knowledge.then(|| self.knowledge.clone().into());
         for id in changes.catalogues {
             records.catalogues.push((id, self.catalogues[id.0 as usize].clone()));
         }

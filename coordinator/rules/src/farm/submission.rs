@@ -107,6 +107,7 @@ impl Farm {
             notes: Vec::new(),
             inquiries: 0,
             diagnoses: Vec::new(),
+            pruning: None,
         };
         layout.gaps.iter().for_each(|gap| summary.counts.add(gap.seen.outcome, 1));
         if summary.cells == 0 {

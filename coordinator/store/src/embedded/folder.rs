@@ -7,7 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{Error, Result};
 
+const NAME: &str = "store";
 const FORMAT: u32 = 1;
+
+pub fn exists(data: &Path) -> bool {
+    data.join(NAME).exists()
+}
 
 #[derive(Debug)]
 pub struct Folder {
@@ -20,7 +25,7 @@ pub struct Folder {
 impl Folder {
     /// The format is checked before sled sees the folder, since opening it writes to it.
     pub fn open(data: &Path) -> Result<Self> {
-        let path = data.join("store");
+        let path = data.join(NAME);
         let unusable = |source| Error::Folder { folder: data.into(), source };
         fs::create_dir_all(&path).map_err(unusable)?;
         let lock = File::open(&path).map_err(unusable)?;
@@ -32,7 +37,7 @@ impl Folder {
             Ok(found) if found.trim().parse() == Ok(FORMAT) => {}
             Ok(found) => {
                 return Err(Error::Format {
-                    folder: data.into(),
+                    what: format!("the store in {}", data.display()),
                     found: found.trim().into(),
                     known: FORMAT,
                 });

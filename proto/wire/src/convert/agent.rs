@@ -59,7 +59,7 @@ impl Wire<pb::CoordinatorMessage> for Order {
             Self::Assign(shard) => Kind::Assign(shard.to_wire()),
             Self::Stop(shard) => Kind::Stop(shard.0),
         };
-        pb::CoordinatorMessage { kind: Some(kind) }
+        pb::CoordinatorMessage { kind: Some(kind), epoch: 0 }
     }
 
     fn from_wire(wire: pb::CoordinatorMessage) -> Result<Self, Malformed> {

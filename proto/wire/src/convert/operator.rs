@@ -1,7 +1,7 @@
 use gpufarm_model::{
     Class, Coverage, DeviceHealth, Diagnosis, Figure, Finding, Health, NodeFilter, NodeHealth,
-    NodeView, Pacing, ProfileSource, Quota, RunRequest, RunState, RunSummary, RunUpdate, Selection,
-    SuiteStanding, Verdict,
+    NodeView, Pacing, ProfileSource, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate,
+    Selection, SuiteStanding, Verdict,
 };
 
 use super::{Malformed, Wire, enumeration, message};
@@ -25,14 +25,25 @@ message!(NodeFilter => pb::NodeFilter { names, labels });
 message!(RunRequest => pb::SubmitRequest { key, selection, nodes, coverage, deadline, replay_of, rerun_of, pacing });
 message!(RunSummary => pb::Run {
     id, state, ending, verdict, counts, cells, title, coverage, seed, nodes, devices, cpu_devices,
-    duration, created, deadline, ended, notes, inquiries, diagnoses,
+    duration, created, deadline, ended, notes, inquiries, diagnoses, pruning,
 });
+message!(Pruning => pb::Pruning { removed, spared });
 message!(RunUpdate => pb::RunUpdate { run, troubles });
 message!(NodeView => pb::Node { name, connected, last_seen, agent_version, labels, inventory, expected, hold, retired, retired_devices, waivers });
 message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage });
 message!(SuiteStanding => pb::SuiteStanding { suite, outcome, at });
 message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load });
 message!(NodeHealth => pb::NodeHealth { name, state, connected, last_seen, labels, findings, devices, hold });
+
+impl Wire<pb::BackupChunk> for Vec<u8> {
+    fn to_wire(self) -> pb::BackupChunk {
+        pb::BackupChunk { data: self }
+    }
+
+    fn from_wire(chunk: pb::BackupChunk) -> Result<Self, Malformed> {
+        Ok(chunk.data)
+    }
+}
 
 impl Wire<pb::ProfileSource> for ProfileSource {
     fn to_wire(self) -> pb::ProfileSource {

@@ -1,51 +1,33 @@
-//! Turns a batch into keys and values.
+//! Turns a batch's records into keys and values.
 
 use std::collections::BTreeMap;
 
-use gpufarm_model::{CaseResult, RunId};
 use gpufarm_rules::Batch;
 use serde::Serialize;
 
-use super::codec::{self, Packer};
-use super::key::{Key, Table};
-use crate::Result;
+use crate::key::{Key, Table};
+use crate::{Result, codec};
 
-/// Compressed, this comes to a few KiB, and sixteen such values fit one of sled's pages.
-const PAGE_BYTES: usize = 24 << 10;
-
-#[derive(Default)]
-struct Writes(sled::Batch);
+#[derive(Debug, Default)]
+pub struct Writes {
+    /// Where there is no value, the key is removed.
+    pub values: BTreeMap<Key, Option<Vec<u8>>>,
+    /// Every key that begins with one of these is removed.
+    pub prefixes: Vec<Key>,
+}
 
 impl Writes {
-    fn put(&mut self, key: Key, record: &impl Serialize) -> Result<()> {
-        self.0.insert(key.0, codec::encode(record)?);
+    pub fn put(&mut self, key: Key, record: &impl Serialize) -> Result<()> {
+        self.values.insert(key, Some(codec::encode(record)?));
         Ok(())
     }
 
-    fn append(&mut self, results: &[CaseResult]) -> Result<()> {
-        let mut results = results.iter().peekable();
-        while results.peek().is_some() {
-            let (mut page, mut last) = (Packer::default(), 0);
-            let mut troubled = BTreeMap::<RunId, bool>::new();
-            while let Some(result) = results.next_if(|_| page.size() < PAGE_BYTES) {
-                page.push(result)?;
-                *troubled.entry(result.attempt.run).or_default() |=
-                    result.attempt.outcome().is_trouble();
-                last = result.id.0;
-            }
-            self.0.insert(Table::Log.key().number(last).0, page.finish());
-            for (run, troubled) in troubled {
-                self.0.insert(
-                    Table::LogIndex.key().number(run.0).number(last).0,
-                    &[u8::from(troubled)],
-                );
-            }
-        }
-        Ok(())
+    pub fn remove(&mut self, key: Key) {
+        self.values.insert(key, None);
     }
 }
 
-pub fn prepare(tree: &sled::Tree, batch: &Batch) -> Result<sled::Batch> {
+pub fn writes(batch: &Batch) -> Result<Writes> {
     let mut writes = Writes::default();
     let records = &batch.records;
     if let Some(counters) = &records.counters {
@@ -85,25 +67,25 @@ pub fn prepare(tree: &sled::Tree, batch: &Batch) -> Result<sled::Batch> {
     for summary in &records.summaries {
         writes.put(Table::Summaries.key().number(summary.id.0), summary)?;
         if summary.state.has_ended() {
-            writes.0.remove(Table::Active.key().number(summary.id.0).0);
-            for table in [Table::Seats, Table::Targets, Table::Inquiries] {
-                for key in tree.scan_prefix(table.key().number(summary.id.0)).keys() {
-                    writes.0.remove(key?);
-                }
-            }
+            writes.remove(Table::Active.key().number(summary.id.0));
+            let tables = [Table::Seats, Table::Targets, Table::Inquiries];
+            writes.prefixes.extend(tables.map(|table| table.key().number(summary.id.0)));
         }
     }
     for shard in &records.assignments {
         writes.put(Table::Assignments.key().number(shard.id.0), shard)?;
     }
     for shard in &batch.ended_shards {
-        writes.0.remove(Table::Assignments.key().number(shard.0).0);
+        writes.remove(Table::Assignments.key().number(shard.0));
     }
     for record @ (device, _) in &records.boards {
         writes.put(Table::Boards.key().text(device.id.as_str()), record)?;
     }
     for (device, number, event) in &batch.events {
-        writes.put(Table::Events.key().text(device.as_str()).number(*number), &(number, event))?;
+        writes.put(
+            Table::Events.key().text(device.as_str()).number(*number),
+            &(device, number, event),
+        )?;
     }
     for credential in &records.credentials {
         writes.put(Table::Credentials.key().text(&credential.key()), credential)?;
@@ -111,6 +93,5 @@ pub fn prepare(tree: &sled::Tree, batch: &Batch) -> Result<sled::Batch> {
     for entry in &batch.audit {
         writes.put(Table::Audit.key().number(entry.number), entry)?;
     }
-    writes.append(&batch.results)?;
-    Ok(writes.0)
+    Ok(writes)
 }

@@ -1,9 +1,13 @@
 //! Keys. sled's batches are atomic within one tree only, so every table is a prefix of one tree.
 
+use std::ops::Range;
+
 #[derive(Debug, Clone, Copy)]
 #[repr(u8)]
 pub enum Table {
     Counters = b'#',
+    /// There from the first batch of a restore to its last.
+    Restoring = b'!',
     Knowledge = b'K',
     Catalogues = b'c',
     Nodes = b'n',
@@ -30,19 +34,21 @@ pub enum Table {
     Credentials = b'm',
     /// By number.
     Audit = b'u',
-    /// Pages of results, each under the id of its last. New keys only ever ascend.
+    /// In sled, pages of results, each under the id of its last. New keys only ever ascend.
     Log = b'l',
-    /// By run and page: whether any of the run's results there is trouble.
+    /// In sled, by run and page: whether any of the run's results there is trouble.
     LogIndex = b'i',
 }
 
 /// Sorts as its parts do.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub Vec<u8>);
 
 impl Table {
     pub fn key(self) -> Key {
-        Key(vec![self as u8])
+        let mut bytes = Vec::with_capacity(64);
+        bytes.push(self as u8);
+        Key(bytes)
     }
 }
 
@@ -62,6 +68,17 @@ impl Key {
         self.0.extend([u8::MAX; 9]);
         self
     }
+
+    /// The keys that begin with this one.
+    pub fn all(self) -> Range<Self> {
+        self.clone()..self.end()
+    }
+
+    /// The least key that is greater.
+    pub fn successor(mut self) -> Self {
+        self.0.push(0);
+        self
+    }
 }
 
 impl AsRef<[u8]> for Key {
@@ -73,12 +90,4 @@ impl AsRef<[u8]> for Key {
 /// The number with which a key ends.
 pub fn last_number(key: &[u8]) -> u64 {
     key.last_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
-}
-
-/// The text of a key that has no other part.
-pub fn only_text(key: &[u8]) -> &str {
-    match key {
-        [_table, text @ .., 0] => str::from_utf8(text).unwrap_or_default(),
-        _ => "",
-    }
 }

@@ -1,0 +1,201 @@
+//! The typed queries.
+
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use gpufarm_model::{
+    AuditEntry, BoardEvent, CaseResult, Device, DeviceId, Epoch, NodeName, ResultFilter, ResultId,
+    RunId, RunSummary,
+};
+use gpufarm_rules::{Batch, Records, RunPlan};
+use serde::de::DeserializeOwned;
+
+use crate::backend::{Backend, Direction};
+use crate::embedded::Sled;
+use crate::key::{Key, Table};
+use crate::postgres::Postgres;
+use crate::{Error, Location, Result, ResultPage, codec, layout};
+
+const RECORDS_PER_SCAN: usize = 2048;
+
+/// Every call may block, so none may be made from an async task.
+pub struct Store {
+    pub(crate) backend: Box<dyn Backend>,
+    writing: Mutex<()>,
+}
+
+impl Store {
+    /// Opens the store, or creates it. No other process can write to it until this is dropped.
+    pub fn open(location: &Location) -> Result<Self> {
+        let backend: Box<dyn Backend> = match location {
+            Location::Folder(data) => Box::new(Sled::open(data)?),
+            Location::Database(database) => Box::new(Postgres::lead(database)?),
+        };
+        Ok(Self { backend, writing: Mutex::new(()) })
+    }
+
+    /// Fails once another coordinator may have taken over. It does not block.
+    pub fn epoch(&self) -> Result<Epoch> {
+        self.backend.epoch()
+    }
+
+    /// What the scheduler needs to start, as of one commit. It reads no result.
+    pub fn load(&self) -> Result<Records> {
+        let _writing = self.hold_writes();
+        if self.is_half_restored()? {
+            return Err(Error::HalfRestored);
+        }
+        let mut records = Records {
+            counters: self.get(Table::Counters.key())?,
+            knowledge: self.get(Table::Knowledge.key())?,
+            catalogues: self.all(Table::Catalogues)?,
+            nodes: self.all(Table::Nodes)?,
+            contacts: self.all(Table::Contacts)?,
+            evidence: self.all(Table::Evidence)?,
+            boards: self.all(Table::Boards)?,
+            summaries: Vec::new(),
+            plans: Vec::new(),
+            seats: self.all(Table::Seats)?,
+            targets: self.all(Table::Targets)?,
+            inquiries: self.all(Table::Inquiries)?,
+            assignments: self.all(Table::Assignments)?,
+            credentials: self.all(Table::Credentials)?,
+        };
+        for id in self.all(Table::Active)? {
+            records.summaries.extend(self.run(id)?);
+            records.plans.extend(self.plan(id)?);
+        }
+        Ok(records)
+    }
+
+    /// Writes all of the batch or none of it, and returns once it would survive a loss of power.
+    pub fn commit(&self, batch: &Batch) -> Result<()> {
+        let writes = layout::writes(batch)?;
+        let _writing = self.hold_writes();
+        self.backend.commit(writes, batch)
+    }
+
+    pub fn run(&self, id: RunId) -> Result<Option<RunSummary>> {
+        self.get(Table::Summaries.key().number(id.0))
+    }
+
+    pub fn plan(&self, id: RunId) -> Result<Option<RunPlan>> {
+        self.get(Table::Plans.key().number(id.0))
+    }
+
+    /// The run that was submitted with this key.
+    pub fn run_with_key(&self, key: &str) -> Result<Option<RunId>> {
+        self.get(Table::RunKeys.key().text(key))
+    }
+
+    /// Newest first.
+    pub fn runs(&self, before: Option<RunId>, limit: usize) -> Result<Vec<RunSummary>> {
+        self.latest(Table::Summaries, before.map(|id| id.0), limit)
+    }
+
+    /// The audit log's entries before the one numbered `before`, newest first.
+    pub fn audit(&self, before: Option<u64>, limit: usize) -> Result<Vec<AuditEntry>> {
+        self.latest(Table::Audit, before, limit)
+    }
+
+    pub fn result(&self, id: ResultId) -> Result<Option<CaseResult>> {
+        let next = self.backend.log(ResultId(id.0.saturating_sub(1)), 1)?;
+        Ok(next.into_iter().find(|result| result.id == id))
+    }
+
+    /// A run's results in the order in which they came. The work of one call is bounded, so a page
+    /// may be empty and yet not the last.
+    pub fn results(
+        &self,
+        run: RunId,
+        filter: &ResultFilter,
+        after: ResultId,
+    ) -> Result<ResultPage> {
+        let mut page = self.backend.results(run, filter.wants_only_trouble(), after)?;
+        page.results.retain(|result| filter.admits(result));
+        Ok(page)
+    }
+
+    /// The boards that answer to `name`, each with the node on which it was last seen.
+    pub fn boards(&self, name: &str) -> Result<Vec<(Device, NodeName)>> {
+        let mut found = Vec::new();
+        for page in self.pages::<(Device, NodeName)>(Table::Boards) {
+            found.extend(page?.into_iter().filter(|(device, _)| device.answers_to(name)));
+        }
+        Ok(found)
+    }
+
+    /// A board's events after the one numbered `after`, oldest first, each with its number.
+    pub fn events(
+        &self,
+        board: &DeviceId,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<(u64, BoardEvent)>> {
+        let all = Table::Events.key().text(board.as_str());
+        let keys = all.clone().number(after).successor()..all.end();
+        let events: Vec<(DeviceId, _, _)> = self.scan(keys, Direction::Ascending, limit)?;
+        Ok(events.into_iter().map(|(_, number, event)| (number, event)).collect())
+    }
+
+    /// Whether nothing has ever been committed.
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.backend.get(&Table::Counters.key())?.is_none())
+    }
+
+    pub(crate) fn is_half_restored(&self) -> Result<bool> {
+        Ok(self.backend.get(&Table::Restoring.key())?.is_some())
+    }
+
+    /// A table's records, a bounded number at a time.
+    pub(crate) fn pages<T: DeserializeOwned>(
+        &self,
+        table: Table,
+    ) -> impl Iterator<Item = Result<Vec<T>>> {
+        let mut start = Some(table.key());
+        std::iter::from_fn(move || {
+            let keys = start.take()?..table.key().end();
+            let page = self.backend.scan(keys, Direction::Ascending, RECORDS_PER_SCAN);
+            Some(page.and_then(|page| {
+                start = page.get(RECORDS_PER_SCAN - 1).map(|(last, _)| last.clone().successor());
+                page.iter().map(|(_, value)| codec::decode(value)).collect()
+            }))
+        })
+    }
+
+    fn hold_writes(&self) -> MutexGuard<'_, ()> {
+        self.writing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: Key) -> Result<Option<T>> {
+        self.backend.get(&key)?.map(|value| codec::decode(&value)).transpose()
+    }
+
+    fn all<T: DeserializeOwned>(&self, table: Table) -> Result<Vec<T>> {
+        let mut records = Vec::new();
+        for page in self.pages(table) {
+            records.extend(page?);
+        }
+        Ok(records)
+    }
+
+    fn latest<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<Vec<T>> {
+        let end = table.key().number(before.unwrap_or(u64::MAX));
+        self.scan(table.key()..end, Direction::Descending, limit)
+    }
+
+    fn scan<T: DeserializeOwned>(
+        &self,
+        keys: Range<Key>,
+        direction: Direction,
+        limit: usize,
+    ) -> Result<Vec<T>> {
+        let entries = self.backend.scan(keys, direction, limit)?;
+        entries.iter().map(|(_, value)| codec::decode(value)).collect()
+    }
+}

@@ -1,0 +1,153 @@
+//! The real scheduler, feeding a store.
+
+use std::time::Duration;
+
+use gpufarm_model::*;
+use gpufarm_rules::health::Policy;
+use gpufarm_rules::{Batch, Event, Farm, Settings};
+use gpufarm_store::{Location, Store};
+
+pub const CASES: usize = 1200;
+
+pub struct Coordinator {
+    pub store: Store,
+    pub farm: Farm,
+    pub committed: Vec<Batch>,
+}
+
+fn catalogue() -> Catalogue {
+    let spec = |index| CaseSpec {
+        name: format!("sort/{index}").parse().expect("a case name"),
+        about: String::new(),
+        version: 1,
+        scope: Scope::Device,
+        family: Family::Conformance,
+        estimate: Duration::ZERO,
+        params: vec![],
+        metrics: vec![],
+    };
+    Catalogue { cases: (0..CASES).map(spec).collect() }
+}
+
+pub fn name(text: &str) -> NodeName {
+    text.parse().expect("a node name")
+}
+
+fn gpu(node: &str) -> Device {
+    Device {
+        id: format!("GPU-{node}").parse().expect("a device id"),
+        kind: DeviceKind::Gpu,
+        model: "G1".into(),
+        pci: None,
+        serial: None,
+        vbios: None,
+        driver: "1".into(),
+        memory_bytes: 1,
+        compute_units: 1,
+        access: vec![Access { backend: Backend::Hip, runtime: String::new() }],
+        obstacle: None,
+    }
+}
+
+impl Coordinator {
+    pub fn open(location: &Location) -> Self {
+        let store = crate::open(location);
+        let policy = Policy { required: vec![], freshness: Duration::MAX };
+        let settings =
+            Settings { catalogue: catalogue(), profiles: &[], lease: Duration::MAX, policy };
+        let farm = Farm::restore(settings, store.load().expect("load"), Timestamp(1), 1 << 40);
+        Self { store, farm, committed: Vec::new() }
+    }
+
+    pub fn step(&mut self, event: Event) -> Vec<Shard> {
+        let effects = self.farm.step(Timestamp(2), event).expect("no refusal");
+        self.store.commit(self.committed.push_mut(self.farm.take_batch())).expect("commit");
+        let shard = |(_, order)| if let Order::Assign(shard) = order { Some(shard) } else { None };
+        effects.orders.into_iter().filter_map(shard).collect()
+    }
+
+    pub fn connect(&mut self, node: &str, running: Vec<ShardId>) -> Vec<Shard> {
+        self.step(Event::Connected(Box::new(Hello {
+            node: name(node),
+            agent_version: String::new(),
+            labels: [("rack\0".into(), "'); --\0".into())].into(),
+            inventory: Inventory { devices: vec![gpu(node)], ..Inventory::default() },
+            catalogue: catalogue(),
+            transient: false,
+            instance: 1,
+            boot: "first".into(),
+            spool: SpoolId(1),
+            spool_head: 0,
+            running,
+        })))
+    }
+
+    pub fn submit(&mut self, key: &str) -> Vec<Shard> {
+        let suites = vec!["sort".parse().expect("a pattern")];
+        let selection = Selection { suites, no_triage: true, ..Selection::default() };
+        let request = RunRequest { key: Some(key.into()), selection, ..RunRequest::default() };
+        self.step(Event::Submit { request: Box::new(request), rerun: None, entropy: 1 })
+    }
+
+    /// Passes every case of the shard but `sort/900`.
+    pub fn finish(&mut self, node: &str, shard: &Shard) {
+        let result = |task: &Task| {
+            let outcome =
+                if task.case.as_str() == "sort/900" { Outcome::Fail } else { Outcome::Pass };
+            let attempt = Attempt {
+                run: shard.run,
+                setup: Some(Setup::new(&gpu(node), shard.backend, "")),
+                backend: Some(shard.backend),
+                case: task.case.clone(),
+                scope: shard.scope,
+                case_version: 1,
+                round: 1,
+                number: 1,
+                purpose: task.purpose,
+                seed: Seed(u64::MAX),
+                params: Params::default(),
+                duration: Duration::from_micros(1500),
+                // With what neither SQL's text nor JSON can hold.
+                observation: Observation {
+                    metrics: [("rate\0".into(), f64::INFINITY), ("time".into(), 0.1 + 0.2)].into(),
+                    ..Observation::new(outcome, "é'\0".repeat(100))
+                },
+                telemetry: None,
+            };
+            Record::Result(shard.id, Box::new(attempt))
+        };
+        let records =
+            shard.tasks.iter().map(result).chain([Record::Ended(shard.id, ShardEnd::default())]);
+        let spooled =
+            records.zip(shard.run.0 << 16..).map(|(record, sequence)| Spooled { sequence, record });
+        self.step(Event::Delivered(name(node), spooled.collect()));
+    }
+
+    /// The results, and the number of queries that they took.
+    pub fn results(&self, run: RunId, filter: &ResultFilter) -> (Vec<CaseResult>, usize) {
+        let (mut results, mut cursor) = (Vec::new(), ResultId(0));
+        for queries in 1.. {
+            let page = self.store.results(run, filter, cursor).expect("query");
+            results.extend(page.results);
+            cursor = page.cursor;
+            if page.is_last {
+                return (results, queries);
+            }
+        }
+        unreachable!()
+    }
+}
+
+/// Run 1 has failed on the nodes `a` and `b`, and run 2 has been given out to them.
+pub fn busy_farm(location: &Location) -> (Coordinator, Vec<Shard>) {
+    let mut coordinator = Coordinator::open(location);
+    for node in ["a", "b"] {
+        coordinator.connect(node, vec![]);
+    }
+    for (node, shard) in ["a", "b"].into_iter().zip(coordinator.submit("first")) {
+        coordinator.finish(node, &shard);
+    }
+    coordinator.farm.record(Timestamp(3), Actor::default(), Deed::new("hold", "a", ""), vec![]);
+    let shards = coordinator.submit("second");
+    (coordinator, shards)
+}

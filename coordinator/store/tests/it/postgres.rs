@@ -1,0 +1,89 @@
+//! What PostgreSQL alone must do.
+
+use gpufarm_model::{Actor, Deed, Timestamp};
+use gpufarm_store::{Error, Store};
+use gpufarm_testkit::{Postgres, eventually};
+
+use crate::coordinator::{Coordinator, busy_farm};
+use crate::{database, open};
+
+#[test]
+fn a_person_can_query_the_tables() {
+    let server = Postgres::start();
+    let _farm = busy_farm(&database(&server.url("postgres")));
+    let sql = |query| server.sql("postgres", &format!("SET search_path = gpufarm; {query}"));
+    let failures = "SELECT r.node, d.model, case_name, metrics->'time', n.labels->>'rack\u{fffd}'
+        FROM results r JOIN devices d ON d.id = r.device JOIN nodes n ON n.name = r.node
+        WHERE outcome = 'fail' AND r.node = 'b'";
+    assert_eq!(sql(failures), "b|G1|sort/900|0.30000000000000004|'); --\u{fffd}");
+    assert_eq!(
+        sql("SELECT id, state, verdict, counts->'fail' FROM runs ORDER BY id"),
+        "1|finished|fail|2\n2|running||0"
+    );
+    assert_eq!(
+        sql("SELECT kind, run FROM events WHERE node = 'a' ORDER BY number"),
+        "arrived|\nfailed|1\ntested|1"
+    );
+    assert_eq!(sql("SELECT number, who, act, subject FROM audit"), "1||hold|a");
+}
+
+#[test]
+fn a_leader_whose_epoch_is_over_writes_nothing_even_before_it_knows() {
+    let server = Postgres::start();
+    let Coordinator { store, mut farm, .. } = Coordinator::open(&database(&server.url("postgres")));
+    server.sql("postgres", "UPDATE gpufarm.leader SET epoch = epoch + 1");
+    assert!(store.epoch().is_ok(), "it still has its lock");
+
+    farm.record(Timestamp(1), Actor::default(), Deed::new("hold", "a", ""), vec![]);
+    assert!(matches!(store.commit(&farm.take_batch()), Err(Error::Deposed)));
+    assert_eq!(server.sql("postgres", "SELECT count(*) FROM gpufarm.state"), "0");
+    assert!(open(&database(&server.url("postgres"))).is_empty().unwrap(), "it has let go");
+    assert!(matches!(store.runs(None, 1), Err(Error::Deposed)));
+}
+
+#[test]
+fn a_writer_that_is_stuck_in_a_transaction_keeps_nobody_from_leading() {
+    let server = Postgres::start();
+    let location = database(&server.url("postgres"));
+    let first = open(&location).epoch().unwrap();
+    let stuck =
+        server.spawn_sql("postgres", "SELECT FROM gpufarm.leader FOR SHARE; SELECT pg_sleep(1000)");
+    let sleepers = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    eventually("the transaction", || (server.sql("postgres", sleepers) == "1").then_some(()));
+
+    assert!(open(&location).epoch().unwrap() > first);
+    stuck.wait().says("terminating connection");
+}
+
+#[test]
+fn a_newer_schema_is_refused_untouched() {
+    let server = Postgres::start();
+    let location = database(&server.url("postgres"));
+    let epoch = open(&location).epoch().unwrap();
+    server.sql("postgres", "INSERT INTO gpufarm.migrations VALUES (1000, now())");
+    assert!(matches!(Store::open(&location), Err(Error::Format { .. })));
+    assert_eq!(server.sql("postgres", "SELECT epoch FROM gpufarm.leader"), epoch.0.to_string());
+}
+
+#[test]
+fn only_a_server_that_is_down_is_worth_waiting_for() {
+    let mut server = Postgres::start();
+    let url = server.url("postgres");
+    let (bare, _) = url.split_once('?').unwrap();
+    server.sql("postgres", "CREATE DATABASE latin TEMPLATE template0 ENCODING 'LATIN1'");
+    for (url, complaint) in [
+        (url.replace(Postgres::PASSWORD, "wrong-horse"), "password authentication failed"),
+        (url.replace(&format!(":{}", Postgres::PASSWORD), ""), "password missing"),
+        (format!("{bare}?sslmode=require"), "UnknownIssuer"),
+        (format!("{bare}?sslmode=disable"), "no encryption"),
+        (format!("{bare}?sslrootcert=/dev/null"), "holds no certificate"),
+        (server.url("absent"), "does not exist"),
+        (server.url("latin"), "not UTF8"),
+    ] {
+        let error = Store::open(&database(&url)).err().unwrap();
+        assert!(error.to_string().contains(complaint) && !error.may_pass(), "{error}");
+        assert!(!error.to_string().contains("horse"), "{error}");
+    }
+    server.crash();
+    assert!(Store::open(&database(&url)).err().unwrap().may_pass());
+}

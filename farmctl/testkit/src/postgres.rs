@@ -1,0 +1,126 @@
+//! A real PostgreSQL of a test's own, which takes only TLS and a password.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Ended, Process, Signal, tools};
+
+/// PostgreSQL will not run as root.
+const NOBODY: u32 = 65_534;
+
+pub struct Postgres {
+    server: Option<Process>,
+    host: String,
+    port: u16,
+    folder: TempDir,
+}
+
+impl Postgres {
+    pub const PASSWORD: &str = "correct-horse";
+
+    /// With one empty database, `postgres`. Its settings are the defaults, syncing included.
+    pub fn start() -> Self {
+        // A port that is given up for a restart is safe from others on an address of its own.
+        let [a, b, c] = [(); 3].map(|()| fastrand::u8(1..255));
+        let host = format!("127.{a}.{b}.{c}");
+        let port = TcpListener::bind((&*host, 0))
+            .and_then(|free| free.local_addr())
+            .expect("find a port")
+            .port();
+        let folder = TempDir::with_prefix("gpufarm-postgres-").expect("create a folder");
+        let identity =
+            rcgen::generate_simple_self_signed([host.clone()]).expect("make a certificate");
+        let mut postgres = Self { server: None, host, port, folder };
+
+        let owner = Self::user();
+        chown(postgres.folder.path(), owner, owner).expect("hand the folder over");
+        for (name, text) in [
+            ("password", Self::PASSWORD),
+            ("server.crt", &identity.cert.pem()),
+            ("server.key", &identity.signing_key.serialize_pem()),
+            ("hba.conf", "hostssl all all 127.0.0.0/8 scram-sha-256\n"),
+        ] {
+            let path = postgres.folder.path().join(name);
+            fs::write(&path, text).expect("write a file");
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).expect("guard it");
+            chown(path, owner, owner).expect("hand it over");
+        }
+        let words =
+            "-D data -U farm --pwfile password -A scram-sha-256 -E UTF8 --locale C --no-sync";
+        Process::spawn(postgres.command("initdb").args(words.split(' '))).wait().exits(0);
+        postgres.resume();
+        postgres
+    }
+
+    fn user() -> Option<u32> {
+        rustix::process::geteuid().is_root().then_some(NOBODY)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(tools::postgres().join(program));
+        if let Some(user) = Self::user() {
+            command.uid(user).gid(user);
+        }
+        command.current_dir(self.folder.path()).env_clear();
+        command
+    }
+
+    /// Starts the server again, on the same address.
+    pub fn resume(&mut self) {
+        let settings = format!(
+            "-D data -h {} -p {} --unix_socket_directories= --hba_file=hba.conf --ssl=on \
+             --ssl_cert_file=../server.crt --ssl_key_file=../server.key",
+            self.host, self.port
+        );
+        let mut server = Process::spawn(self.command("postgres").args(settings.split_whitespace()));
+        server.await_log("ready to accept connections");
+        self.server = Some(server);
+    }
+
+    /// With no checkpoint, so that it must recover as after a crash.
+    pub fn crash(&mut self) {
+        if let Some(server) = self.server.take() {
+            server.signal(Signal::QUIT);
+            server.wait();
+        }
+    }
+
+    pub fn url(&self, database: &str) -> String {
+        let (Self { host, port, .. }, password) = (self, Self::PASSWORD);
+        let root = self.folder.path().join("server.crt");
+        format!(
+            "postgres://farm:{password}@{host}:{port}/{database}?sslmode=verify-full&sslrootcert={}",
+            root.display()
+        )
+    }
+
+    /// The URL of a new, empty database.
+    pub fn create(&self, database: &str) -> String {
+        self.sql("postgres", &format!("CREATE DATABASE {database}"));
+        self.url(database)
+    }
+
+    /// `psql`, with these statements under way.
+    pub fn spawn_sql(&self, database: &str, statements: &str) -> Process {
+        Process::spawn(self.command("psql").args(["-XqAt", &self.url(database), "-c", statements]))
+    }
+
+    /// The rows that `psql` prints, with `|` between their columns.
+    #[track_caller]
+    pub fn sql(&self, database: &str, statements: &str) -> String {
+        let Ended { stdout, .. } = self.spawn_sql(database, statements).wait().exits(0);
+        stdout.trim_end().to_owned()
+    }
+}
+
+impl Drop for Postgres {
+    /// SIGKILL would leave its shared memory behind.
+    fn drop(&mut self) {
+        self.crash();
+    }
+}
