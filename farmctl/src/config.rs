@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use gpufarm_model::file::{optional_duration, parse_toml, scalar_table};
 use gpufarm_model::{Labels, NodeName};
-use gpufarm_wire::{Address, Client};
+use gpufarm_pki::Folder;
+use gpufarm_wire::{Addresses, Client, Coordinators};
 use serde::Deserialize;
 
 use crate::exit::{Failure, Result};
@@ -15,9 +16,17 @@ use crate::input::read_text;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
-    coordinator: Option<String>,
+    coordinator: Option<AddressList>,
+    credentials: Option<PathBuf>,
     server: ServerConfig,
     agent: AgentConfig,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "expected an address, or an array of addresses")]
+enum AddressList {
+    Text(String),
+    Array(Vec<String>),
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -26,7 +35,9 @@ pub struct ServerConfig {
     pub listen: Option<String>,
     pub data: Option<PathBuf>,
     pub store: Option<String>,
-    pub insecure: bool,
+    pub pki: Option<PathBuf>,
+    #[serde(deserialize_with = "optional_duration")]
+    pub certificate_lifetime: Option<Duration>,
     #[serde(deserialize_with = "optional_duration")]
     pub freshness: Option<Duration>,
     #[serde(deserialize_with = "optional_duration")]
@@ -40,6 +51,8 @@ pub struct ServerConfig {
 pub struct AgentConfig {
     pub name: Option<NodeName>,
     pub data: Option<PathBuf>,
+    pub credentials: Option<PathBuf>,
+    pub join: Option<PathBuf>,
     pub include_cpu: bool,
     #[serde(deserialize_with = "scalar_table")]
     pub labels: Labels,
@@ -48,13 +61,19 @@ pub struct AgentConfig {
 /// What every command is given.
 #[derive(Debug)]
 pub struct Context {
-    pub coordinator: Address,
+    addresses: Addresses,
+    /// The folder of a person's credentials, if one was named.
+    credentials: Option<PathBuf>,
     pub server: ServerConfig,
     pub agent: AgentConfig,
 }
 
 impl Context {
-    pub fn load(coordinator: Option<Address>, path: Option<&Path>) -> Result<Self> {
+    pub fn load(
+        addresses: Option<Addresses>,
+        credentials: Option<PathBuf>,
+        path: Option<&Path>,
+    ) -> Result<Self> {
         let usual = [user_folder("XDG_CONFIG_HOME", ".config"), Some("/etc/gpufarm".into())];
         let usual = usual
             .into_iter()
@@ -74,17 +93,38 @@ impl Context {
             }
             None => File::default(),
         };
-        let configured =
-            file.coordinator.as_deref().unwrap_or("127.0.0.1").parse().map_err(|e| refuse(&e))?;
+        let configured = match file.coordinator {
+            Some(AddressList::Text(text)) => text,
+            Some(AddressList::Array(addresses)) => addresses.join(","),
+            None => "127.0.0.1".into(),
+        };
+        let configured = configured.parse().map_err(|e| refuse(&e))?;
+        let agents = credentials.clone().or(file.agent.credentials);
         Ok(Self {
-            coordinator: coordinator.unwrap_or(configured),
+            addresses: addresses.unwrap_or(configured),
+            credentials: credentials.or(file.credentials),
             server: file.server,
-            agent: file.agent,
+            agent: AgentConfig { credentials: agents, ..file.agent },
         })
     }
 
     pub fn client(&self) -> Client {
-        Client::new(self.coordinator.clone())
+        let is_meant = |folder: &Folder| self.credentials.is_some() || folder.is_in_use();
+        Client::new(self.coordinators(self.credentials().ok().filter(is_meant)))
+    }
+
+    pub fn coordinators(&self, credentials: Option<Folder>) -> Coordinators {
+        Coordinators { addresses: self.addresses.clone(), credentials }
+    }
+
+    /// Where a person's credentials are, or are to be.
+    pub fn credentials(&self) -> Result<Folder> {
+        config_folder(self.credentials.clone(), "credentials")
+    }
+
+    /// Where the coordinator's CA and certificate are, or are to be.
+    pub fn pki(&self, given: Option<PathBuf>) -> Result<Folder> {
+        config_folder(given.or_else(|| self.server.pki.clone()), "pki")
     }
 
     /// This node's name: the given one, the configured one, or the host's without its domain.
@@ -104,6 +144,12 @@ impl Context {
 fn user_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
     let path = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     Some(path(variable).or_else(|| Some(path("HOME")?.join(under_home)))?.join("gpufarm"))
+}
+
+/// The given folder, or else the user's own that is named like its flag.
+fn config_folder(given: Option<PathBuf>, flag: &str) -> Result<Folder> {
+    let folder = given.or_else(|| Some(user_folder("XDG_CONFIG_HOME", ".config")?.join(flag)));
+    folder.map(Folder).ok_or_else(|| Failure::input(format!("HOME is not set: give --{flag}")))
 }
 
 /// The given data folder, or else this one among the user's own.

@@ -72,6 +72,12 @@ impl From<ClientError> for Failure {
     }
 }
 
+impl From<gpufarm_pki::Error> for Failure {
+    fn from(error: gpufarm_pki::Error) -> Self {
+        Self::input(error)
+    }
+}
+
 impl From<SelectError> for Failure {
     fn from(error: SelectError) -> Self {
         Self::input(error)
@@ -92,7 +98,10 @@ impl From<gpufarm_server::Error> for Failure {
 
 impl From<gpufarm_daemon::Error> for Failure {
     fn from(error: gpufarm_daemon::Error) -> Self {
-        let refused = matches!(error, gpufarm_daemon::Error::Refused(_));
-        Self::new(if refused { Exit::Coordinator } else { Exit::BadInput }, error)
+        match error {
+            gpufarm_daemon::Error::Admission(error) => error.into(),
+            gpufarm_daemon::Error::Refused(_) => Self::new(Exit::Coordinator, error),
+            _ => Self::input(error),
+        }
     }
 }

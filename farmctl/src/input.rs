@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use encoding_rs::Encoding;
+use gpufarm_pki::JoinToken;
 
 use crate::exit::{Failure, Result};
 
@@ -16,6 +17,20 @@ pub fn read_text(path: &Path, what: &str, most: u64) -> Result<String> {
 /// Likewise, for a file that a spreadsheet may have saved in the encoding of Western Windows.
 pub fn read_sheet(path: &Path, what: &str, most: u64) -> Result<String> {
     read(path, what, most, Some(encoding_rs::WINDOWS_1252))
+}
+
+/// A join token, or the file that holds one. No error repeats `given`, which may be a torn token.
+pub fn read_token(given: &Path) -> Result<JoinToken> {
+    let text = match given.to_str().map(str::trim) {
+        Some(text) if text.starts_with(JoinToken::PREFIX) && !given.exists() => text.to_owned(),
+        _ => read_text(given, "token", 4096).map_err(|_| {
+            Failure::input(
+                "that is neither a join token nor a file that can be read: give all that \
+                 `farmctl pki token` printed, or a file that holds it",
+            )
+        })?,
+    };
+    Ok(text.parse()?)
 }
 
 fn read(path: &Path, what: &str, most: u64, other: Option<&'static Encoding>) -> Result<String> {

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use gpufarm_wire::Address;
+use gpufarm_wire::Addresses;
 
 use crate::commands::Command;
 use crate::config::Context;
@@ -32,7 +32,7 @@ reached or refused.";
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Where the coordinator listens [default: http://127.0.0.1:7420]
+    /// Where the coordinator listens, or several with commas between [default: 127.0.0.1:7420]
     #[arg(
         long,
         global = true,
@@ -40,7 +40,17 @@ struct Cli {
         env = "FARM_COORDINATOR",
         help_heading = "Global options"
     )]
-    coordinator: Option<Address>,
+    coordinator: Option<Addresses>,
+    /// The folder with ca.crt, tls.crt and tls.key [default: ~/.config/gpufarm/credentials, and for
+    /// an agent DATA/credentials]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "FARM_CREDENTIALS",
+        help_heading = "Global options"
+    )]
+    credentials: Option<PathBuf>,
     /// The config file [default: ~/.config/gpufarm/config.toml, or /etc/gpufarm/config.toml]
     #[arg(
         long,
@@ -58,7 +68,8 @@ fn main() -> ExitCode {
         gpufarm_worker::main();
     }
     let cli = Cli::parse();
-    let ended = Context::load(cli.coordinator, cli.config.as_deref()).and_then(|context| {
+    let context = Context::load(cli.coordinator, cli.credentials, cli.config.as_deref());
+    let ended = context.and_then(|context| {
         output::start_log(cli.command.is_service());
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         if !matches!(cli.command, Command::Coordinator(_)) {
@@ -82,13 +93,15 @@ mod tests {
     #[test]
     fn the_flags_are_consistent_and_every_command_has_an_example() {
         Cli::command().debug_assert();
-        for command in Cli::command().get_subcommands() {
+        assert_examples(&Cli::command(), "farmctl");
+    }
+
+    fn assert_examples(parent: &clap::Command, words: &str) {
+        for command in parent.get_subcommands() {
+            let words = format!("{words} {}", command.get_name());
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            assert!(
-                help.contains(&format!("farmctl {}", command.get_name())),
-                "{}",
-                command.get_name()
-            );
+            assert!(help.contains(&words), "{words}");
+            assert_examples(command, &words);
         }
     }
 }

@@ -30,8 +30,21 @@ impl Program {
         self
     }
 
-    pub fn define(mut self, name: &'static str, value: impl Display) -> Self {
+    /// The bounds admit numbers and what is in the binary, and keep any text that came at run time
+    /// out of a kernel's source:
+    ///
+    /// ```compile_fail,E0277
+    /// # use gpufarm_kernels::{Program, sources};
+    /// Program::new(sources::SORT).define("ITEMS", String::from("from the network"));
+    /// ```
+    pub fn define(mut self, name: &'static str, value: impl Display + Copy + 'static) -> Self {
         self.defines.push((name, value.to_string()));
+        self
+    }
+
+    /// Defines `name` as a string literal.
+    pub fn define_text(mut self, name: &'static str, text: &'static str) -> Self {
+        self.defines.push((name, format!("{text:?}")));
         self
     }
 

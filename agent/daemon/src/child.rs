@@ -86,7 +86,7 @@ impl Spawner {
 
         // This path is the running binary even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("farmctl").arg(SUBCOMMAND).process_group(0);
+        command.arg0("farmctl").arg(SUBCOMMAND).process_group(0).env_remove(crate::JOIN_VARIABLE);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.envs(visible.map(|devices| ("CUDA_VISIBLE_DEVICES", devices)));
         let mut child = command.spawn()?;

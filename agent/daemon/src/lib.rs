@@ -3,6 +3,7 @@
 //! `link` takes orders and starts a `shard` for each. Shards and the `monitor` put records in the
 //! `outbox`, which spools them and hands them back to `link` until they are acknowledged.
 
+mod admission;
 mod child;
 mod discovery;
 mod lines;
@@ -17,9 +18,11 @@ use std::sync::Arc;
 
 use gpufarm_model::bounds::{Excess, check_labels};
 use gpufarm_model::{Catalogue, DeviceKind, Labels, NodeName};
-use gpufarm_wire::Address;
+use gpufarm_pki::JoinToken;
+use gpufarm_wire::{ClientError, Coordinators};
 use tokio::sync::watch;
 
+use crate::admission::Admission;
 use crate::child::Spawner;
 pub use crate::discovery::Discovery;
 use crate::discovery::Explorer;
@@ -27,6 +30,8 @@ use crate::monitor::Monitor;
 use crate::outbox::Outbox;
 use crate::spool::Spool;
 
+/// It may hold a join token, which no child of the agent inherits.
+pub const JOIN_VARIABLE: &str = "FARM_JOIN";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, Clone)]
@@ -60,6 +65,8 @@ pub enum Error {
     Refused(String),
     #[error(transparent)]
     Excess(#[from] Excess),
+    #[error(transparent)]
+    Admission(ClientError),
 }
 
 /// Looks for this node's devices once, as an agent would.
@@ -115,8 +122,10 @@ impl Agent {
     }
 
     /// Works for the coordinator, through any number of lost links, until it is refused.
-    pub async fn serve(&self, coordinator: &Address) -> Error {
-        link::keep(&self.node, coordinator, &self.connected).await
+    /// `token` is used only if the agent has no credentials that the coordinator takes.
+    pub async fn serve(&self, coordinators: &Coordinators, token: Option<&JoinToken>) -> Error {
+        let admission = Admission::new(coordinators, &self.node.config.name, token);
+        link::keep(&self.node, admission, &self.connected).await
     }
 
     /// Stops the shards, and returns once their workers are gone and their ends are spooled.

@@ -7,13 +7,14 @@ use std::time::Duration;
 use gpufarm_model::{Hello, Order, Record, ShardEnd, ShardId};
 use gpufarm_wire::pb::agent_client::AgentClient;
 use gpufarm_wire::pb::agent_message::Kind;
-use gpufarm_wire::{Address, ClientError, HEARTBEAT, Malformed, Wire, pb};
+use gpufarm_wire::{ClientError, HEARTBEAT, Link, Malformed, Wire, pb};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
 
+use crate::admission::{Admission, keep_renewing};
 use crate::{Error, Node, VERSION, shard};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -24,21 +25,32 @@ const DELIVERY_BYTES: usize = 256 << 10;
 
 pub async fn keep(
     node: &Arc<Node>,
-    coordinator: &Address,
+    mut admission: Admission<'_>,
     connected: &watch::Sender<bool>,
 ) -> Error {
     let instance = fastrand::u64(..);
     let mut pause = FIRST_PAUSE;
     let mut last_complaint = String::new();
     loop {
-        let Err(status) = session(node, coordinator, instance, connected).await;
+        let error = match admission.connect().await {
+            Ok(link) => {
+                let Err(status) = session(node, &link, instance, connected).await;
+                if let Code::AlreadyExists | Code::FailedPrecondition | Code::PermissionDenied =
+                    status.code()
+                {
+                    return Error::Refused(status.message().into());
+                }
+                ClientError::new(&link.address, &status)
+            }
+            Err(error) => error,
+        };
         if connected.send_replace(false) {
             (pause, last_complaint) = (FIRST_PAUSE, String::new());
         }
-        if matches!(status.code(), Code::AlreadyExists | Code::FailedPrecondition) {
-            return Error::Refused(status.message().into());
+        if !admission.may_retry(&error) {
+            return Error::Admission(error);
         }
-        let complaint = ClientError::new(coordinator, &status).to_string();
+        let complaint = error.to_string();
         if complaint != last_complaint {
             tracing::warn!("{complaint}; this agent will keep trying");
             last_complaint = complaint;
@@ -51,7 +63,7 @@ pub async fn keep(
 
 async fn session(
     node: &Arc<Node>,
-    coordinator: &Address,
+    link: &Link,
     instance: u64,
     connected: &watch::Sender<bool>,
 ) -> Result<Infallible, Status> {
@@ -76,9 +88,9 @@ async fn session(
     let send =
         async |kind| sender.send(pb::AgentMessage { kind: Some(kind) }).await.map_err(|_| closed());
     send(Kind::Hello(hello.to_wire())).await?;
-    let mut client = AgentClient::new(coordinator.channel());
+    let mut client = AgentClient::new(link.channel.clone());
     let orders = client.attach(ReceiverStream::new(receiver)).await?.into_inner();
-    tracing::info!("connected to {coordinator} as {}", node.config.name);
+    tracing::info!("connected to {} as {}", link.address, node.config.name);
     connected.send_replace(true);
 
     let report = async {
@@ -107,6 +119,7 @@ async fn session(
         biased;
         ended = obey(node, orders) => ended,
         ended = report => ended,
+        never = keep_renewing(link.clone()) => match never {},
     }
 }
 

@@ -3,6 +3,7 @@
 //! Text carries colour codes, which the caller strips where there is no terminal. Whatever came from
 //! a node or a user goes through [`text::safe`] first, so those are the only codes in it.
 
+pub mod access;
 pub mod decisions;
 pub mod devices;
 pub mod diff;

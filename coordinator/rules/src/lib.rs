@@ -5,6 +5,7 @@
 //! and starts again from the [`Records`] that were. [`health`] and [`qualify`] judge a node
 //! from those records.
 
+pub mod access;
 mod bitmap;
 mod evidence;
 mod farm;

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
+use crate::access::gate::Peer;
 use crate::allowance::{Allowances, Cost};
 use crate::engine::Engine;
 use crate::intake;
@@ -46,11 +47,13 @@ impl pb::agent_server::Agent for Agents {
         request: Request<Streaming<pb::AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
         static LAST_SESSION: AtomicU64 = AtomicU64::new(0);
+        let peer = Peer::of(&request)?;
         let mut messages = request.into_inner();
         let Some(Kind::Hello(hello)) = next(&mut messages).await? else {
             return Err(Status::invalid_argument("an agent's first message must be its hello"));
         };
         let hello = Box::new(intake::hello(hello)?);
+        peer.speaks_for(&hello.node)?;
         self.allowances.spend(&hello.node, Cost::REPORT).await;
         let (orders, outgoing) = mpsc::channel(ORDERS);
         let (hear, heard) = watch::channel(());

@@ -5,12 +5,15 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
-use gpufarm_model::{Hello, NodeName};
+use gpufarm_model::{Actor, Deed, Hello, NodeName, Timestamp};
+use gpufarm_rules::access::{Change, Denial, Registry};
 use gpufarm_rules::{Batch, Effects, Event, Farm, Fleet, Refusal};
 use gpufarm_store::Store;
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
+use crate::access::Access;
+use crate::access::gate::denied;
 use crate::committer::{Committer, Held, Progress, Stats};
 use crate::sessions::{Roll, Session, SessionId, Sessions};
 use crate::{Error, now, stopped};
@@ -29,8 +32,12 @@ enum Command {
     },
     /// Dropped if the session has been superseded.
     FromAgent(NodeName, SessionId, Event),
-    Request(Event, oneshot::Sender<Result<Effects, Refusal>>),
+    /// With an actor, it goes into the audit log.
+    Request(Option<Actor>, Event, oneshot::Sender<Result<Effects, Refusal>>),
+    Amend(Actor, Box<Draft>, oneshot::Sender<Result<(), Denial>>),
 }
+
+type Draft = dyn FnOnce(&Registry, Timestamp) -> Result<Option<Change>, Denial> + Send;
 
 /// The services' handle on the engine.
 #[derive(Clone)]
@@ -48,6 +55,7 @@ impl Engine {
         farm: Farm,
         fleet: Fleet,
         store: Arc<Store>,
+        access: Access,
     ) -> (Self, impl Future<Output = Error>) {
         let (commands, queue) = mpsc::channel(QUEUE);
         let (batches, work) = sync_channel(0);
@@ -56,6 +64,7 @@ impl Engine {
             Committer { store, fleet: Arc::new(fleet.into()), stats, progress, laggards };
         let core = Core {
             farm,
+            access,
             sessions: Sessions::default(),
             held: Vec::new(),
             laggards: committer.laggards.clone(),
@@ -95,7 +104,26 @@ impl Engine {
 
     /// Answers once the event, and all before it, is on disk.
     pub async fn request(&self, event: Event) -> Result<Effects, Status> {
-        self.ask(|reply| Command::Request(event, reply)).await?.map_err(refused)
+        self.ask(|reply| Command::Request(None, event, reply)).await?.map_err(refused)
+    }
+
+    /// Likewise, for an event that somebody asked for. It is committed with its audit entry.
+    pub async fn act(&self, actor: Actor, event: Event) -> Result<Effects, Status> {
+        self.ask(|reply| Command::Request(Some(actor), event, reply)).await?.map_err(refused)
+    }
+
+    /// Commits the change that `draft` makes, if any, with its audit entry.
+    pub async fn amend(
+        &self,
+        actor: Actor,
+        draft: impl FnOnce(&Registry, Timestamp) -> Result<Option<Change>, Denial> + Send + 'static,
+    ) -> Result<(), Status> {
+        self.ask(|reply| Command::Amend(actor, Box::new(draft), reply)).await?.map_err(denied)
+    }
+
+    /// Commits an audit entry for what changes nothing here.
+    pub async fn record(&self, actor: Actor, deed: Deed) -> Result<(), Status> {
+        self.amend(actor, |_, _| Ok(Some(Change { deed, credentials: Vec::new() }))).await
     }
 
     /// The inner error is the session of another agent that has the name.
@@ -143,6 +171,7 @@ pub fn stopping() -> Status {
 
 struct Core {
     farm: Farm,
+    access: Access,
     sessions: Sessions,
     held: Vec<Held>,
     laggards: Arc<Mutex<Vec<(NodeName, SessionId)>>>,
@@ -193,15 +222,30 @@ impl Core {
                 self.step(event).ok();
             }
             Command::FromAgent(..) => {}
-            Command::Request(event, reply) => {
-                let answer = self.step(event);
+            Command::Request(actor, event, reply) => {
+                let answer = self.step_for(actor, event);
                 self.reply(reply, answer);
+            }
+            Command::Amend(actor, draft, reply) => {
+                let drafted = draft(&self.access.registry(), now());
+                if let Ok(Some(Change { deed, credentials })) = drafted.clone() {
+                    self.access.apply(credentials.clone());
+                    self.farm.record(now(), actor, deed, credentials);
+                }
+                self.reply(reply, drafted.map(drop));
             }
         }
     }
 
     fn step(&mut self, event: Event) -> Result<Effects, Refusal> {
-        let mut effects = self.farm.step(now(), event)?;
+        self.step_for(None, event)
+    }
+
+    fn step_for(&mut self, actor: Option<Actor>, event: Event) -> Result<Effects, Refusal> {
+        let mut effects = match actor {
+            Some(actor) => self.farm.act(now(), actor, event)?,
+            None => self.farm.step(now(), event)?,
+        };
         for (node, order) in effects.orders.drain(..) {
             if let Some(session) = self.sessions.of(&node) {
                 self.held.push(Held::Order(node, session.id, session.orders.clone(), order));

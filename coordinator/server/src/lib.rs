@@ -2,11 +2,13 @@
 //! `committer` writes the store. The `agents` service feeds them, and the `operators` service
 //! answers through the `reader` without passing through them.
 
+mod access;
 mod agents;
 mod allowance;
 mod committer;
 mod engine;
 mod intake;
+mod listener;
 mod operators;
 mod reader;
 mod sessions;
@@ -20,10 +22,14 @@ use std::time::{Duration, SystemTime};
 use gpufarm_model::{Catalogue, Timestamp};
 use gpufarm_wire::pb::agent_server::AgentServer;
 use gpufarm_wire::pb::operator_server::OperatorServer;
+use gpufarm_wire::pb::security_server::SecurityServer;
 use tokio::net::TcpListener;
-use tonic::transport::server::TcpIncoming;
+use tonic::service::Routes;
 
+pub use crate::access::Access;
+use crate::access::service::{LARGEST_REQUEST, Security};
 use crate::agents::Agents;
+use crate::listener::Listener;
 use crate::operators::Operators;
 pub use crate::term::Candidacy;
 use crate::term::Term;
@@ -39,6 +45,7 @@ pub struct Config {
     pub lease: Duration,
     /// How long after a run has ended its results may be pruned. Unset, they never are.
     pub retention: Option<Duration>,
+    pub access: Access,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -69,21 +76,20 @@ async fn try_serve(
     mut candidacy: Candidacy,
     config: Config,
 ) -> Result<Infallible, Error> {
-    let mut incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
     loop {
-        let turn_away =
-            async { while tokio_stream::StreamExt::next(&mut incoming).await.is_some() {} };
-        let mandate = tokio::select! {
+        config.access.load(Vec::new());
+        let mut mandate = tokio::select! {
             biased;
             mandate = candidacy.win() => mandate?,
-            () = turn_away => return Err(stopped("its listener was closed")),
+            never = listener::turn_away(&listener) => match never {},
         };
+        config.access.load(std::mem::take(&mut mandate.records.credentials));
         let (term, ended) = Term::begin(mandate, &config)?;
         if candidacy.is_shared() {
             tracing::info!("leading");
         }
         tokio::select! {
-            served = lead(&mut incoming, term) => return served,
+            served = lead(&listener, term, config.access.clone()) => return served,
             error = ended => match error {
                 Error::Store(error) if candidacy.is_shared() => tracing::warn!("stopped leading: {error}"),
                 error => return Err(error),
@@ -93,8 +99,9 @@ async fn try_serve(
 }
 
 async fn lead(
-    incoming: &mut TcpIncoming,
+    socket: &TcpListener,
     Term { engine, reader, upkeep }: Term,
+    access: Access,
 ) -> Result<Infallible, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<OperatorServer<Operators>>().await;
@@ -104,15 +111,14 @@ async fn lead(
             .register_encoded_file_descriptor_set(gpufarm_wire::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    tonic::transport::Server::builder()
-        .http2_keepalive_interval(Some(Duration::from_secs(60)))
-        .add_service(health)
+    let security =
+        Security { access: access.clone(), engine: engine.clone(), reader: reader.clone() };
+    let routes = Routes::new(health)
+        .add_service(SecurityServer::new(security).max_decoding_message_size(LARGEST_REQUEST))
         .add_service(reflection().build_v1().map_err(stopped)?)
         .add_service(reflection().build_v1alpha().map_err(stopped)?)
         .add_service(AgentServer::new(Agents::new(engine.clone())))
-        .add_service(OperatorServer::new(Operators { engine, reader, upkeep }))
-        .serve_with_incoming(incoming)
-        .await
-        .map_err(stopped)?;
-    Err(stopped("its listener was closed"))
+        .add_service(OperatorServer::new(Operators { engine: engine.clone(), reader, upkeep }))
+        .prepare();
+    Ok(Listener { access, engine, routes }.serve(socket).await)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpufarm_model::{
-    History, NodeFilter, Outcome, QualifyRequest, ResultFilter, ResultId, RunId, RunRequest,
+    Deed, History, NodeFilter, Outcome, QualifyRequest, ResultFilter, ResultId, RunId, RunRequest,
     RunUpdate,
 };
 use gpufarm_rules::health::Detail;
@@ -11,6 +11,7 @@ use gpufarm_rules::{Event, Rerun};
 use gpufarm_wire::{Wire, pb};
 use tonic::{Request, Response, Status};
 
+use crate::access::gate::Peer;
 use crate::engine::{Engine, refused, stopping};
 use crate::reader::Reader;
 use crate::streams::{Items, Reply, Sink, stream};
@@ -58,6 +59,7 @@ impl Operators {
 #[tonic::async_trait]
 impl pb::operator_server::Operator for Operators {
     async fn submit(&self, request: Request<pb::SubmitRequest>) -> Reply<pb::Run> {
+        let actor = Peer::of(&request)?.actor();
         let mut request: RunRequest = take(request)?;
         let mut run = None;
         if let Some(key) = request.key.clone() {
@@ -70,7 +72,7 @@ impl pb::operator_server::Operator for Operators {
             let rerun = self.rerun(&mut request).await?;
             let event =
                 Event::Submit { request: Box::new(request), rerun, entropy: fastrand::u64(..) };
-            run = self.engine.request(event).await?.submitted;
+            run = self.engine.act(actor, event).await?.submitted;
         }
         reply(self.reader.run(run.unwrap_or_default()).await?)
     }
@@ -80,10 +82,11 @@ impl pb::operator_server::Operator for Operators {
     }
 
     async fn cancel_run(&self, request: Request<pb::RunRef>) -> Reply<pb::Run> {
+        let actor = Peer::of(&request)?.actor();
         let id = Wire::from_wire(request.into_inner().run)?;
         loop {
             // A large run takes several batches to close.
-            self.engine.request(Event::Cancel(id)).await?;
+            self.engine.act(actor.clone(), Event::Cancel(id)).await?;
             let run = self.reader.run(id).await?;
             if run.ending.is_none() {
                 return reply(run);
@@ -233,19 +236,24 @@ impl pb::operator_server::Operator for Operators {
         &self,
         request: Request<pb::ImportInventoryRequest>,
     ) -> Reply<pb::Decided> {
+        let actor = Peer::of(&request)?.actor();
         let pb::ImportInventoryRequest { rows, replace } = request.into_inner();
         let event = Event::Declare { rows: Wire::from_wire(rows)?, replace };
-        reply(self.engine.request(event).await?.decided.unwrap_or_default())
+        reply(self.engine.act(actor, event).await?.decided.unwrap_or_default())
     }
 
     type BackupStream = Items<pb::BackupChunk>;
 
-    async fn backup(&self, _: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
+    async fn backup(&self, request: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
+        self.engine
+            .record(Peer::of(&request)?.actor(), Deed::new("backup", "the store", ""))
+            .await?;
         stream(|sink| self.upkeep.clone().back_up(sink))
     }
 
     async fn decide(&self, request: Request<pb::Decision>) -> Reply<pb::Decided> {
-        reply(self.engine.request(Event::Decide(take(request)?)).await?.decided.unwrap_or_default())
+        let (actor, event) = (Peer::of(&request)?.actor(), Event::Decide(take(request)?));
+        reply(self.engine.act(actor, event).await?.decided.unwrap_or_default())
     }
 }
 

@@ -94,7 +94,7 @@ impl Term {
         let mut fleet = Fleet::default();
         fleet.apply(&records);
         let farm = Farm::restore(settings.clone(), records, now(), fastrand::u64(..));
-        let (engine, running) = Engine::start(farm, fleet, store.clone());
+        let (engine, running) = Engine::start(farm, fleet, store.clone(), config.access.clone());
         let reader = Reader::new(store, settings, &engine);
         let upkeep = Upkeep::new(engine.clone(), reader.clone());
         let pruning = upkeep.clone().prune_by_age(config.retention);

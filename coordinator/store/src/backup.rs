@@ -134,7 +134,9 @@ impl<R: BufRead> Backup<R> {
         let mut line = Vec::new();
         file.by_ref().take(64).read_until(b'\n', &mut line).map_err(damaged)?;
         match String::from_utf8_lossy(&line).strip_prefix(MAGIC).map(str::trim) {
-            Some(found) if found.parse() == Ok(FORMAT) => Ok(Self(FrameDecoder::new(file.chain(CutShort)))),
+            Some(found) if found.parse() == Ok(FORMAT) => {
+                Ok(Self(FrameDecoder::new(file.chain(CutShort))))
+            }
             Some(found) => {
                 Err(Error::Format { what: "the backup".into(), found: found.into(), known: FORMAT })
             }

@@ -1,24 +1,31 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use gpufarm_daemon::Config;
+use gpufarm_daemon::{Config, JOIN_VARIABLE};
 use gpufarm_model::{Label, NodeName};
+use gpufarm_pki::Folder;
 
 use crate::config::{Context, data_folder, kernel_cache};
 use crate::exit::{Exit, Result};
+use crate::input::read_token;
 use crate::select::labels;
 use crate::signals::Interrupt;
 
 /// Run this node's agent, which dials the coordinator and takes its work
 #[derive(Debug, Args)]
-#[command(after_help = "Example:\n  farmctl agent --coordinator http://head:7420 --label rack=r12")]
+#[command(
+    after_help = "Example:\n  farmctl agent --coordinator head --join token.txt --label rack=r12"
+)]
 pub struct Agent {
-    /// The node's name [default: the host's]
+    /// The node's name [default: its certificate's, or the host's]
     #[arg(long, env = "FARM_NAME")]
     name: Option<NodeName>,
     /// Where results wait for the coordinator [default: ~/.local/share/gpufarm/agent]
     #[arg(long, value_name = "DIR", env = "FARM_DATA")]
     data: Option<PathBuf>,
+    /// Enrols with this token, or the one in this file, unless the node has sound credentials
+    #[arg(long, value_name = "TOKEN|FILE", env = JOIN_VARIABLE, hide_env_values = true)]
+    join: Option<PathBuf>,
     /// Tests CPU devices too
     #[arg(long)]
     include_cpu: bool,
@@ -30,8 +37,23 @@ pub struct Agent {
 impl Agent {
     pub async fn run(self, context: &Context) -> Result {
         let data = data_folder(self.data.or_else(|| context.agent.data.clone()), "agent")?;
+        let named = context.agent.credentials.clone();
+        let folder = Folder(named.clone().unwrap_or_else(|| data.join("credentials")));
+        let token = match self.join.or_else(|| context.agent.join.clone()) {
+            // A token's file may be taken away once it has done its work.
+            Some(given) if folder.is_in_use() => read_token(&given).ok(),
+            given => given.as_deref().map(read_token).transpose()?,
+        };
+        let has_tls = named.is_some() || token.is_some() || folder.is_in_use();
+        let credentials = Some(folder).filter(|_| has_tls);
+        let holder = credentials.as_ref().map(|folder| folder.credentials()?.certificate.claim());
+        let holder =
+            if token.is_some() { holder.and_then(|it| it.ok()) } else { holder.transpose()? };
+        let certified = holder.and_then(|holder| holder.identity.name.as_str().parse().ok());
+        let name = self.name.or_else(|| context.agent.name.clone()).or(certified);
+        let coordinators = context.coordinators(credentials);
         let agent = gpufarm_daemon::Agent::start(Config {
-            name: context.node_name(self.name)?,
+            name: context.node_name(name)?,
             labels: context.agent.labels.clone().into_iter().chain(labels(self.label)).collect(),
             include_cpu: self.include_cpu || context.agent.include_cpu,
             catalogue: gpufarm_suites::catalogue(),
@@ -55,7 +77,7 @@ impl Agent {
 
         let mut interrupt = Interrupt::catch()?;
         let ended = tokio::select! {
-            error = agent.serve(&context.coordinator) => Err(error.into()),
+            error = agent.serve(&coordinators, token.as_ref()) => Err(error.into()),
             () = interrupt.wait() => Ok(Exit::Pass),
         };
         agent.stop().await;

@@ -1,10 +1,11 @@
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use gpufarm_model::parse_duration;
-use gpufarm_server::Candidacy;
+use gpufarm_server::{Access, Candidacy};
 use gpufarm_wire::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, lookup_host};
@@ -15,12 +16,16 @@ use crate::location::Place;
 use crate::signals::Interrupt;
 
 const FRESHNESS: Duration = Duration::from_secs(7 * 86_400);
+/// Leaves an agent several attempts at each renewal.
+const SHORTEST_LIFETIME: Duration = Duration::from_secs(3600);
 const LEASE: Duration = Duration::from_secs(15);
 
 /// Run the coordinator
+///
+/// Beyond loopback it takes only mutual TLS, which `farmctl pki init` sets up.
 #[derive(Debug, Args)]
 #[command(
-    after_help = "Example:\n  farmctl coordinator --listen 0.0.0.0:7420 --insecure --data /var/lib/gpufarm"
+    after_help = "Example:\n  farmctl coordinator --listen 0.0.0.0:7420 --data /var/lib/gpufarm"
 )]
 pub struct Coordinator {
     /// The address to listen on [default: 127.0.0.1:7420]
@@ -28,9 +33,13 @@ pub struct Coordinator {
     listen: Option<String>,
     #[command(flatten)]
     place: Place,
-    /// Listens beyond loopback without TLS, so that whoever reaches the port may use the farm
-    #[arg(long)]
-    insecure: bool,
+    /// Serves TLS with the CA and the certificate in this folder [default beyond loopback:
+    /// ~/.config/gpufarm/pki]
+    #[arg(long, value_name = "DIR", env = "FARM_PKI")]
+    pki: Option<PathBuf>,
+    /// How long the certificates that it issues last. They are renewed halfway [default: 90d]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    certificate_lifetime: Option<Duration>,
     /// How long a pass keeps a device healthy [default: 7d]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     freshness: Option<Duration>,
@@ -47,9 +56,11 @@ pub struct Coordinator {
 impl Coordinator {
     pub async fn run(self, context: &Context) -> Result {
         let mut interrupt = Interrupt::catch()?;
-        let listen = self.listen.or_else(|| context.server.listen.clone());
+        let listen = self.listen.clone().or_else(|| context.server.listen.clone());
         let listen = listen.unwrap_or_else(|| format!("127.0.0.1:{}", Address::DEFAULT_PORT));
-        let address = resolve(&listen, self.insecure || context.server.insecure).await?;
+        let address = resolve(&listen).await?;
+        let tls = self.tls(context, address)?;
+        let scheme = if tls.is_some() { "https" } else { "http" };
         let location = self.place.location(&context.server)?;
         let candidacy = Candidacy::declare(location.clone()).await?;
         let listener =
@@ -59,16 +70,37 @@ impl Coordinator {
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
         let address = listener.local_addr().unwrap_or(address);
-        tracing::info!("listening on http://{address} with the store in {location}");
+        tracing::info!("listening on {scheme}://{address} with the store in {location}");
         let retention = self.retention.or(context.server.retention);
         let config = gpufarm_server::Config {
             retention,
+            access: tls.unwrap_or_else(Access::plain),
             ..server_config(context, self.freshness, self.lease)
         };
         tokio::select! {
             error = gpufarm_server::serve(listener, candidacy, config) => Err(error.into()),
             () = interrupt.wait() => Ok(Exit::Pass),
         }
+    }
+
+    /// Nothing, on loopback with no --pki.
+    fn tls(&self, context: &Context, address: SocketAddr) -> Result<Option<Access>> {
+        let is_asked = self.pki.is_some() || context.server.pki.is_some();
+        if !is_asked && address.ip().to_canonical().is_loopback() {
+            return Ok(None);
+        }
+        let folder = context.pki(self.pki.clone())?;
+        if !folder.is_in_use() {
+            return Err(Failure::input(format!(
+                "serving {address} takes TLS, and {} holds no certificate: run `farmctl pki init`",
+                folder.0.display()
+            )));
+        }
+        let lifetime = self.certificate_lifetime.or(context.server.certificate_lifetime);
+        if lifetime.is_some_and(|lifetime| lifetime < SHORTEST_LIFETIME) {
+            return Err(Failure::input("give a --certificate-lifetime of an hour or more"));
+        }
+        Ok(Some(Access::tls(folder, lifetime.unwrap_or(gpufarm_pki::LIFETIME))?))
     }
 }
 
@@ -83,23 +115,15 @@ pub fn server_config(
         freshness: freshness.or(context.server.freshness).unwrap_or(FRESHNESS),
         lease: lease.or(context.server.lease).unwrap_or(LEASE),
         retention: None,
+        access: Access::plain(),
     }
 }
 
-async fn resolve(listen: &str, insecure: bool) -> Result<SocketAddr> {
+async fn resolve(listen: &str) -> Result<SocketAddr> {
     let addresses = lookup_host(listen).await.into_iter().flatten();
-    let Some(address) = addresses.min_by_key(SocketAddr::is_ipv6) else {
-        return Err(Failure::input(format!(
-            "--listen {listen:?} is no address: write it as in 127.0.0.1:7420"
-        )));
-    };
-    if insecure || address.ip().to_canonical().is_loopback() {
-        return Ok(address);
-    }
-    Err(Failure::input(format!(
-        "{address} can be reached from other hosts, and without TLS any of them could use the farm: \
-         add --insecure if you trust the network, or listen on 127.0.0.1"
-    )))
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| {
+        Failure::input(format!("--listen {listen:?} is no address: write it as in 127.0.0.1:7420"))
+    })
 }
 
 fn cannot_listen(address: SocketAddr, error: &io::Error) -> Failure {

@@ -1,6 +1,7 @@
 //! One module for each command. They gather input and show output, and decide nothing.
 
 mod agent;
+mod audit;
 mod backup;
 mod cancel;
 mod clear;
@@ -13,6 +14,7 @@ mod history;
 mod hold;
 mod inventory;
 mod nodes;
+mod pki;
 mod qualify;
 mod release;
 mod replay;
@@ -55,6 +57,8 @@ macro_rules! commands {
     };
 }
 
+use commands;
+
 commands! {
     Devices => devices,
     Suites => suites,
@@ -82,6 +86,8 @@ commands! {
     Retire => retire,
     Waive => waive,
     Waivers => waivers,
+    Pki => pki,
+    Audit => audit,
     Backup => backup,
     Restore => restore,
 }

@@ -71,6 +71,7 @@ impl Run {
 
         let nodes = NodeFilter { names: [name].into(), labels: Labels::new() };
         let request = RunRequest { selection, nodes, ..RunRequest::default() };
+        let coordinators = address.clone().into();
         let operate = async {
             agent.connected().wait_for(|&connected| connected).await.ok();
             let ended = operate(&Client::new(address.clone()), request, self.output).await;
@@ -80,7 +81,7 @@ impl Run {
         tokio::select! {
             ended = operate => ended,
             error = gpufarm_server::serve(listener, candidacy, config) => Err(error.into()),
-            error = agent.serve(&address) => Err(error.into()),
+            error = agent.serve(&coordinators, None) => Err(error.into()),
         }
     }
 }

@@ -102,6 +102,7 @@ impl Farm {
             .env("FARM_COORDINATOR", &self.address)
             .env("FARM_CONFIG", "/dev/null")
             .env("FARM_SYSTEM_ROOT", self.folder().join("system"))
+            .env("XDG_CONFIG_HOME", self.folder())
             .env("XDG_DATA_HOME", self.folder())
             .envs(self.environment.iter().cloned());
         command
@@ -136,9 +137,13 @@ impl Farm {
             self.address, self.coordinator_flags
         );
         let mut coordinator = self.spawn(&words);
-        let line = coordinator.await_log("listening on http://");
-        self.address = line.split(' ').next().expect("an address").into();
+        let line = coordinator.await_log("listening on http");
+        self.address = line.split(['/', ' ']).nth(2).expect("an address").into();
         self.coordinator = Some(coordinator);
+    }
+
+    pub fn coordinator(&mut self) -> &mut Process {
+        self.coordinator.as_mut().expect("the coordinator is running")
     }
 
     /// Waits for the coordinator to end by itself.

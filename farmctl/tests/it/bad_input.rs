@@ -59,7 +59,7 @@ fn other_mistakes_name_their_cause_and_cure() {
         ("agent --name @9 --data @1/data", 2, "is in use by another", "--data"),
         ("agent --name @9 --data config.toml", 2, "cannot use the data folder", "--data"),
         (&taken, 2, "is in use: stop what listens", "--listen"),
-        ("coordinator --listen 0.0.0.0:0 --data fresh", 2, "without TLS", "--insecure"),
+        ("coordinator --listen 0.0.0.0:0 --data fresh", 2, "takes TLS", "farmctl pki init"),
         ("coordinator --listen 7420", 2, "is no address", "127.0.0.1:7420"),
         (&down, 4, "cannot reach the coordinator", "farmctl coordinator"),
     ] {

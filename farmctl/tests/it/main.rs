@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod acceptance;
+mod access;
 mod agent;
 mod bad_input;
 mod commands;
@@ -13,6 +14,7 @@ mod faults;
 mod hardware;
 mod hosts;
 mod inventory;
+mod leaders;
 mod limits;
 mod links;
 mod local;

@@ -7,7 +7,7 @@ use gpufarm_model::{
 use gpufarm_testkit::Farm;
 use gpufarm_wire::pb::agent_client::AgentClient;
 use gpufarm_wire::pb::agent_message::Kind;
-use gpufarm_wire::{Address, Wire, pb};
+use gpufarm_wire::{Address, Coordinators, Wire, pb};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
@@ -88,7 +88,8 @@ impl Scripted {
     pub async fn attach(farm: &Farm, hello: pb::Hello) -> Result<Self, Status> {
         let (sender, receiver) = mpsc::channel(1);
         sender.send(pb::AgentMessage { kind: Some(Kind::Hello(hello)) }).await.unwrap();
-        let mut client = AgentClient::new(address(farm).channel());
+        let link = Coordinators::from(address(farm)).connect().await.unwrap();
+        let mut client = AgentClient::new(link.channel);
         let orders = client.attach(ReceiverStream::new(receiver)).await?.into_inner();
         Ok(Self { sender, orders, sent: 0 })
     }

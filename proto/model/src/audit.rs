@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Identity, Timestamp};
+use crate::{Act, Identity, Timestamp, Worded};
 
 /// Who made a call.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,13 @@ pub struct Deed {
 }
 
 impl Deed {
+    /// The acts that this version logs.
+    pub fn acts() -> impl Iterator<Item = &'static str> {
+        let access = ["token", "enrol", "admit", "renew", "password", "revoke"];
+        let decisions = Act::ALL.iter().map(|act| act.word());
+        ["submit", "cancel", "import", "backup"].into_iter().chain(decisions).chain(access)
+    }
+
     pub fn new(act: impl ToString, subject: impl ToString, detail: impl ToString) -> Self {
         Self { act: act.to_string(), subject: subject.to_string(), detail: detail.to_string() }
     }

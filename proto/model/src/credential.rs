@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::words::worded;
-use crate::{MemberName, NodeName, Timestamp};
+use crate::{MemberName, NodeName, Timestamp, hostlist};
 
 worded! {
     pub enum Role as "role" {
@@ -104,6 +105,62 @@ impl Credential {
         match self {
             Self::Member(Member { identity, .. }) => format!("{}/{}", identity.role, identity.name),
             Self::Token(token) => format!("token/{}", token.id),
+        }
+    }
+}
+
+/// What a certificate that TLS has verified says of its holder.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub identity: Identity,
+    /// Its public key, if the farm issued it. Unset if the site did.
+    pub key: Option<Digest>,
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+/// Asks for a join token.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TokenRequest {
+    pub grant: Grant,
+    pub replace: bool,
+    pub lifetime: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Revocation {
+    Members {
+        role: Role,
+        /// A hostlist for agents, and otherwise one name.
+        names: String,
+        /// Takes in names that the farm has never seen, as it has not an unused certificate.
+        unseen: bool,
+    },
+    /// By its id. Those who have enrolled with it stay.
+    Token(String),
+}
+
+/// A member or a token, as it is listed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CredentialView {
+    /// A role, or `token`.
+    pub kind: String,
+    /// A member's name, or a token's id.
+    pub name: String,
+    /// `valid`, `expired` or `revoked`.
+    pub state: String,
+    /// What it is, or is for.
+    pub detail: String,
+    pub since: Timestamp,
+    pub expires: Option<Timestamp>,
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nodes(nodes) if nodes.is_empty() => f.write_str("any node"),
+            Self::Nodes(nodes) => write!(f, "agent {}", hostlist::fold(nodes)),
+            Self::Person(identity) => identity.fmt(f),
         }
     }
 }

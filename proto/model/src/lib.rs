@@ -38,7 +38,10 @@ mod words;
 
 pub use audit::{Actor, AuditEntry, Deed};
 pub use catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
-pub use credential::{Credential, Digest, Grant, Identity, Member, Proof, Role, Token};
+pub use credential::{
+    Claim, Credential, CredentialView, Digest, Grant, Identity, Member, Proof, Revocation, Role,
+    Token, TokenRequest,
+};
 pub use decision::{Act, Decided, Decision, Note, Waiver, WaiverTerms};
 pub use device::{Access, Backend, Device, DeviceKind, PciAddress};
 pub use diagnosis::{Class, Diagnosis};

@@ -1,120 +1,33 @@
 //! The operator's client, which speaks the model's types.
 
-use std::fmt;
 use std::marker::PhantomData;
-use std::str::FromStr;
-use std::time::Duration;
 
 use gpufarm_model::{
-    CaseResult, Decided, Decision, Declaration, History, Invalid, NodeFilter, NodeHealth, NodeView,
-    Qualification, QualifyRequest, ResultFilter, ResultId, RunId, RunRequest, RunSummary,
-    RunUpdate,
+    AuditEntry, CaseResult, CredentialView, Decided, Decision, Declaration, History, MemberName,
+    NodeFilter, NodeHealth, NodeView, Qualification, QualifyRequest, ResultFilter, ResultId,
+    Revocation, RunId, RunRequest, RunSummary, RunUpdate, TokenRequest,
 };
-use tonic::transport::{Channel, Endpoint, Uri};
-use tonic::{Code, Response, Status, Streaming};
+use gpufarm_pki::Secret;
+use tonic::{Response, Status, Streaming};
 
+use crate::leader::Leader;
 use crate::pb::operator_client::OperatorClient;
-use crate::{Malformed, Wire, pb};
-
-/// Where a coordinator listens.
-#[derive(Debug, Clone)]
-pub struct Address(Uri);
-
-impl Address {
-    pub const DEFAULT_PORT: u16 = 7420;
-
-    /// A channel that connects when it is used, and notices a peer that has stopped answering.
-    pub fn channel(&self) -> Channel {
-        Endpoint::from(self.0.clone())
-            .connect_timeout(Duration::from_secs(5))
-            .timeout(Duration::from_secs(60))
-            .http2_keep_alive_interval(Duration::from_secs(10))
-            .keep_alive_timeout(Duration::from_secs(15))
-            .connect_lazy()
-    }
-}
-
-impl FromStr for Address {
-    type Err = Invalid;
-
-    /// Reads `http://HOST:PORT`. The scheme and the port may be left out.
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refuse = |cure| Invalid::new("coordinator address", text, cure);
-        let malformed = || refuse("write it as in http://head:7420");
-        let uri: Uri = text.trim().parse().map_err(|_| malformed())?;
-        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(malformed)?;
-        if uri.scheme_str().is_some_and(|scheme| scheme != "http") {
-            return Err(refuse("only http:// is supported"));
-        }
-        let port = match uri.authority().and_then(|all| all.as_str().strip_prefix(host)) {
-            Some("") => Self::DEFAULT_PORT,
-            _ => uri.port_u16().ok_or_else(malformed)?,
-        };
-        format!("http://{host}:{port}").parse().map(Self).map_err(|_| malformed())
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.to_string().trim_end_matches('/'))
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ClientError {
-    #[error(
-        "cannot reach the coordinator at {address} ({cause}): start `farmctl coordinator`, or name another with --coordinator or FARM_COORDINATOR"
-    )]
-    Unreachable { address: String, cause: String },
-    /// The request was at fault.
-    #[error("{0}")]
-    BadInput(String),
-    #[error("the coordinator refused: {0}")]
-    Refused(String),
-    #[error(
-        "the coordinator's answer makes no sense ({0}): use the same version of farmctl as it does"
-    )]
-    Malformed(#[from] Malformed),
-}
-
-impl ClientError {
-    pub fn new(address: &Address, status: &Status) -> Self {
-        let message = status.message().to_owned();
-        match status.code() {
-            Code::InvalidArgument | Code::NotFound => Self::BadInput(message),
-            // How gRPC refuses a message that is over the bound.
-            Code::OutOfRange => Self::BadInput(format!("{message}: ask for less at a time")),
-            Code::Unavailable
-            | Code::Unknown
-            | Code::Cancelled
-            | Code::DeadlineExceeded
-            | Code::Internal => {
-                let causes =
-                    std::iter::successors(std::error::Error::source(status), |e| e.source());
-                let cause = causes.last().map_or(message, ToString::to_string);
-                Self::Unreachable { address: address.to_string(), cause }
-            }
-            Code::Unimplemented => {
-                Self::Refused("it is too old for this, or is no gpufarm coordinator".into())
-            }
-            _ => Self::Refused(message),
-        }
-    }
-}
+use crate::pb::security_client::SecurityClient;
+use crate::{ClientError, Coordinators, Wire, pb};
 
 type Result<T, E = ClientError> = std::result::Result<T, E>;
 
 /// The items of a list, as they arrive.
 pub struct Items<T, P> {
     stream: Streaming<P>,
-    address: Address,
+    leader: Leader,
     item: PhantomData<T>,
 }
 
 impl<T: Wire<P>, P> Items<T, P> {
     pub async fn next(&mut self) -> Result<Option<T>> {
         let message = self.stream.message().await;
-        Ok(Wire::from_wire(message.map_err(|status| ClientError::new(&self.address, &status))?)?)
+        Ok(Wire::from_wire(message.map_err(|status| self.leader.error(&status))?)?)
     }
 
     /// The next `count` items. Fewer means that the list has ended.
@@ -145,13 +58,12 @@ impl<T: Wire<P>, P> Items<T, P> {
 
 #[derive(Debug, Clone)]
 pub struct Client {
-    channel: Channel,
-    address: Address,
+    leader: Leader,
 }
 
 impl Client {
-    pub fn new(address: Address) -> Self {
-        Self { channel: address.channel(), address }
+    pub fn new(coordinators: impl Into<Coordinators>) -> Self {
+        Self { leader: Leader::new(coordinators.into()) }
     }
 
     pub async fn submit(&self, request: RunRequest) -> Result<RunSummary> {
@@ -241,14 +153,39 @@ impl Client {
         self.many(self.rpc().backup(pb::BackupRequest {}).await)
     }
 
-    fn rpc(&self) -> OperatorClient<Channel> {
-        OperatorClient::new(self.channel.clone())
+    pub async fn create_token(&self, request: TokenRequest) -> Result<Secret> {
+        Ok(self.answer(self.security().create_token(request.to_wire()).await)?.text.into())
+    }
+
+    pub async fn create_password(&self, viewer: MemberName) -> Result<Secret> {
+        let request = pb::CreatePasswordRequest { name: viewer.to_wire() };
+        Ok(self.answer(self.security().create_password(request).await)?.text.into())
+    }
+
+    pub async fn revoke(&self, what: Revocation, reason: String) -> Result<()> {
+        let request = pb::RevokeRequest { subject: what.to_wire(), reason };
+        self.answer(self.security().revoke(request).await).map(drop)
+    }
+
+    pub async fn credentials(&self) -> Result<Items<CredentialView, pb::Credential>> {
+        self.many(self.security().list_credentials(pb::ListCredentialsRequest {}).await)
+    }
+
+    /// Newest first.
+    pub async fn audit(&self) -> Result<Items<AuditEntry, pb::AuditEntry>> {
+        self.many(self.security().list_audit(pb::ListAuditRequest {}).await)
+    }
+
+    fn rpc(&self) -> OperatorClient<Leader> {
+        OperatorClient::new(self.leader.clone())
+    }
+
+    fn security(&self) -> SecurityClient<Leader> {
+        SecurityClient::new(self.leader.clone())
     }
 
     fn answer<A>(&self, response: Result<Response<A>, Status>) -> Result<A> {
-        response
-            .map(Response::into_inner)
-            .map_err(|status| ClientError::new(&self.address, &status))
+        response.map(Response::into_inner).map_err(|status| self.leader.error(&status))
     }
 
     fn one<T: Wire<P>, P>(&self, response: Result<Response<P>, Status>) -> Result<T> {
@@ -256,29 +193,6 @@ impl Client {
     }
 
     fn many<T, P>(&self, response: Result<Response<Streaming<P>>, Status>) -> Result<Items<T, P>> {
-        Ok(Items {
-            stream: self.answer(response)?,
-            address: self.address.clone(),
-            item: PhantomData,
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_needs_neither_scheme_nor_port() {
-        for (typed, full) in [
-            ("head", "http://head:7420"),
-            ("127.0.0.1:80", "http://127.0.0.1:80"),
-            ("http://[::1]/", "http://[::1]:7420"),
-        ] {
-            assert_eq!(typed.parse::<Address>().unwrap().to_string(), full);
-        }
-        for bad in ["", "ftp://head", "head:port", "head:99999", "a b", ":7420"] {
-            assert!(bad.parse::<Address>().is_err(), "{bad:?}");
-        }
+        Ok(Items { stream: self.answer(response)?, leader: self.leader.clone(), item: PhantomData })
     }
 }

@@ -3,8 +3,13 @@
 //! Generated types stop at this boundary, since proto3 turns "unknown" into zero: [`Wire`] converts
 //! them to and from the model, and refuses what is malformed.
 
+mod address;
 mod client;
 mod convert;
+mod coordinators;
+mod dial;
+mod error;
+mod leader;
 pub mod worker;
 
 /// The generated code of the package `gpufarm.v1`.
@@ -15,8 +20,11 @@ pub mod pb {
 
 use std::time::Duration;
 
-pub use client::{Address, Client, ClientError, Items};
+pub use address::{Address, Addresses};
+pub use client::{Client, Items};
 pub use convert::{Malformed, Wire};
+pub use coordinators::{Coordinators, Link};
+pub use error::ClientError;
 
 /// For gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -55,7 +55,7 @@ pub fn cases() -> Vec<Case> {
 fn program() -> Program {
     let names = ["MESSAGE_0", "MESSAGE_1", "MESSAGE_2"].into_iter().zip(MESSAGES);
     names.fold(Program::new(sources::PRINTF), |program, (name, text)| {
-        program.define(name, format!("{text:?}"))
+        program.define_text(name, text)
     })
 }
 

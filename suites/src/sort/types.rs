@@ -32,11 +32,11 @@ impl Scalar {
     }
 
     /// The device's type for it, and the macro that makes that comparable.
-    pub fn on_device(self) -> (String, &'static str) {
+    pub fn on_device(self) -> (Self, &'static str) {
         match self {
-            Self::F16 => (Self::U16.to_string(), "from_f16"),
-            Self::Bf16 => (Self::U16.to_string(), "from_bf16"),
-            _ => (self.to_string(), "as_is"),
+            Self::F16 => (Self::U16, "from_f16"),
+            Self::Bf16 => (Self::U16, "from_bf16"),
+            _ => (self, "as_is"),
         }
     }
 

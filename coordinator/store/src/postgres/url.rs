@@ -59,11 +59,12 @@ impl Database {
             None | Some("system") => rustls_native_certs::load_native_certs().certs,
             Some(_) => certificates("sslrootcert")?,
         });
-        let builder =
-            ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-                .with_safe_default_protocol_versions()
-                .map_err(|error| Error::Url(error.to_string()))?
-                .with_root_certificates(roots);
+        let builder = ClientConfig::builder_with_provider(Arc::new(
+            rustls::crypto::aws_lc_rs::default_provider(),
+        ))
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Error::Url(error.to_string()))?
+        .with_root_certificates(roots);
         let Some(key) = self.tls.get("sslkey") else { return Ok(builder.with_no_client_auth()) };
         let key = PrivateKeyDer::from_pem_file(Path::new(key))
             .map_err(|error| unusable("sslkey", &error))?;

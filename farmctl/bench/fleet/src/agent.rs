@@ -11,7 +11,7 @@ use gpufarm_model::{
 };
 use gpufarm_wire::pb::agent_client::AgentClient;
 use gpufarm_wire::pb::agent_message::Kind;
-use gpufarm_wire::{Address, HEARTBEAT, Wire, pb};
+use gpufarm_wire::{Address, Coordinators, HEARTBEAT, Wire, pb};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -66,7 +66,7 @@ pub async fn simulate(coordinator: Address, node: usize, catalogue: Arc<Catalogu
     };
     send(Kind::Hello(hello.to_wire())).await?;
     send(Kind::Vitals(vitals.to_wire())).await?;
-    let mut orders = AgentClient::new(coordinator.channel())
+    let mut orders = AgentClient::new(Coordinators::from(coordinator).connect().await?.channel)
         .attach(ReceiverStream::new(receiver))
         .await?
         .into_inner();

@@ -1,5 +1,6 @@
 //! Conversions between the model and the generated types.
 
+mod access;
 mod agent;
 mod case;
 mod fleet;

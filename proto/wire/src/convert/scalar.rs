@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpufarm_model::{
-    CaseName, Counts, DeviceId, FindingCode, Gauge, NodeName, Params, Pattern, PciAddress, Remedy,
-    ResultId, RunId, Seed, ShardId, SpoolId, Timestamp, hostlist,
+    CaseName, Counts, DeviceId, FindingCode, Gauge, MemberName, NodeName, Params, Pattern,
+    PciAddress, Remedy, ResultId, RunId, Seed, ShardId, SpoolId, Timestamp, hostlist,
 };
 
 use super::{Malformed, Wire};
@@ -36,7 +36,7 @@ unchanged!(bool, u32, u64, f64, String);
 wire!(ShardId, SpoolId => u64, |id| id.0, |number| Self(number));
 wire!(Params => BTreeMap<String, String>, |params| params.0, |map| Self(map));
 wire!(
-    NodeName, DeviceId, CaseName, RunId, ResultId, Seed, PciAddress, Pattern => String,
+    NodeName, MemberName, DeviceId, CaseName, RunId, ResultId, Seed, PciAddress, Pattern => String,
     |value| value.to_string(),
     |text| text.parse()?
 );

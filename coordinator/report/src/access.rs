@@ -1,0 +1,62 @@
+//! Who may use the farm, and what each has done.
+
+use gpufarm_model::{AuditEntry, CredentialView};
+use serde_json::{Value, json};
+
+use crate::text::{Table, or_dash, safe};
+
+pub fn credentials_json(all: &[CredentialView]) -> Value {
+    let one = |credential: &CredentialView| {
+        json!({
+            "kind": credential.kind,
+            "name": credential.name,
+            "state": credential.state,
+            "since": credential.since.to_string(),
+            "expires": credential.expires.map(|time| time.to_string()),
+            "detail": credential.detail,
+        })
+    };
+    json!({ "credentials": all.iter().map(one).collect::<Value>() })
+}
+
+pub fn credentials(all: &[CredentialView]) -> String {
+    if all.is_empty() {
+        return "Nobody is enrolled.\n".into();
+    }
+    let mut table = Table::new(&["KIND", "NAME", "STATE", "SINCE", "EXPIRES", "DETAIL"]);
+    for CredentialView { kind, name, state, detail, since, expires } in all {
+        let since = since.to_string();
+        table.row([safe(kind), safe(name), safe(state), since, or_dash(*expires), safe(detail)]);
+    }
+    table.to_string()
+}
+
+pub fn audit_json(entries: &[AuditEntry]) -> Value {
+    let one = |AuditEntry { number, at, actor, deed }: &AuditEntry| {
+        json!({
+            "number": number.to_string(),
+            "at": at.to_string(),
+            "role": actor.identity.as_ref().map(|who| who.role),
+            "name": actor.identity.as_ref().map(|who| &who.name),
+            "address": actor.address,
+            "act": deed.act,
+            "subject": deed.subject,
+            "detail": deed.detail,
+        })
+    };
+    json!({ "entries": entries.iter().map(one).collect::<Value>() })
+}
+
+pub fn audit(entries: &[AuditEntry]) -> String {
+    if entries.is_empty() {
+        return "The audit log has no such entry.\n".into();
+    }
+    let mut table = Table::new(&["WHEN", "WHO", "FROM", "ACT", "SUBJECT", "DETAIL"]);
+    for AuditEntry { at, actor, deed, .. } in entries {
+        let who = actor.identity.as_ref().map_or("(no TLS)".into(), ToString::to_string);
+        let [from, act, subject, detail] =
+            [&actor.address, &deed.act, &deed.subject, &deed.detail].map(|text| safe(text));
+        table.row([at.to_string(), who, from, act, subject, detail]);
+    }
+    table.to_string()
+}

@@ -1,0 +1,193 @@
+//! The ways in which the registry changes. Each only drafts its change, or refuses.
+
+use std::time::Duration;
+
+use gpufarm_model::text::nearest_hint;
+use gpufarm_model::{
+    Claim, Credential, Deed, Digest, Grant, Identity, Member, NodeName, Proof, Revocation, Role,
+    Timestamp, Token, TokenRequest, hostlist,
+};
+
+use super::{Change, Denial, Registry, describe, scope};
+
+const LONGEST_TOKEN_LIFE: Duration = Duration::from_secs(366 * 86_400);
+
+fn refuse<T>(why: impl ToString) -> Result<T, Denial> {
+    Err(Denial::Request(why.to_string()))
+}
+
+impl Change {
+    fn of(act: &str, member: Member, detail: String) -> Self {
+        let deed = Deed::new(act, &member.identity, detail);
+        Self { deed, credentials: vec![Credential::Member(member)] }
+    }
+}
+
+impl Registry {
+    /// A member as it is once it has this proof. If that displaces another, the other is revoked.
+    fn with_proof(&self, identity: &Identity, proof: Proof, now: Timestamp) -> Member {
+        let before = self.members.get(identity);
+        let is_same = |member: &&Member| member.proof.as_ref() == Some(&proof);
+        before.filter(is_same).cloned().unwrap_or_else(|| Member {
+            identity: identity.clone(),
+            proof: Some(proof),
+            since: now,
+            expires: None,
+            revoked: before.and_then(|was| was.proof.as_ref().map(|_| now).or(was.revoked)),
+        })
+    }
+
+    /// Takes the name of a certificate that came by no enrolment, so that no token can claim it.
+    pub fn greet(&self, claim: &Claim, now: Timestamp) -> Option<Change> {
+        let is_known = self.members.get(&claim.identity).is_some_and(|known| known.proof.is_some());
+        if is_known || self.admits(claim, now).is_err() {
+            return None;
+        }
+        let proof = claim.key.clone().map_or(Proof::SiteCertificate, Proof::Key);
+        let (detail, expires) = (describe(&proof), claim.key.is_some().then_some(claim.until));
+        let member = Member { expires, ..self.with_proof(&claim.identity, proof, now) };
+        Some(Change::of("admit", member, detail))
+    }
+
+    pub fn mint(
+        &self,
+        id: String,
+        secret: Digest,
+        TokenRequest { grant, replace, lifetime }: TokenRequest,
+        now: Timestamp,
+    ) -> Result<Change, Denial> {
+        match &grant {
+            Grant::Nodes(nodes) if nodes.is_empty() && replace => {
+                return refuse("a token that replaces nodes must name them: give --nodes");
+            }
+            Grant::Person(Identity { role: Role::Agent, .. }) => {
+                return refuse("a token for agents names nodes, and no person");
+            }
+            Grant::Person(who) if !replace && self.proof_of(who).is_some() => {
+                return Err(Denial::Taken(who.clone()));
+            }
+            _ if lifetime.is_zero() || lifetime > LONGEST_TOKEN_LIFE => {
+                return refuse("a token must expire within a year: give another --expires");
+            }
+            _ => {}
+        }
+        let expires = now + lifetime;
+        let token = Token { id, secret, grant, replace, created: now, expires, revoked: None };
+        let detail = format!("{} until {expires}", scope(&token));
+        let deed = Deed::new("token", format!("token {}", token.id), detail);
+        Ok(Change { deed, credentials: vec![Credential::Token(token)] })
+    }
+
+    fn proof_of(&self, identity: &Identity) -> Option<&Proof> {
+        self.members.get(identity)?.proof.as_ref()
+    }
+
+    /// Who the holder of a token and a key may become. A node says which it is; a person does not.
+    pub fn applicant(
+        &self,
+        (id, secret): (&str, &Digest),
+        node: Option<&NodeName>,
+        key: &Digest,
+        now: Timestamp,
+    ) -> Result<Identity, Denial> {
+        let is_live = |t: &&Token| t.secret == *secret && t.revoked.is_none() && now <= t.expires;
+        let token = self.tokens.get(id).filter(is_live).ok_or(Denial::BadToken)?;
+        let identity = match (&token.grant, node) {
+            (Grant::Nodes(nodes), Some(node)) if nodes.is_empty() || nodes.contains(node) => {
+                Identity::agent(node)
+            }
+            (Grant::Person(identity), None) => identity.clone(),
+            (grant, _) => return Err(Denial::NotGranted(grant.to_string())),
+        };
+        let Some(member) = self.members.get(&identity) else { return Ok(identity) };
+        // Only an operator who knew how the name stood can have meant the token to change that.
+        let is_later = token.created > member.since;
+        match &member.proof {
+            Some(Proof::Key(own)) if own == key => Ok(identity),
+            Some(_) if is_later && token.replace => Ok(identity),
+            Some(_) => Err(Denial::Taken(identity)),
+            None if is_later => Ok(identity),
+            None => Err(Denial::StaleToken(identity)),
+        }
+    }
+
+    /// For an [applicant](Self::applicant) that has been issued a certificate.
+    pub fn enrol(&self, claim: &Claim, token: &str, now: Timestamp) -> Result<Change, Denial> {
+        self.certify("enrol", claim, &format!(", by token {token}"), now)
+    }
+
+    /// For a holder that has been issued a later certificate.
+    pub fn renew(&self, claim: &Claim, now: Timestamp) -> Result<Change, Denial> {
+        self.admits(claim, now)?;
+        self.certify("renew", claim, "", now)
+    }
+
+    fn certify(
+        &self,
+        act: &str,
+        claim: &Claim,
+        by: &str,
+        now: Timestamp,
+    ) -> Result<Change, Denial> {
+        let Some(proof) = claim.key.clone().map(Proof::Key) else {
+            return refuse("the site issued this certificate, and only the site can renew it");
+        };
+        let detail = format!("{} until {}{by}", describe(&proof), claim.until);
+        let member = self.with_proof(&claim.identity, proof, now);
+        Ok(Change::of(act, Member { expires: Some(claim.until), ..member }, detail))
+    }
+
+    /// Replaces any password that the viewer had.
+    pub fn set_password(
+        &self,
+        viewer: &Identity,
+        password: Digest,
+        now: Timestamp,
+    ) -> Result<Change, Denial> {
+        if self.proof_of(viewer).is_some_and(|proof| !matches!(proof, Proof::Password(_))) {
+            return refuse(format!("{viewer} has a certificate: give the password another name"));
+        }
+        let member = self.with_proof(viewer, Proof::Password(password), now);
+        Ok(Change::of("password", member, String::new()))
+    }
+
+    pub fn revoke(&self, what: &Revocation, why: &str, now: Timestamp) -> Result<Change, Denial> {
+        let (subject, credentials) = match what {
+            Revocation::Token(id) => {
+                // The id is not repeated, since a whole token may have been given in its place.
+                let Some(token) = self.tokens.get(id).cloned() else {
+                    return refuse("no token has that id: `farmctl pki list` shows them");
+                };
+                let token = Token { revoked: token.revoked.or(Some(now)), ..token };
+                (format!("token {id}"), vec![Credential::Token(token)])
+            }
+            Revocation::Members { role, names, unseen } => {
+                let revoke = |identity: Identity| {
+                    if !unseen && !self.members.contains_key(&identity) {
+                        return refuse(self.stranger(&identity));
+                    }
+                    let revoked = Some(now);
+                    let member =
+                        Member { identity, proof: None, since: now, expires: None, revoked };
+                    Ok(Credential::Member(member))
+                };
+                let members = identities(*role, names).or_else(refuse)?.into_iter().map(revoke);
+                (format!("{role} {names}"), members.collect::<Result<_, _>>()?)
+            }
+        };
+        Ok(Change { deed: Deed::new("revoke", subject, why), credentials })
+    }
+
+    fn stranger(&self, who: &Identity) -> String {
+        let known = self.members.keys().filter(|known| known.role == who.role);
+        let hint = nearest_hint(who.name.as_str(), known.map(|known| known.name.as_str()));
+        format!("the farm has never seen {who}{hint}: --unseen revokes it all the same")
+    }
+}
+
+fn identities(role: Role, names: &str) -> Result<Vec<Identity>, gpufarm_model::Invalid> {
+    Ok(match role {
+        Role::Agent => hostlist::expand(names)?.iter().map(Identity::agent).collect(),
+        Role::Viewer | Role::Operator => vec![Identity { role, name: names.parse()? }],
+    })
+}

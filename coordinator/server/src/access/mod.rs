@@ -1,0 +1,72 @@
+//! Who may use the coordinator. The listener asks the `gate` about every call, the `service` enrols
+//! and revokes, and `keys` keeps the coordinator's own certificate current.
+
+pub mod gate;
+mod keys;
+pub mod service;
+
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::time::Duration;
+
+use gpufarm_model::{Credential, Identity, Role};
+use gpufarm_pki::{Folder, digest};
+use gpufarm_rules::access::Registry;
+use rustls::ServerConfig;
+use tokio::sync::watch;
+
+use self::keys::Keys;
+
+#[derive(Debug, Clone, Default)]
+pub struct Access {
+    /// Unset on plain loopback.
+    keys: Option<Arc<Keys>>,
+    /// The engine alone writes it, so its changes are stored in their order.
+    registry: Arc<RwLock<Registry>>,
+    revocations: watch::Sender<()>,
+}
+
+impl Access {
+    /// No TLS, and every caller may do everything. It is for a listener on loopback alone.
+    pub fn plain() -> Self {
+        Self::default()
+    }
+
+    /// Mutual TLS, with the credentials in `folder`. What it issues lasts for `lifetime`.
+    pub fn tls(folder: Folder, lifetime: Duration) -> gpufarm_pki::Result<Self> {
+        Ok(Self { keys: Some(Keys::keep(folder, lifetime)?), ..Self::default() })
+    }
+
+    /// For serving browsers with the coordinator's certificate, whichever that is at the time.
+    pub fn web_tls(&self) -> Option<Arc<ServerConfig>> {
+        gpufarm_pki::tls::web_server(self.keys.clone()?).ok()
+    }
+
+    /// Whether `farmctl pki password` gave this viewer this password, and it still holds.
+    pub fn admits_password(&self, name: &str, password: &str) -> bool {
+        let viewer = name.parse().map(|name| Identity { role: Role::Viewer, name });
+        viewer.is_ok_and(|viewer| self.registry().admits_password(&viewer, digest(password)))
+    }
+
+    pub(crate) fn grpc_tls(&self) -> Option<Arc<ServerConfig>> {
+        Some(self.keys.as_ref()?.current().grpc.clone())
+    }
+
+    pub(crate) fn registry(&self) -> RwLockReadGuard<'_, Registry> {
+        self.registry.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Starts afresh from what is stored, since another coordinator may have led meanwhile.
+    pub(crate) fn load(&self, credentials: Vec<Credential>) {
+        let mut registry = Registry::default();
+        registry.apply(credentials);
+        *self.registry.write().unwrap_or_else(PoisonError::into_inner) = registry;
+    }
+
+    /// Takes in records that are about to be stored.
+    pub(crate) fn apply(&self, credentials: Vec<Credential>) {
+        let bars = self.registry.write().unwrap_or_else(PoisonError::into_inner).apply(credentials);
+        if bars {
+            self.revocations.send_replace(());
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Accepts connections, finds out who is at the other end of each, and passes the gate's calls on.
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tonic::service::Routes;
+use tower::ServiceExt;
+
+use crate::access::Access;
+use crate::access::gate::{Peer, Standing};
+use crate::engine::Engine;
+use crate::now;
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+/// The first byte of a TLS connection, with which no HTTP/2 connection begins.
+const TLS_HANDSHAKE_RECORD: u8 = 22;
+
+pub struct Listener {
+    pub access: Access,
+    pub engine: Engine,
+    pub routes: Routes,
+}
+
+impl Listener {
+    /// Dropping this closes every connection.
+    pub async fn serve(self, socket: &TcpListener) -> Infallible {
+        let listener = Arc::new(self);
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(_) = connections.join_next() => {}
+                (stream, address) = accept(socket) => {
+                    connections.spawn(listener.clone().receive(stream, address));
+                }
+            }
+        }
+    }
+
+    /// The stages are boxed so that a connection holds the memory only of the one that it is in.
+    async fn receive(self: Arc<Self>, stream: TcpStream, address: IpAddr) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut first = [0];
+        if timeout(HANDSHAKE, stream.peek(&mut first)).await?? == 0 {
+            return Ok(());
+        }
+        let tls = self.access.grpc_tls();
+        let standing = if tls.is_some() { Standing::Unencrypted } else { Standing::Local };
+        let Some(tls) = tls.filter(|_| first == [TLS_HANDSHAKE_RECORD]) else {
+            Box::pin(self.converse(stream, Peer { standing, address })).await;
+            return Ok(());
+        };
+        let handshake = Box::pin(timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)));
+        let stream = Box::new(handshake.await?.inspect_err(|why| note_refusal(address, why))?);
+        let standing = Standing::of(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
+        let peer = Peer { standing, address };
+        let is_news = |claim: &&_| self.access.registry().greet(claim, now()).is_some();
+        if let Some(claim) = peer.claim().filter(is_news).cloned() {
+            let greeted = self.engine.amend(peer.actor(), move |it, now| Ok(it.greet(&claim, now)));
+            Box::pin(greeted).await.map_err(io::Error::other)?;
+        }
+        Box::pin(self.converse(stream, peer)).await;
+        Ok(())
+    }
+
+    async fn converse(
+        self: &Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Peer,
+    ) {
+        let peer = Arc::new(peer);
+        let call = |mut request: hyper::Request<hyper::body::Incoming>| {
+            let admission = self.access.check(&peer, request.uri().path());
+            let routes = admission.map(|()| self.routes.clone());
+            let routes = routes.inspect_err(|why| note_refusal(peer.address, why.message()));
+            request.extensions_mut().insert(peer.clone());
+            async move {
+                match routes {
+                    Ok(routes) => routes.oneshot(request).await,
+                    Err(status) => Ok(status.into_http()),
+                }
+            }
+        };
+        let connection = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(Duration::from_secs(60))
+            .auto_date_header(false)
+            .serve_connection(TokioIo::new(stream), hyper::service::service_fn(call));
+        tokio::select! {
+            // First, so that it has seen the peer let in before any call is.
+            biased;
+            () = self.access.dismissal(&peer) => {}
+            _ = connection => {}
+        }
+    }
+}
+
+/// What a standby does with its port.
+pub async fn turn_away(socket: &TcpListener) -> Infallible {
+    loop {
+        accept(socket).await;
+    }
+}
+
+async fn accept(socket: &TcpListener) -> (TcpStream, IpAddr) {
+    loop {
+        match socket.accept().await {
+            Ok((stream, from)) => return (stream, from.ip().to_canonical()),
+            Err(error) => tracing::warn!("cannot accept a connection ({error}): raise `ulimit -n`"),
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// At most once a second, so that a fleet of refused callers cannot fill the log's disk.
+pub fn note_refusal(address: IpAddr, why: impl Display) {
+    static LAST_SECOND: AtomicU64 = AtomicU64::new(0);
+    let second = now().0 / 1000;
+    if LAST_SECOND.swap(second, Ordering::Relaxed) != second {
+        tracing::warn!("refused {address}: {:?}", why.to_string());
+    }
+}

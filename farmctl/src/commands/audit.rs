@@ -1,0 +1,49 @@
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+use gpufarm_model::{AuditEntry, Deed, MemberName, Timestamp, parse_time};
+use gpufarm_report::access;
+
+use super::now;
+use crate::config::Context;
+use crate::exit::{Exit, Result};
+use crate::output::Output;
+
+/// Show who changed what, and when, newest first
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  farmctl audit --since 7d --act clear,waive")]
+pub struct Audit {
+    /// Only from this date, this time, or this long ago
+    #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time(text, |ago| now() - ago))]
+    since: Option<Timestamp>,
+    /// Only what this person or node did
+    #[arg(long, value_name = "NAME")]
+    by: Option<MemberName>,
+    /// Only these acts
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Deed::acts()))]
+    act: Vec<String>,
+    /// How many to list. 0 lists all
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    limit: usize,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Audit {
+    pub async fn run(self, context: &Context) -> Result {
+        let (mut log, mut entries) = (context.client().audit().await?, Vec::new());
+        while (self.limit == 0 || entries.len() < self.limit)
+            && let Some(entry) = log.next().await?
+        {
+            entries.extend(Some(entry).filter(|entry| self.wants(entry)));
+        }
+        self.output.show(|| access::audit_json(&entries), || access::audit(&entries))?;
+        Ok(Exit::Pass)
+    }
+
+    fn wants(&self, AuditEntry { at, actor, deed, .. }: &AuditEntry) -> bool {
+        let name = actor.identity.as_ref().map(|who| &who.name);
+        self.since.is_none_or(|since| *at >= since)
+            && (self.by.is_none() || self.by.as_ref() == name)
+            && (self.act.is_empty() || self.act.contains(&deed.act))
+    }
+}
