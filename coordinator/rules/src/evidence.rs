@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gpufarm_model::text::clip;
 use gpufarm_model::{
-    Attempt, Backend, CaseResult, Cause, Class, Device, Family, FindingCode, Outcome, Params,
+    Attempt, Backend, Burn, CaseResult, Cause, Class, Device, Family, FindingCode, Outcome, Params,
     Purpose, ResultId, RunId, Setup, Timestamp,
 };
 use serde::{Deserialize, Serialize};
@@ -142,6 +142,9 @@ pub struct Evidence {
     pub(crate) stalls: Vec<(Timestamp, Option<Signature>)>,
     /// The latest line of each kind that the kernel logged against it.
     pub(crate) incidents: Vec<Incident>,
+    /// For people to look at. No judgement rests on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) burn: Option<Burn>,
 }
 
 impl Evidence {
@@ -272,7 +275,8 @@ impl Evidence {
 
     /// What a board takes with it to another node: its faults, and none of its passes.
     pub(crate) fn moved(&self) -> Self {
-        Self { sittings: Vec::new(), stints: Vec::new(), measures: Vec::new(), ..self.clone() }
+        let (sittings, stints, measures, burn) = Default::default();
+        Self { sittings, stints, measures, burn, ..self.clone() }
     }
 
     fn note_stall(&mut self, at: Timestamp, signature: Option<Signature>) {

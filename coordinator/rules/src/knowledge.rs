@@ -61,6 +61,12 @@ impl CaseTable {
         self.variants.get(key).map(|variant| &variant.0)
     }
 
+    /// As `KEY=VALUE`, without what [`weight`] adds.
+    pub fn params(&self, key: usize) -> Vec<String> {
+        let params = self.variants.get(key).into_iter().flat_map(|variant| variant.1.iter());
+        params.filter(|(name, _)| !name.starts_with('#')).map(|(k, v)| format!("{k}={v}")).collect()
+    }
+
     /// The case's variants whose parameters satisfy `wanted`.
     pub fn variants(&self, name: &CaseName, wanted: impl Fn(&Params) -> bool) -> Bitmap {
         let keys = self.by_case.get(name).into_iter().flatten().copied();

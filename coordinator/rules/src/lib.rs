@@ -7,6 +7,7 @@
 
 pub mod access;
 mod bitmap;
+mod charts;
 mod evidence;
 mod farm;
 mod fleet;
@@ -25,6 +26,7 @@ mod target;
 mod telemetry;
 mod triage;
 
+pub use charts::distributions;
 pub use evidence::Evidence;
 pub use farm::{Assignment, Effects, Event, Farm, Refusal, Settings};
 pub use fleet::Fleet;

@@ -138,6 +138,19 @@ impl Store {
         Ok(events.into_iter().map(|(_, number, event)| (number, event)).collect())
     }
 
+    /// A board's last events, newest first, each with its number.
+    pub fn latest_events(&self, board: &DeviceId, limit: usize) -> Result<Vec<(u64, BoardEvent)>> {
+        let all = Table::Events.key().text(board.as_str());
+        let events: Vec<(DeviceId, _, _)> =
+            self.scan(all.clone()..all.end(), Direction::Descending, limit)?;
+        Ok(events.into_iter().map(|(_, number, event)| (number, event)).collect())
+    }
+
+    /// The runs that have not ended, oldest first.
+    pub fn active_runs(&self) -> Result<Vec<RunSummary>> {
+        self.all(Table::Active)?.into_iter().filter_map(|id| self.run(id).transpose()).collect()
+    }
+
     /// Whether nothing has ever been committed.
     pub fn is_empty(&self) -> Result<bool> {
         Ok(self.backend.get(&Table::Counters.key())?.is_none())

@@ -56,6 +56,9 @@ macro_rules! finding_codes {
                 match self { $(Self::$variant => Remedy::$remedy),+ }
             }
 
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning),+ }
+            }
         }
 
         #[test]

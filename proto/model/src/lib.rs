@@ -6,6 +6,7 @@
 mod audit;
 pub mod bounds;
 mod catalogue;
+mod chart;
 mod credential;
 mod decision;
 mod device;
@@ -38,6 +39,7 @@ mod words;
 
 pub use audit::{Actor, AuditEntry, Deed};
 pub use catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
+pub use chart::{Burn, Census, Distribution, Peak, PeerGroup, Point, Rank};
 pub use credential::{
     Claim, Credential, CredentialView, Digest, Grant, Identity, Member, Proof, Revocation, Role,
     Token, TokenRequest,

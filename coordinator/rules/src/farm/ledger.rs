@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gpufarm_model::{
-    Alarm, Attempt, Better, BoardEvent, CaseResult, Cause, DeviceId, EventKind, Family, Floor,
-    Gauge, NodeName, Outcome, ResultId, RunId, Scope, ShardId,
+    Alarm, Attempt, Better, BoardEvent, Burn, CaseResult, Cause, DeviceId, EventKind, Family,
+    Floor, Gauge, NodeName, Outcome, ResultId, RunId, Scope, ShardId,
 };
 
 use super::Farm;
@@ -52,6 +52,7 @@ impl Farm {
             CaseResult { id: self.counters.result, at: self.now, node, late, attempt, alarms };
         if result.attempt.outcome().is_judgement() {
             self.take_as_evidence(&result);
+            self.trace_burn(&result);
         }
         self.changes.results.push(result);
         self.counters.result
@@ -93,6 +94,19 @@ impl Farm {
             let event = self.chronicle(name, device, EventKind::Failed, message);
             (event.run, event.results) = (Some(attempt.run), vec![result.id]);
         }
+        Some(())
+    }
+
+    fn trace_burn(&mut self, result: &CaseResult) -> Option<()> {
+        let attempt = Some(&result.attempt).filter(|a| a.purpose.counts() && !result.late)?;
+        let (peak, run) = (Burn::peak_of(attempt)?, self.runs.get(&attempt.run)?);
+        let case = &run.plan.cases[run.case_index(&attempt.case)?];
+        let new = Burn::new(attempt.run, run.summary.duration.is_some());
+        (case.family == Family::Hardware).then_some(())?;
+        let held = &mut self.evidence_mut(result.node.as_ref()?, attempt.device()?)?.burn;
+        held.take_if(|held| new.outranks(held));
+        let burn = Some(held.get_or_insert(new)).filter(|burn| burn.run == attempt.run)?;
+        burn.add(peak, attempt.duration, result.at);
         Some(())
     }
 

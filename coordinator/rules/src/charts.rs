@@ -1,0 +1,84 @@
+//! Gathers what charts and metrics show from the evidence. Nothing here bears on a verdict.
+
+use gpufarm_model::{
+    Burn, Census, Device, DeviceId, Distribution, NodeName, PeerGroup, Point, Rank,
+};
+
+use crate::evidence::Mark;
+use crate::{Knowledge, NodeFacts};
+
+impl NodeFacts {
+    pub fn census(&self) -> Census {
+        let record = &self.record;
+        let boards = |devices: Vec<&Device>| Device::boards(&devices).len();
+        let last_pass = |device: &Device| {
+            let sittings = self.evidence_of(&device.id).sittings.iter();
+            sittings.filter(|sitting| !sitting.passed.is_empty()).map(|sitting| sitting.since).max()
+        };
+        Census {
+            expected: match &record.expected {
+                Some(expected) => expected.gpus as usize,
+                None => boards(record.devices().collect()),
+            },
+            seen: boards(record.present().collect()),
+            last_pass: record.devices().map(last_pass).min().flatten(),
+        }
+    }
+
+    pub fn burn(&self, device: &DeviceId) -> Option<&Burn> {
+        self.evidence_of(device).burn.as_ref()
+    }
+}
+
+/// Every figure that the nodes' devices have. With a `subject`, just those that its devices have,
+/// and with those devices named in place of the outliers.
+pub fn distributions(
+    knowledge: &Knowledge,
+    nodes: &[NodeFacts],
+    subject: Option<&NodeName>,
+) -> Vec<Distribution> {
+    let mut gathered = vec![(Vec::new(), Vec::new()); knowledge.series.len()];
+    for facts in nodes {
+        let node = &facts.record.name;
+        for device in facts.record.present() {
+            for measure in &facts.evidence_of(&device.id).measures {
+                let (series, baseline) = &knowledge.series[measure.series];
+                let rank = match baseline.is_outlier(measure.value, series.better) {
+                    _ if measure.mark == Mark::Slow => Rank::Slow,
+                    true => Rank::Outlier,
+                    false => Rank::Typical,
+                };
+                let (values, named) = &mut gathered[measure.series];
+                values.push(measure.value);
+                if subject.map_or(rank > Rank::Typical, |subject| subject == node) {
+                    let (node, device) = (node.clone(), device.id.clone());
+                    named.push(Point { node, device, value: measure.value, rank });
+                }
+            }
+        }
+    }
+    let all = knowledge.series.iter().zip(gathered).filter_map(|((series, baseline), gathered)| {
+        let (values, named) = gathered;
+        let is_wanted = if subject.is_some() { !named.is_empty() } else { !values.is_empty() };
+        Some(Distribution {
+            case: knowledge.cases.name(series.variant).filter(|_| is_wanted)?.clone(),
+            group: PeerGroup {
+                kind: series.kind,
+                model: series.model.clone(),
+                driver: series.driver.clone(),
+                power_limit: series.power_limit,
+            },
+            params: knowledge.cases.params(series.variant),
+            backend: series.backend,
+            metric: series.metric.clone(),
+            unit: series.unit.clone(),
+            better: series.better,
+            baseline: baseline.median,
+            values,
+            named,
+        })
+    });
+    let mut all: Vec<_> = all.collect();
+    all.sort_by_cached_key(|d| (d.group.clone(), d.case.clone(), d.metric.clone(), d.backend));
+    all
+}
