@@ -33,6 +33,7 @@ enum AddressList {
 #[serde(default, deny_unknown_fields)]
 pub struct ServerConfig {
     pub listen: Option<String>,
+    pub http: Option<String>,
     pub data: Option<PathBuf>,
     pub store: Option<String>,
     pub pki: Option<PathBuf>,

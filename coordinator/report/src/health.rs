@@ -70,11 +70,7 @@ fn figure_json(figure: &Figure) -> Value {
 /// The state, why, and what to do come first. The rest is a row for each device in a few tables.
 pub fn node(node: &NodeHealth, now: Timestamp) -> String {
     let mut text = String::new();
-    let link = match node.last_seen {
-        _ if node.connected => "connected".into(),
-        Some(seen) => format!("not connected, last seen {}", ago(seen, now)),
-        None => "never connected".into(),
-    };
+    let link = link(node, now);
     say!(
         text,
         "{}: {}  {}",
@@ -173,8 +169,9 @@ pub fn local(mut health: NodeHealth, now: Timestamp) -> String {
     node(&health, now)
 }
 
-/// Devices that have the same reason share its line.
-fn reasons(node: &NodeHealth) -> String {
+/// Each reason, worst first, with the devices that it is about in words. Devices that have the same
+/// reason share it.
+pub(crate) fn merged_reasons(node: &NodeHealth) -> Vec<(Option<String>, &Finding)> {
     let mut merged: Vec<(Vec<&str>, &Finding)> = Vec::new();
     for (device, finding) in node.reasons() {
         let device = device.map(|device| short(&device.id));
@@ -183,15 +180,20 @@ fn reasons(node: &NodeHealth) -> String {
             None => merged.push((device.into_iter().collect(), finding)),
         }
     }
+    let subject = |devices: Vec<&str>| match devices.len() {
+        0 => None,
+        several if several > 1 && several == node.devices.len() => {
+            Some(format!("all {several} devices"))
+        }
+        _ => Some(devices.join(", ")),
+    };
+    merged.into_iter().map(|(devices, finding)| (subject(devices), finding)).collect()
+}
+
+fn reasons(node: &NodeHealth) -> String {
     let mut text = String::new();
-    for (devices, finding) in merged {
-        let subject = match devices.len() {
-            0 => String::new(),
-            several if several > 1 && several == node.devices.len() => {
-                format!("all {several} devices: ")
-            }
-            _ => devices.join(", ") + ": ",
-        };
+    for (subject, finding) in merged_reasons(node) {
+        let subject = subject.map(|devices| devices + ": ").unwrap_or_default();
         say!(text, "  {} {subject}{}", tag(finding), safe(&finding.message));
         let replay = finding.result.map(|id| format!(" (`farmctl replay {id}` repeats the case)"));
         say!(text, "    -> {}{}", safe(&finding.action), replay.unwrap_or_default());
@@ -267,21 +269,33 @@ fn telemetry(node: &NodeHealth) -> Option<Table> {
     let read: Vec<(_, &Reading)> =
         node.devices.iter().filter_map(|d| Some((&d.device, d.reading.as_ref()?))).collect();
     for &(device, reading) in &read {
-        let one =
-            |gauge| reading.get(gauge).map_or("?".into(), |value| format_figure(value.round()));
-        let two = |first, second| format!("{}/{}", one(first), one(second));
-        table.row([
-            short(&device.id).into(),
-            one(Gauge::Temperature),
-            two(Gauge::Power, Gauge::PowerLimit),
-            two(Gauge::CorrectedErrors, Gauge::UncorrectedErrors),
-            one(Gauge::RetiredMemory),
-            two(Gauge::PcieGeneration, Gauge::PcieWidth),
-            one(Gauge::PcieReplays),
-            two(Gauge::LinksUp, Gauge::LinkErrors),
-        ]);
+        table.row([short(&device.id).into(), gauges(reading).join("\t")]);
     }
     (!read.is_empty()).then_some(table)
+}
+
+/// Temperature, power, ECC errors, retired memory, PCIe, its replays, and links.
+pub(crate) fn gauges(reading: &Reading) -> [String; 7] {
+    let one = |gauge| reading.get(gauge).map_or("?".into(), |value| format_figure(value.round()));
+    let two = |first, second| format!("{}/{}", one(first), one(second));
+    [
+        one(Gauge::Temperature),
+        two(Gauge::Power, Gauge::PowerLimit),
+        two(Gauge::CorrectedErrors, Gauge::UncorrectedErrors),
+        one(Gauge::RetiredMemory),
+        two(Gauge::PcieGeneration, Gauge::PcieWidth),
+        one(Gauge::PcieReplays),
+        two(Gauge::LinksUp, Gauge::LinkErrors),
+    ]
+}
+
+/// Whether the node is connected, or when it last was.
+pub(crate) fn link(node: &NodeHealth, now: Timestamp) -> String {
+    match node.last_seen {
+        _ if node.connected => "connected".into(),
+        Some(seen) => format!("not connected, last seen {}", ago(seen, now)),
+        None => "never connected".into(),
+    }
 }
 
 /// The nodes by state, worst first, and within a state by cause.

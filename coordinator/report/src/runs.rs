@@ -39,7 +39,12 @@ pub fn full_json(run: &RunSummary, troubles: &Troubles) -> Value {
 
 /// What the run is.
 pub fn heading(run: &RunSummary) -> String {
-    let mut text = format!("run {}: {}", run.id, safe(&run.title));
+    format!("run {}: {}", run.id, scope(run))
+}
+
+/// What it tests, and where.
+pub(crate) fn scope(run: &RunSummary) -> String {
+    let mut text = safe(&run.title);
     if let Some(duration) = run.duration {
         text += &format!(" for {}", format_duration(duration));
     }

@@ -1,6 +1,6 @@
 //! The coordinator. For each `term` in which it leads, the `engine` runs the scheduler and the
 //! `committer` writes the store. The `agents` service feeds them, and the `operators` service
-//! answers through the `reader` without passing through them.
+//! answers through the `reader` without passing through them. So does the `web` server.
 
 mod access;
 mod agents;
@@ -15,8 +15,10 @@ mod sessions;
 mod streams;
 mod term;
 mod upkeep;
+mod web;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use gpufarm_model::{Catalogue, Timestamp};
@@ -24,6 +26,7 @@ use gpufarm_wire::pb::agent_server::AgentServer;
 use gpufarm_wire::pb::operator_server::OperatorServer;
 use gpufarm_wire::pb::security_server::SecurityServer;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tonic::service::Routes;
 
 pub use crate::access::Access;
@@ -33,6 +36,7 @@ use crate::listener::Listener;
 use crate::operators::Operators;
 pub use crate::term::Candidacy;
 use crate::term::Term;
+use crate::web::Site;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -66,17 +70,30 @@ fn now() -> Timestamp {
 
 /// Leads whenever it can, until a store that is its own fails. To stop it, drop it: all that was
 /// acknowledged is on disk.
-pub async fn serve(listener: TcpListener, candidacy: Candidacy, config: Config) -> Error {
-    let Err(error) = try_serve(listener, candidacy, config).await;
+pub async fn serve(
+    listener: TcpListener,
+    dashboard: Option<TcpListener>,
+    candidacy: Candidacy,
+    config: Config,
+) -> Error {
+    let (site, sites) = watch::channel(None);
+    // On a task of its own, which ends with this, so that it answers while a term is being loaded.
+    let mut web = tokio::task::JoinSet::new();
+    if let Some(socket) = dashboard {
+        web.spawn(web::serve(socket, sites, config.access.clone()));
+    }
+    let Err(error) = try_serve(listener, site, candidacy, config).await;
     error
 }
 
 async fn try_serve(
     listener: TcpListener,
+    site: watch::Sender<Option<Arc<Site>>>,
     mut candidacy: Candidacy,
     config: Config,
 ) -> Result<Infallible, Error> {
     loop {
+        site.send_replace(None);
         config.access.load(Vec::new());
         let mut mandate = tokio::select! {
             biased;
@@ -85,6 +102,7 @@ async fn try_serve(
         };
         config.access.load(std::mem::take(&mut mandate.records.credentials));
         let (term, ended) = Term::begin(mandate, &config)?;
+        site.send_replace(Some(Site::new(&term, config.catalogue.clone()).into()));
         if candidacy.is_shared() {
             tracing::info!("leading");
         }

@@ -106,6 +106,11 @@ impl Reader {
         Ok(self.fleet.read().unwrap_or_else(PoisonError::into_inner))
     }
 
+    /// Whether its term goes on, and no other coordinator can have taken over.
+    pub fn is_current(&self) -> bool {
+        self.progress.has_changed().is_ok() && self.store.epoch().is_ok()
+    }
+
     /// Waits until all that has been read is on disk, and shows in the nodes' health.
     pub async fn settle(&self) -> Result<(), Status> {
         let mut progress = self.progress.clone();

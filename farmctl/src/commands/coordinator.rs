@@ -31,6 +31,10 @@ pub struct Coordinator {
     /// The address to listen on [default: 127.0.0.1:7420]
     #[arg(long, value_name = "ADDR", env = "FARM_LISTEN")]
     listen: Option<String>,
+    /// Also serves the dashboard and Prometheus's metrics here, as in 127.0.0.1:7421. With TLS they
+    /// take a password from `farmctl pki password`
+    #[arg(long, value_name = "ADDR", env = "FARM_HTTP")]
+    http: Option<String>,
     #[command(flatten)]
     place: Place,
     /// Serves TLS with the CA and the certificate in this folder [default beyond loopback:
@@ -58,18 +62,25 @@ impl Coordinator {
         let mut interrupt = Interrupt::catch()?;
         let listen = self.listen.clone().or_else(|| context.server.listen.clone());
         let listen = listen.unwrap_or_else(|| format!("127.0.0.1:{}", Address::DEFAULT_PORT));
-        let address = resolve(&listen).await?;
+        let address = resolve("--listen", &listen).await?;
         let tls = self.tls(context, address)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
+        let dashboard = self.dashboard(context, tls.is_some()).await?;
         let location = self.place.location(&context.server)?;
         let candidacy = Candidacy::declare(location.clone()).await?;
-        let listener =
-            TcpListener::bind(address).await.map_err(|error| cannot_listen(address, &error))?;
+        let listener = bind("--listen", address).await?;
+        let dashboard = match dashboard {
+            Some(address) => Some(bind("--http", address).await?),
+            None => None,
+        };
 
         // Each agent holds a connection, and the usual soft limit is a thousand.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
         let address = listener.local_addr().unwrap_or(address);
+        if let Some(Ok(address)) = dashboard.as_ref().map(TcpListener::local_addr) {
+            tracing::info!("the dashboard is at {scheme}://{address}");
+        }
         tracing::info!("listening on {scheme}://{address} with the store in {location}");
         let retention = self.retention.or(context.server.retention);
         let config = gpufarm_server::Config {
@@ -78,9 +89,23 @@ impl Coordinator {
             ..server_config(context, self.freshness, self.lease)
         };
         tokio::select! {
-            error = gpufarm_server::serve(listener, candidacy, config) => Err(error.into()),
+            error = gpufarm_server::serve(listener, dashboard, candidacy, config) => Err(error.into()),
             () = interrupt.wait() => Ok(Exit::Pass),
         }
+    }
+
+    async fn dashboard(&self, context: &Context, has_tls: bool) -> Result<Option<SocketAddr>> {
+        let Some(http) = self.http.as_ref().or(context.server.http.as_ref()) else {
+            return Ok(None);
+        };
+        let address = resolve("--http", http).await?;
+        if has_tls || address.ip().to_canonical().is_loopback() {
+            return Ok(Some(address));
+        }
+        Err(Failure::input(format!(
+            "other hosts can reach --http {address}, and the dashboard shows serial numbers, so it \
+             takes TLS: run `farmctl pki init` and give --pki, or serve it on 127.0.0.1"
+        )))
     }
 
     /// Nothing, on loopback with no --pki.
@@ -119,18 +144,20 @@ pub fn server_config(
     }
 }
 
-async fn resolve(listen: &str) -> Result<SocketAddr> {
+async fn resolve(flag: &str, listen: &str) -> Result<SocketAddr> {
     let addresses = lookup_host(listen).await.into_iter().flatten();
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| {
-        Failure::input(format!("--listen {listen:?} is no address: write it as in 127.0.0.1:7420"))
+        Failure::input(format!("{flag} {listen:?} is no address: write it as in 127.0.0.1:7420"))
     })
 }
 
-fn cannot_listen(address: SocketAddr, error: &io::Error) -> Failure {
-    Failure::input(match error.kind() {
-        io::ErrorKind::AddrInUse => format!(
-            "the port {address} is in use: stop what listens there, or give another --listen"
-        ),
-        _ => format!("cannot listen on {address}: {error}; give another --listen"),
+async fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        Failure::input(match error.kind() {
+            io::ErrorKind::AddrInUse => format!(
+                "the port {address} is in use: stop what listens there, or give another {flag}"
+            ),
+            _ => format!("cannot listen on {address}: {error}; give another {flag}"),
+        })
     })
 }

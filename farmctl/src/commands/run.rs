@@ -80,7 +80,7 @@ impl Run {
         };
         tokio::select! {
             ended = operate => ended,
-            error = gpufarm_server::serve(listener, candidacy, config) => Err(error.into()),
+            error = gpufarm_server::serve(listener, None, candidacy, config) => Err(error.into()),
             error = agent.serve(&coordinators, None) => Err(error.into()),
         }
     }

@@ -1,0 +1,104 @@
+//! A run in the formats of `farmctl report`, written as it is read.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::header;
+use axum::response::IntoResponse;
+use gpufarm_model::{CaseResult, ResultFilter, ResultId, RunId, RunSummary};
+use gpufarm_report::export::{Csv, Digest, Export, Junit, Ocp, html};
+use gpufarm_store::Store;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{Refusal, Site};
+
+/// A client that takes nothing for this long loses its turn.
+const STALL: Duration = Duration::from_secs(30);
+
+type Format = Option<Box<dyn Export + Send>>;
+
+pub async fn export(
+    Extension(site): Extension<Arc<Site>>,
+    Path((id, file)): Path<(String, String)>,
+) -> Result<impl IntoResponse, Refusal> {
+    let (kind, format): (_, Format) = match &*file {
+        "report.html" => ("text/html; charset=utf-8", None),
+        "results.csv" => ("text/csv; charset=utf-8", Some(Box::new(Csv))),
+        "junit.xml" => ("application/xml", Some(Box::new(Junit))),
+        "ocp.jsonl" => ("application/jsonl", Some(Box::<Ocp>::default())),
+        _ => return Err(Refusal::not_found("There is no such export.")),
+    };
+    let turn = site.exports.enter().await?;
+    let run = site.reader.run(id.parse()?).await?;
+    let name = format!("attachment; filename=\"run-{}-{file}\"", run.id);
+    let (sender, receiver) = mpsc::channel(2);
+    tokio::spawn(async move {
+        let (reader, out) = (site.reader.clone(), Out(sender.clone(), Handle::current()));
+        let written =
+            turn.work(&reader, move |store| Ok(write(&site, store, run, format, &out))).await;
+        drop((turn, reader));
+        // This breaks the connection, so that half a file never passes for a whole one.
+        if !matches!(written, Ok(Ok(()))) {
+            sender.send(Err(io::Error::other("the export was cut short"))).await.ok();
+        }
+    });
+    let headers = [(header::CONTENT_TYPE, kind.into()), (header::CONTENT_DISPOSITION, name)];
+    Ok((headers, Body::from_stream(ReceiverStream::new(receiver))))
+}
+
+/// The client, from a thread that may block.
+struct Out(mpsc::Sender<io::Result<String>>, Handle);
+
+impl Out {
+    fn send(&self, text: String) -> io::Result<()> {
+        self.1
+            .block_on(self.0.send_timeout(Ok(text), STALL))
+            .map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}
+
+fn write(site: &Site, store: &Store, run: RunSummary, format: Format, out: &Out) -> io::Result<()> {
+    let id = run.id;
+    let mut digest = Digest::new(run, site.catalogue.clone());
+    for page in pages(site, store, id) {
+        // Nothing is sent in this pass, so nothing else would notice that the client has gone.
+        if out.0.is_closed() {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        page?.iter().for_each(|result| digest.add(result));
+    }
+    let Some(mut format) = format else { return out.send(html::document(&digest)) };
+    out.send(format.head(&digest))?;
+    for page in pages(site, store, id) {
+        let page = page?;
+        let cells = page.iter().filter(|result| digest.covers(result));
+        out.send(cells.map(|result| format.cell(&digest, result)).collect())?;
+    }
+    out.send(format.tail(&digest))
+}
+
+/// They end with the term, since the next cannot begin while this one's store is held.
+fn pages(
+    site: &Site,
+    store: &Store,
+    run: RunId,
+) -> impl Iterator<Item = io::Result<Vec<CaseResult>>> {
+    let mut after = Some(ResultId::default());
+    std::iter::from_fn(move || {
+        let cursor = after.take()?;
+        if !site.reader.is_current() {
+            return Some(Err(io::ErrorKind::Interrupted.into()));
+        }
+        let page = store.results(run, &ResultFilter::default(), cursor);
+        Some(page.map_err(io::Error::other).map(|page| {
+            after = (!page.is_last).then_some(page.cursor);
+            page.results
+        }))
+    })
+}

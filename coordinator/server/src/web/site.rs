@@ -1,0 +1,146 @@
+//! What the pages of one term are made from, and the bounds that keep them out of ingestion's way.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use gpufarm_model::{Catalogue, NodeFilter, Outcome, ResultFilter, ResultId, RunId, Worded};
+use gpufarm_report::web::Tally;
+use gpufarm_report::web::fleet::Member;
+use gpufarm_rules::health::Detail;
+use gpufarm_rules::{Knowledge, NodeFacts};
+use gpufarm_store::Store;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::Refusal;
+use crate::engine::Engine;
+use crate::reader::Reader;
+use crate::term::Term;
+
+/// How long a request waits for its turn.
+const QUEUE_TIME: Duration = Duration::from_secs(20);
+/// How long one look at a run reads its troubles, and then its other results.
+const READ_TIME: Duration = Duration::from_millis(400);
+const TALLIES_KEPT: usize = 16;
+
+/// A number of things that may be done at once.
+#[derive(Clone)]
+pub struct Lane(Arc<Semaphore>);
+
+impl Lane {
+    fn new(width: usize) -> Self {
+        Self(Arc::new(Semaphore::new(width)))
+    }
+
+    pub(super) async fn enter(&self) -> Result<Turn, Refusal> {
+        let permit = timeout(QUEUE_TIME, self.0.clone().acquire_owned()).await;
+        let busy = || Refusal::unavailable("The dashboard is busy", "Try again in a moment.");
+        permit.ok().and_then(Result::ok).map(|permit| Turn(Arc::new(permit))).ok_or_else(busy)
+    }
+}
+
+/// A place in a lane, which lasts until its work is done, even if its client has gone.
+pub(super) struct Turn(Arc<OwnedSemaphorePermit>);
+
+impl Turn {
+    /// Does `work` on a thread that may block.
+    pub async fn work<T: Send + 'static>(
+        &self,
+        reader: &Reader,
+        work: impl FnOnce(&Store) -> gpufarm_store::Result<T> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let permit = self.0.clone();
+        Ok(reader.read(move |store| (work(store), permit).0).await?)
+    }
+}
+
+pub struct Site {
+    pub(super) engine: Engine,
+    pub(super) reader: Reader,
+    pub(super) catalogue: Catalogue,
+    /// Each kind of request has its own, so that no export or page delays an alert.
+    pub(super) pages: Lane,
+    pub(super) scrapes: Lane,
+    pub(super) exports: Lane,
+    /// The latest first.
+    tallies: Mutex<VecDeque<(RunId, Arc<Mutex<Reading>>)>>,
+}
+
+impl Site {
+    pub fn new(term: &Term, catalogue: Catalogue) -> Self {
+        let (engine, reader) = (term.engine.clone(), term.reader.clone());
+        let [pages, scrapes, exports] = [2, 1, 2].map(Lane::new);
+        let tallies = Mutex::default();
+        Self { engine, reader, catalogue, pages, scrapes, exports, tallies }
+    }
+
+    /// The nodes that a filter admits, and the knowledge that their evidence refers to.
+    pub(super) async fn nodes(
+        &self,
+        filter: NodeFilter,
+    ) -> Result<(Vec<NodeFacts>, Arc<Knowledge>), Refusal> {
+        let (mut pages, mut nodes) = (self.reader.nodes(filter).await?, Vec::new());
+        while let Some(page) = pages.next().await? {
+            nodes.extend(page);
+        }
+        Ok((nodes, self.reader.knowledge().await?))
+    }
+
+    pub(super) fn members(&self, nodes: &[NodeFacts], knowledge: &Knowledge) -> Vec<Member> {
+        let health = self.reader.health(knowledge, nodes, Detail::Brief);
+        health.into_iter().zip(nodes.iter().map(NodeFacts::census)).collect()
+    }
+
+    /// How far a run has been read.
+    pub(super) fn reading(
+        &self,
+        store: &Store,
+        run: RunId,
+    ) -> gpufarm_store::Result<Arc<Mutex<Reading>>> {
+        let mut tallies = self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = tallies.iter().position(|(id, _)| *id == run).and_then(|at| tallies.remove(at));
+        let reading = match known {
+            Some((_, reading)) => reading,
+            None => {
+                let cases = store.plan(run)?.map(|plan| plan.cases).unwrap_or_default();
+                let tally = Tally::new(cases.iter().map(|case| &case.name));
+                let (troubles, others) = Default::default();
+                Arc::new(Mutex::new(Reading { run, tally, troubles, others }))
+            }
+        };
+        tallies.push_front((run, reading.clone()));
+        tallies.truncate(TALLIES_KEPT);
+        Ok(reading)
+    }
+}
+
+/// A run's tally, which each look carries on from where the last left off.
+pub(super) struct Reading {
+    run: RunId,
+    pub tally: Tally,
+    troubles: ResultId,
+    others: ResultId,
+}
+
+impl Reading {
+    /// Reads on for a while, and says whether that was all. The troubles go ahead, since the store
+    /// finds them without reading the rest, so no node is shown as passing for want of time.
+    pub fn advance(&mut self, store: &Store) -> gpufarm_store::Result<bool> {
+        let mut read = |filter, cursor: &mut ResultId| {
+            let began = Instant::now();
+            loop {
+                let page = store.results(self.run, &filter, *cursor)?;
+                page.results.iter().for_each(|result| self.tally.add(result));
+                *cursor = page.cursor;
+                if page.is_last || began.elapsed() > READ_TIME {
+                    return gpufarm_store::Result::Ok(page.is_last);
+                }
+            }
+        };
+        let outcomes =
+            Outcome::ALL.iter().copied().filter(|outcome| !outcome.is_trouble()).collect();
+        let others = ResultFilter { outcomes, ..ResultFilter::troubles() };
+        Ok(read(ResultFilter::troubles(), &mut self.troubles)? && read(others, &mut self.others)?)
+    }
+}
