@@ -88,6 +88,19 @@ nvrtc() {
     ln -sr "$1"/lib/python3*/site-packages/nvidia/cu13/lib "$1/cuda-lib"
 }
 
+# Unpacked instead of installed, which would start a service. Later releases have promtool apart.
+prometheus() {
+    local folder=$1 package packages=(prometheus)
+    as_root apt-get update -qq || say "some package lists could not be updated; trying those at hand"
+    [[ -z $(apt-cache madison promtool 2>/dev/null) ]] || packages+=(promtool)
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq -o APT::Sandbox::User=root "${packages[@]}")
+    for package in "$folder"/*.deb; do
+        dpkg-deb --extract "$package" "$folder"
+        rm "$package"
+    done
+}
+
 conda_client() { type -P micromamba || type -P mamba || type -P conda; }
 
 from_conda_forge() {
@@ -125,9 +138,12 @@ set_up_run() {
 set_up_test() {
     [[ $(uname -m) == x86_64 ]] || die "the tests need x86-64: Intel's OpenCL runtime and ROCm exist for no other"
     apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev libfaketime openssl
+    have curl || apt_install curl
+    have chromedriver || apt_install chromium chromium-driver fonts-dejavu-core
     postgresql
 
     lock_tools
+    install_tool prometheus prometheus prometheus
     install_tool intel_opencl intel-opencl intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1
     install_tool nvrtc nvrtc nvidia-cuda-nvrtc==13.0.88
 

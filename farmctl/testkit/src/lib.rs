@@ -1,10 +1,12 @@
 //! What gpufarm's tests stand on. Nothing here is shipped, and everything panics on failure.
 
 mod amd_system;
+mod browser;
 mod cache;
 mod farm;
 mod faults;
 mod host;
+mod http;
 mod isolate;
 mod postgres;
 mod process;
@@ -14,11 +16,13 @@ mod stand_in;
 pub mod tools;
 
 pub use amd_system::AmdSystem;
+pub use browser::Browser;
 pub use cache::shared_cache;
 pub use farm::Farm;
 pub use faults::Faults;
 pub use gpufarm_fault_layer::{Cell, Fault, LARGE_ALLOCATION, LineFault};
 pub use host::{Disk, Environment, Unkillable, clock_set_off};
+pub use http::{Answer, fetch};
 pub use isolate::isolate;
 pub use postgres::Postgres;
 pub use process::{Ended, Process, Signal, eventually, is_alive, kill};

@@ -46,6 +46,18 @@ pub(crate) fn postgres() -> PathBuf {
     )
 }
 
+/// `prometheus` or `promtool`.
+pub fn prometheus(program: &str) -> PathBuf {
+    installed(folder().join("prometheus/usr/bin").join(program))
+}
+
+pub(crate) fn chromedriver() -> PathBuf {
+    let on_path = env::var_os("PATH").and_then(|path| {
+        env::split_paths(&path).map(|folder| folder.join("chromedriver")).find(|file| file.exists())
+    });
+    installed(on_path.unwrap_or("/usr/bin/chromedriver".into()))
+}
+
 pub(crate) fn intel_icd() -> PathBuf {
     installed(folder().join("intel-opencl/intel.icd"))
 }

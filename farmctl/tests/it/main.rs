@@ -8,6 +8,7 @@ mod agent;
 mod bad_input;
 mod commands;
 mod coverage;
+mod dashboard;
 mod disks;
 mod exports;
 mod faults;
