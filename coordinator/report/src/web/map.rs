@@ -104,15 +104,24 @@ fn tile((node, census): &Member, scale: Scale) -> Markup {
     let told = notes.fold(format!("{}: {}", node.name, node.state), |all, note| all + "; " + note);
     // Thousands of stops would make the keyboard useless. A group's link leads to all of its nodes.
     let is_skipped = scale >= Scale::Marks && node.state < Health::Degraded;
+    // Most of a large fleet is like this. The style sheet paints these eight marks, which leaves a
+    // browser a tenth of the elements to lay out.
+    let is_eight = scale >= Scale::Marks
+        && (node.state, node.connected, node.devices.len()) == (Health::Healthy, true, 8)
+        && census.expected <= 8;
     html! {
-        a.tile.(node.state).away[!node.connected] href={ "/nodes/" (node.name) } title=(told)
-            tabindex=[is_skipped.then_some(-1)] {
+        a.tile.(node.state).away[!node.connected].eight[is_eight] href={ "/nodes/" (node.name) }
+            title=(told) tabindex=[is_skipped.then_some(-1)] {
             @if scale <= Scale::Named { span.name { (node.name) } }
             @if scale == Scale::Cards { (badge(node.state)) }
-            span.gpus {
-                // A mark with no class is in its node's state, which spares a large page many bytes.
-                @for health in &node.devices { i class=[(health.state != node.state).then_some(health.state)] {} }
-                @for _ in node.devices.len()..census.expected { i.absent {} }
+            @if !is_eight {
+                span.gpus {
+                    // A mark with no class is in its node's state.
+                    @for health in &node.devices {
+                        i class=[(health.state != node.state).then_some(health.state)] {}
+                    }
+                    @for _ in node.devices.len()..census.expected { i.absent {} }
+                }
             }
             @if scale == Scale::Cards {
                 @if let Some(first) = node.devices.first() {

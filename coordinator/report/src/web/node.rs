@@ -55,7 +55,6 @@ fn verdict(dossier: &Dossier, now: Timestamp) -> Markup {
                 }
                 span.faint {
                     (link(node, now)) " · " (census.seen) " of " (many(census.expected, "device"))
-                    @if let Some(at) = census.last_pass { " · all last passed a case " (ago(at, now)) }
                 }
             }
             @if dossier.is_retired { p.caveat { "It is retired, and no longer part of the fleet." } }

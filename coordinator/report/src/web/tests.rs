@@ -96,9 +96,11 @@ fn a_large_fleet_has_every_mark_in_few_bytes_and_ten_series_a_node_at_most() {
             .map(|n| node(&format!("gpu{n:05}"), &format!("r{}", n / 32), &[None; 8]))
             .collect()
     };
-    let page = fleet_page(&fleet(2500), "");
-    assert_eq!(page.matches("<i></i>").count(), 8 * 2500);
-    assert!(page.len() < 2500 * 200, "{}", page.len());
+    let mut large = fleet(2500);
+    large[7].1.expected = 9;
+    let page = fleet_page(&large, "");
+    assert_eq!(["healthy eight", "<i></i>"].map(|mark| page.matches(mark).count()), [2499, 8]);
+    assert!(page.len() < 2500 * 120, "{}", page.len());
 
     let load = metrics::Load {
         results: Counts::default(),
