@@ -99,7 +99,7 @@ pub fn trouble<'a>(
                 p { (counted(group.results, "result")) " alike, on " (hostlist::fold(nodes)) }
             }
             @if let Some(found) = diagnosis_of(run, first) {
-                p { "Triage: " b { (found.class) } ". " (prose(&found.message)) }
+                p { "Triage: " b { (found.class) } " on " (found.node) " (" (prose(&found.message)) ")" }
             }
             @if seen.outcome.is_failure() { pre { (facts(first).join("\n")) } }
             @if medium == Medium::Dashboard { p { "All of " (medium.result(first.id)) } }

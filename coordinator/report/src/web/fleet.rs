@@ -63,7 +63,7 @@ fn empty() -> Markup {
             p { "On each GPU node, start an agent. It dials the coordinator, and appears here." }
             pre { "farmctl agent --coordinator URL --label rack=r1" }
             p {
-                "The URL is the one that the coordinator logs as it starts. If that begins with https, "
+                "The URL is the one on which the coordinator logs that it listens. If that begins with https, "
                 "add " code { "--join TOKEN" } ", with a token from " code { "farmctl pki token" } "."
             }
             p { "Then test the nodes:" }
