@@ -20,6 +20,11 @@ use crate::commands::Command;
 use crate::config::Context;
 use crate::exit::Failure;
 
+/// A result is allocated on one thread and freed on another. With glibc's allocator that was two
+/// fifths of a coordinator's work.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const AFTER_HELP: &str = "\
 Start with `farmctl devices`, and then `farmctl run`.
 

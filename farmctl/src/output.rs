@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use clap::{Args, ValueEnum};
-use serde_json::Value;
+use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -25,9 +25,15 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn show(self, json: impl FnOnce() -> Value, text: impl FnOnce() -> String) -> Result<()> {
+    pub fn show<J: Serialize>(
+        self,
+        json: impl FnOnce() -> J,
+        text: impl FnOnce() -> String,
+    ) -> Result<()> {
         match self.format {
-            Format::Json => print(&format!("{:#}\n", json())),
+            Format::Json => {
+                print(&(serde_json::to_string_pretty(&json()).map_err(Failure::input)? + "\n"))
+            }
             Format::Text => print(&text()),
         }
         .map(drop)

@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let secrets = [".gpufarm.v1.EnrolRequest", ".gpufarm.v1.Secret"];
     tonic_prost_build::configure()
         .btree_map(".")
+        .extern_path(".gpufarm.v1.Trace", "crate::convert::trace::Trace")
         .skip_debug(secrets.map(String::from))
         .compile_fds(descriptors)?;
     Ok(())

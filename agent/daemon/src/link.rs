@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpufarm_model::{Hello, Order, Record, ShardEnd, ShardId};
+use gpufarm_model::{Epoch, Hello, Order, Record, ShardEnd, ShardId};
 use gpufarm_wire::pb::agent_client::AgentClient;
 use gpufarm_wire::pb::agent_message::Kind;
-use gpufarm_wire::{ClientError, HEARTBEAT, Link, Malformed, Wire, pb};
+use gpufarm_wire::{ClientError, DELIVERY_BYTES, HEARTBEAT, Link, Malformed, Wire, pb};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -20,8 +20,6 @@ use crate::{Error, Node, VERSION, shard};
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Well within the coordinator's lease, so that its restart costs no node its work.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// Far below the 4 MiB that a coordinator takes in one message.
-const DELIVERY_BYTES: usize = 256 << 10;
 
 pub async fn keep(
     node: &Arc<Node>,
@@ -29,12 +27,13 @@ pub async fn keep(
     connected: &watch::Sender<bool>,
 ) -> Error {
     let instance = fastrand::u64(..);
+    let mut latest = Epoch::UNSHARED;
     let mut pause = FIRST_PAUSE;
     let mut last_complaint = String::new();
     loop {
         let error = match admission.connect().await {
             Ok(link) => {
-                let Err(status) = session(node, &link, instance, connected).await;
+                let Err(status) = session(node, &link, instance, &mut latest, connected).await;
                 if let Code::AlreadyExists | Code::FailedPrecondition | Code::PermissionDenied =
                     status.code()
                 {
@@ -65,6 +64,7 @@ async fn session(
     node: &Arc<Node>,
     link: &Link,
     instance: u64,
+    latest: &mut Epoch,
     connected: &watch::Sender<bool>,
 ) -> Result<Infallible, Status> {
     let mut discoveries = node.monitor.discoveries();
@@ -117,7 +117,7 @@ async fn session(
     tokio::select! {
         // The coordinator's own word on why the stream ended is the better one.
         biased;
-        ended = obey(node, orders) => ended,
+        ended = obey(node, orders, latest) => ended,
         ended = report => ended,
         never = keep_renewing(link.clone()) => match never {},
     }
@@ -130,9 +130,13 @@ fn closed() -> Status {
 async fn obey(
     node: &Arc<Node>,
     mut orders: Streaming<pb::CoordinatorMessage>,
+    latest: &mut Epoch,
 ) -> Result<Infallible, Status> {
     loop {
         let message = orders.message().await?.ok_or_else(closed)?;
+        if !latest.move_on_to(Epoch(message.epoch)) {
+            return Err(Status::unavailable("another coordinator has led since this one began to"));
+        }
         if message.kind.is_none() {
             continue;
         }

@@ -21,6 +21,8 @@ const OWN_FAULT: i32 = 101;
 pub fn main() -> ! {
     // Started as /proc/self/exe, it would show in `ps` as "exe".
     rustix::thread::set_name(c"farmctl-worker").ok();
+    // The allocator turns them off to keep an agent small, but tests must see the node as it is.
+    rustix::thread::disable_transparent_huge_pages(false).ok();
     let status = serve().map_or_else(
         |error| {
             eprintln!("farmctl worker: {error}");

@@ -8,6 +8,7 @@ use gpufarm_model::{
     Device, DeviceHealth, DeviceKind, Figure, Finding, FindingCode, Gauge, Health, NodeHealth,
     NodeName, Reading, Remedy, Timestamp, format_duration, format_figure, hostlist,
 };
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::devices::device_json;
@@ -16,8 +17,15 @@ use crate::text::{
     Painted, Table, ago, bold, dim, labels, model, or_dash, quoted, safe, say, short,
 };
 
-pub fn json(nodes: &[NodeHealth]) -> Value {
-    json!({ "nodes": nodes.iter().map(node_json).collect::<Value>() })
+/// Each node's tree is made only as it is written, since a fleet's would fill a gigabyte.
+pub fn json(nodes: &[NodeHealth]) -> impl Serialize {
+    struct Lazily<'a>(&'a [NodeHealth]);
+    impl Serialize for Lazily<'_> {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.collect_seq(self.0.iter().map(node_json))
+        }
+    }
+    BTreeMap::from([("nodes", Lazily(nodes))])
 }
 
 fn node_json(node: &NodeHealth) -> Value {
@@ -45,7 +53,7 @@ fn node_json(node: &NodeHealth) -> Value {
         "state": node.state,
         "connected": node.connected,
         "last_seen": node.last_seen.map(|at| at.to_string()),
-    "hold": node.hold.as_ref().map(note_json),
+        "hold": node.hold.as_ref().map(note_json),
         "labels": node.labels,
         "reasons": node.reasons().into_iter().map(reason).collect::<Value>(),
         "devices": node.devices.iter().map(device).collect::<Value>(),

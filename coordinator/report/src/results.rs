@@ -1,6 +1,8 @@
 //! Results, one a row.
 
-use gpufarm_model::{CaseResult, DeviceKind, Scope, Trace, format_duration, format_figure};
+use gpufarm_model::{
+    CaseResult, DeviceKind, Gauge, Level, Scope, Trace, format_duration, format_figure,
+};
 use serde_json::{Map, Value, json};
 
 use crate::text::{Painted, Table, or_dash, quoted, safe, short};
@@ -39,11 +41,14 @@ pub fn json(result: &CaseResult) -> Value {
 }
 
 fn trace_json(trace: &Trace) -> Value {
+    let level = |(gauge, Level { least, mean, most }): (&Gauge, &Level)| {
+        (gauge.to_string(), json!({"least": least, "mean": mean, "most": most}))
+    };
     let held =
         trace.flags.iter().map(|(gauge, time)| (gauge.to_string(), json!(time.as_millis() as u64)));
     json!({
         "samples": trace.samples,
-        "levels": trace.levels,
+        "levels": trace.levels.iter().map(level).collect::<Map<_, _>>(),
         "counters": trace.counters,
         "flags_ms": held.collect::<Map<_, _>>(),
     })

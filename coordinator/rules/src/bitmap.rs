@@ -49,7 +49,12 @@ impl Bitmap {
 
     /// The members, in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = usize> + '_ {
-        (0..self.0.len() * BITS).filter(|&index| self.contains(index))
+        self.0.iter().enumerate().flat_map(|(place, &word)| {
+            let without_lowest = |rest: &u32| Some(rest & rest.wrapping_sub(1));
+            let rests =
+                std::iter::successors(Some(word), without_lowest).take_while(|&rest| rest != 0);
+            rests.map(move |rest| place * BITS + rest.trailing_zeros() as usize)
+        })
     }
 }
 

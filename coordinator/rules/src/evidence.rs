@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Knowledge;
 use crate::bitmap::Bitmap;
-use crate::knowledge::weight;
 use crate::triage::Signature;
 
 const SITTING_SPAN: Duration = Duration::from_secs(600);
@@ -158,8 +157,9 @@ impl Evidence {
             return false;
         }
         // A light pass leaves a heavier one standing, but a failure takes them all.
-        let weight = weight(&attempt.params, attempt.case_version);
-        let displaced = |params: &_| outcome != Outcome::Pass || weight.covers(params);
+        let passed = (outcome == Outcome::Pass).then(|| knowledge.cases.intern_attempt(attempt));
+        let displaced =
+            |other: &_| passed.is_none_or(|own| knowledge.cases.weight_of(own).covers(other));
         let displaced = knowledge.cases.variants(&attempt.case, displaced);
         for sitting in self.sittings.iter_mut().filter(|sitting| sitting.backend == backend) {
             sitting.passed.remove_all(&displaced);
@@ -177,8 +177,7 @@ impl Evidence {
                     Fault { case, backend, code, result, at, signature, class: None, message };
                 is_news |= self.add_fault(fault, knowledge);
             }
-        } else if outcome == Outcome::Pass {
-            let variant = knowledge.cases.intern(&attempt.case, &weight);
+        } else if let Some(variant) = passed {
             self.sitting(setup, backend, result).passed.insert(variant);
             self.faults.retain(|fault| {
                 let is_for_good =
@@ -289,12 +288,14 @@ impl Evidence {
 
     fn sitting(&mut self, setup: &Setup, backend: Backend, result: &CaseResult) -> &mut Sitting {
         let (run, since) = (result.attempt.run, result.at);
-        let versions = Versions { driver: setup.driver.clone(), vbios: setup.vbios.clone() };
         let is_current = |sitting: &Sitting| {
-            (sitting.run, sitting.backend, &sitting.versions) == (run, backend, &versions)
+            let Versions { driver, vbios } = &sitting.versions;
+            (sitting.run, sitting.backend, driver, vbios)
+                == (run, backend, &setup.driver, &setup.vbios)
                 && since.since(sitting.since) < SITTING_SPAN
         };
         let index = self.sittings.iter().position(is_current).unwrap_or_else(|| {
+            let versions = Versions { driver: setup.driver.clone(), vbios: setup.vbios.clone() };
             let (passed, unsupported) = Default::default();
             self.sittings.push(Sitting { run, backend, versions, since, passed, unsupported });
             self.sittings.len() - 1

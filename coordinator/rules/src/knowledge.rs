@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use gpufarm_model::{Backend, Better, CaseName, DeviceKind, Params};
+use gpufarm_model::{Attempt, Backend, Better, CaseName, DeviceKind, Params};
 use serde::{Deserialize, Serialize};
 
 use crate::bitmap::Bitmap;
@@ -12,6 +12,8 @@ use crate::triage::Signature;
 /// Past this, a case's new parameters are filed under known ones that they cover.
 const VARIANTS_PER_CASE: usize = 64;
 const SOFTWARE_KEPT: usize = 4096;
+/// Sorts before any parameter's name.
+const VERSION: &str = "#version";
 
 /// A case with one set of parameters.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,7 +21,7 @@ struct Variant(CaseName, Params);
 
 /// What makes one pass of a case heavier than another: its parameters, and the case's version.
 pub(crate) fn weight(params: &Params, version: u32) -> Params {
-    params.iter().chain([("#version", &*version.to_string())]).collect()
+    params.iter().chain([(VERSION, &*version.to_string())]).collect()
 }
 
 /// Numbers each variant for good, so that sets of them can be bitmaps. A case's first variant has
@@ -51,6 +53,25 @@ impl CaseTable {
         known.push(self.variants.len());
         self.variants.push(Variant(name.clone(), params.clone()));
         self.variants.len() - 1
+    }
+
+    /// The variant of an attempt with these parameters, at this version of its case.
+    pub fn intern_attempt(&mut self, attempt: &Attempt) -> usize {
+        let is_it = |key: &&usize| {
+            let mut own = self.variants[**key].1.iter();
+            let version = own.next().filter(|&(name, _)| name == VERSION);
+            version.is_some_and(|(_, number)| number.parse() == Ok(attempt.case_version))
+                && own.eq(attempt.params.iter())
+        };
+        let known =
+            self.by_case.get(&attempt.case).and_then(|keys| keys.iter().find(is_it)).copied();
+        known.unwrap_or_else(|| {
+            self.intern(&attempt.case, &weight(&attempt.params, attempt.case_version))
+        })
+    }
+
+    pub fn weight_of(&self, variant: usize) -> &Params {
+        &self.variants[variant].1
     }
 
     pub fn key(&self, name: &CaseName) -> Option<usize> {

@@ -15,6 +15,7 @@ pub mod health;
 mod knowledge;
 mod node;
 mod peers;
+mod places;
 mod plan;
 pub mod qualify;
 mod records;

@@ -11,6 +11,7 @@ use gpufarm_model::{
 use serde::{Deserialize, Serialize};
 
 use crate::Target;
+use crate::places::Places;
 use crate::target::{Gate, Lane, Subject};
 use crate::triage::{Inquiry, Signature, Stage};
 
@@ -58,8 +59,7 @@ pub(crate) struct Run {
     pub changed: BTreeSet<usize>,
     /// For each model, the targets that wait for its canaries.
     pub gated: BTreeMap<String, Vec<usize>>,
-    /// The nodes that hold a place under the run's quotas, if it has any.
-    pub loaded: BTreeSet<NodeName>,
+    pub places: Places,
     pub inquiries: Vec<Inquiry>,
     /// The inquiries that are not closed.
     pub pending: BTreeSet<usize>,
@@ -96,7 +96,7 @@ impl Run {
             served: HashMap::new(),
             changed: BTreeSet::new(),
             gated,
-            loaded: BTreeSet::new(),
+            places: Places::new(&plan.pacing.max_parallel),
             pending: (0..inquiries.len()).filter(is_pending).collect(),
             inquiries,
             changed_inquiries: BTreeSet::new(),
@@ -120,13 +120,6 @@ impl Run {
 
     pub fn seat_count(&self, target: usize) -> usize {
         self.seat_counts[target]
-    }
-
-    /// Gives a node a place under the run's quotas.
-    pub fn load(&mut self, node: &NodeName) {
-        if !self.plan.pacing.max_parallel.is_empty() {
-            self.loaded.insert(node.clone());
-        }
     }
 
     /// Whether a target waits for canaries. So does a canary that is through its first round, since

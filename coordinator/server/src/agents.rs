@@ -1,60 +1,87 @@
 //! The service that agents dial.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::task::{Context, Poll};
 
 use gpufarm_model::{Hello, NodeName};
 use gpufarm_rules::Event;
+use gpufarm_wire::HEARTBEAT;
 use gpufarm_wire::pb::agent_message::Kind;
-use gpufarm_wire::{HEARTBEAT, pb};
-use prost::Message;
-use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Request, Response, Status, Streaming};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use prost::bytes::Bytes;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
+use tonic::body::Body;
+use tonic::codegen::BoxFuture;
+use tonic::{Code, Request, Status};
 
 use crate::access::gate::Peer;
 use crate::allowance::{Allowances, Cost};
-use crate::engine::Engine;
+use crate::engine::{Engine, stopping};
+use crate::framing::{Messages, Replies, Room, Share};
 use crate::intake;
+use crate::listener::Line;
 use crate::sessions::{Session, SessionId};
 
-/// An agent that has missed this many heartbeats is frozen, or its link is half open.
-const SILENCE: Duration = HEARTBEAT.saturating_mul(4);
 /// An agent that falls this far behind its orders is dropped, and catches up when it returns.
 const ORDERS: usize = 1024;
 /// A longer delivery reaches the engine in parts, with other nodes' in between.
 const RECORDS_PER_EVENT: usize = 1000;
 
+#[derive(Clone)]
 pub struct Agents {
     engine: Engine,
     allowances: Arc<Allowances>,
+    room: Room,
+}
+
+impl tonic::server::NamedService for Agents {
+    const NAME: &str = "gpufarm.v1.Agent";
+}
+
+/// The gate lets no call through to here but `Attach`.
+impl tower::Service<hyper::Request<Body>> for Agents {
+    type Response = hyper::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: hyper::Request<Body>) -> Self::Future {
+        let attached = self.clone().attach(Request::from_http(request));
+        Box::pin(async move {
+            Ok(attached.await.map_or_else(Status::into_http, |orders| {
+                let mut response = hyper::Response::new(Body::new(orders));
+                response
+                    .headers_mut()
+                    .insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+                response
+            }))
+        })
+    }
 }
 
 impl Agents {
     pub fn new(engine: Engine) -> Self {
-        Self { engine, allowances: Arc::default() }
+        Self { engine, allowances: Arc::default(), room: Room::new() }
     }
-}
 
-#[tonic::async_trait]
-impl pb::agent_server::Agent for Agents {
-    type AttachStream = ReceiverStream<Result<pb::CoordinatorMessage, Status>>;
-
-    async fn attach(
-        &self,
-        request: Request<Streaming<pb::AgentMessage>>,
-    ) -> Result<Response<Self::AttachStream>, Status> {
+    async fn attach(self, request: Request<Body>) -> Result<Replies, Status> {
         static LAST_SESSION: AtomicU64 = AtomicU64::new(0);
-        let peer = Peer::of(&request)?;
-        let mut messages = request.into_inner();
-        let Some(Kind::Hello(hello)) = next(&mut messages).await? else {
+        let (peer, line) = (Peer::of(&request)?, request.extensions().get::<Line>().cloned());
+        let mut messages = Messages::new(request.into_inner(), self.room.clone());
+        let (encoded, mut share) = messages.next().await?;
+        let Some(Kind::Hello(hello)) = intake::message(&encoded)? else {
             return Err(Status::invalid_argument("an agent's first message must be its hello"));
         };
+        drop(encoded);
         let hello = Box::new(intake::hello(hello)?);
         peer.speaks_for(&hello.node)?;
-        self.allowances.spend(&hello.node, Cost::REPORT).await;
+        self.spend(&hello.node, Cost::REPORT, &mut share).await;
         let (orders, outgoing) = mpsc::channel(ORDERS);
         let (hear, heard) = watch::channel(());
         let id = SessionId(LAST_SESSION.fetch_add(1, Ordering::Relaxed));
@@ -62,97 +89,111 @@ impl pb::agent_server::Agent for Agents {
             Session { id, node: hello.node.clone(), instance: hello.instance, orders, heard };
 
         // On a task of its own, so that a session which was let in is always let out again.
-        let (admit, admitted) = tokio::sync::oneshot::channel();
-        let (engine, allowances) = (self.engine.clone(), self.allowances.clone());
+        let (admit, admitted) = oneshot::channel();
         tokio::spawn(async move {
             let (node, orders) = (session.node.clone(), session.orders.downgrade());
-            let admission = claim_name(&engine, hello, session).await;
+            let admission = Box::pin(self.claim_name(hello, session, share)).await;
             let is_in = admission.is_ok();
             admit.send(admission).ok();
-            if is_in {
-                tracing::info!("{node} connected");
-                let Err(why) = listen(&engine, &allowances, &node, id, messages, hear).await;
-                tracing::info!("{node} disconnected: {:?}", why.message());
-                let ending = if why.code() == Code::DeadlineExceeded {
-                    Event::FellSilent
-                } else {
-                    Event::Disconnected
-                };
-                if let Some(orders) = orders.upgrade() {
-                    orders.try_send(Err(why)).ok();
-                }
-                engine.tell(&node, id, ending(node.clone())).await.ok();
+            if !is_in {
+                return;
             }
+            tracing::info!("{node} connected");
+            let Err(why) = tokio::select! {
+                ended = self.listen(&node, id, messages, &hear) => ended,
+                // The engine has dropped the session, and with it the other end of this.
+                () = hear.closed() => Err(Status::unavailable("a later connection has taken its place")),
+            };
+            tracing::info!("{node} disconnected: {:?}", why.message());
+            let ending = if why.code() == Code::DeadlineExceeded {
+                Event::FellSilent
+            } else {
+                Event::Disconnected
+            };
+            if let Some(orders) = orders.upgrade() {
+                orders.try_send(Err(why.into())).ok();
+            }
+            line.iter().for_each(Line::hang_up);
+            self.engine.tell(&node, id, ending(node.clone()), None).await.ok();
         });
-        admitted.await.map_err(|_| Status::unavailable("the coordinator is stopping"))??;
-        Ok(Response::new(ReceiverStream::new(outgoing)))
+        admitted.await.map_err(|_| stopping())??;
+        Ok(Replies(Some(outgoing)))
     }
-}
 
-/// A name that is taken stays with its holder if that shows a sign of life. One that shows none was
-/// most likely this same node, before it was reset.
-async fn claim_name(engine: &Engine, hello: Box<Hello>, session: Session) -> Result<(), Status> {
-    let Err(mut holder) = engine.attach(hello.clone(), session.clone(), None).await? else {
-        return Ok(());
-    };
-    let (name, id) = (holder.node.clone(), holder.id);
-    drop(holder.orders);
-    holder.heard.mark_unchanged();
-    let is_alive = matches!(timeout(HEARTBEAT * 2, holder.heard.changed()).await, Ok(Ok(())));
-    if !is_alive && engine.attach(hello, session, Some(id)).await?.is_ok() {
-        return Ok(());
+    /// Waits until the node may have this much more, and keeps no room from others meanwhile.
+    async fn spend(&self, node: &NodeName, cost: Cost, share: &mut Share) {
+        let wait = self.allowances.spend(node, cost);
+        if !wait.is_zero() {
+            *share = None;
+            sleep(wait).await;
+        }
     }
-    tracing::warn!("refused a second agent named {name}");
-    Err(Status::already_exists(format!(
-        "another agent named {name} is connected: stop it, or give another --name"
-    )))
-}
 
-async fn next(messages: &mut Streaming<pb::AgentMessage>) -> Result<Option<Kind>, Status> {
-    let message = timeout(SILENCE, messages.message()).await;
-    let message = message.map_err(|_| Status::deadline_exceeded("the agent fell silent"))?;
-    let message = message.map_err(|status| match status.code() {
-        Code::OutOfRange => intake::refusal(status.message()),
-        _ => status,
-    })?;
-    Ok(message.ok_or_else(|| Status::unavailable("the agent closed its stream"))?.kind)
-}
-
-async fn listen(
-    engine: &Engine,
-    allowances: &Allowances,
-    node: &NodeName,
-    session: SessionId,
-    mut messages: Streaming<pb::AgentMessage>,
-    hear: watch::Sender<()>,
-) -> Result<std::convert::Infallible, Status> {
-    let admit = async |cost| {
-        allowances.spend(node, cost).await;
-        // The engine has dropped the session, and with it the other end of this.
-        hear.send(()).map_err(|_| Status::unavailable("a later connection has taken its place"))
-    };
-    loop {
-        let event = match next(&mut messages).await? {
-            Some(Kind::Delivery(pb::Delivery { records })) if !records.is_empty() => {
-                let mut records = records.into_iter();
-                while records.len() > 0 {
-                    let part: Vec<_> = records.by_ref().take(RECORDS_PER_EVENT).collect();
-                    let bytes = part.iter().map(Message::encoded_len).sum();
-                    admit(Cost::of_delivery(part.len(), bytes)).await?;
-                    let part = part.into_iter().map(|record| intake::record(node, record));
-                    let event = Event::Delivered(node.clone(), part.collect());
-                    engine.tell(node, session, event).await?;
-                }
-                continue;
-            }
-            Some(Kind::Inventory(list)) => Event::Surveyed(node.clone(), intake::inventory(list)?),
-            Some(Kind::Vitals(vitals)) => Event::Sampled(node.clone(), intake::vitals(vitals)),
-            other => {
-                admit(Cost::of_delivery(0, other.map_or(0, |kind| kind.encoded_len()))).await?;
-                continue;
-            }
+    /// A name that is taken stays with its holder if that shows a sign of life. One that shows none
+    /// was most likely this same node, before it was reset.
+    async fn claim_name(
+        &self,
+        hello: Box<Hello>,
+        session: Session,
+        share: Share,
+    ) -> Result<(), Status> {
+        let Err((Session { node, id, mut heard, orders, .. }, hello)) =
+            self.engine.attach(hello, session.clone(), None).await?
+        else {
+            return Ok(());
         };
-        admit(Cost::REPORT).await?;
-        engine.tell(node, session, event).await?;
+        drop((orders, share));
+        heard.mark_unchanged();
+        let is_alive = matches!(timeout(HEARTBEAT * 2, heard.changed()).await, Ok(Ok(())));
+        if !is_alive && self.engine.attach(hello, session, Some(id)).await?.is_ok() {
+            return Ok(());
+        }
+        tracing::warn!("refused a second agent named {node}");
+        Err(Status::already_exists(format!(
+            "another agent named {node} is connected: stop it, or give another --name"
+        )))
     }
+
+    async fn listen(
+        &self,
+        node: &NodeName,
+        session: SessionId,
+        mut messages: Messages,
+        hear: &watch::Sender<()>,
+    ) -> Result<Infallible, Status> {
+        loop {
+            let (encoded, mut share) = messages.next().await?;
+            let (bytes, mut events) = (encoded.len(), events(node, encoded)?.into_iter());
+            if events.len() == 0 {
+                self.spend(node, Cost::of_delivery(0, bytes), &mut share).await;
+            }
+            hear.send_replace(());
+            while let Some((event, cost)) = events.next() {
+                self.spend(node, cost, &mut share).await;
+                hear.send_replace(());
+                let share = share.take_if(|_| events.len() == 0);
+                self.engine.tell(node, session, event, share).await?;
+            }
+        }
+    }
+}
+
+/// What a message tells the engine, and what each part of it costs its sender.
+fn events(node: &NodeName, encoded: Bytes) -> Result<Vec<(Event, Cost)>, Status> {
+    let report = match intake::message(&encoded)? {
+        Some(Kind::Delivery(delivery)) => {
+            let mut records = intake::records(node, delivery, &encoded).into_iter();
+            let bytes_each = encoded.len() / records.len().max(1);
+            let parts = (0..records.len().div_ceil(RECORDS_PER_EVENT)).map(|_| {
+                let part: Vec<_> = records.by_ref().take(RECORDS_PER_EVENT).collect();
+                let cost = Cost::of_delivery(part.len(), part.len() * bytes_each);
+                (Event::Delivered(node.clone(), part), cost)
+            });
+            return Ok(parts.collect());
+        }
+        Some(Kind::Inventory(list)) => Event::Surveyed(node.clone(), intake::inventory(list)?),
+        Some(Kind::Vitals(vitals)) => Event::Sampled(node.clone(), intake::vitals(vitals)),
+        Some(Kind::Hello(_)) | None => return Ok(Vec::new()),
+    };
+    Ok(vec![(report, Cost::REPORT)])
 }

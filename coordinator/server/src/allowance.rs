@@ -36,12 +36,9 @@ impl Cost {
 pub struct Allowances(Mutex<HashMap<NodeName, Instant>>);
 
 impl Allowances {
-    /// Waits until the node may have this much more.
-    pub async fn spend(&self, node: &NodeName, cost: Cost) {
-        let wait = self.charge(node, cost, Instant::now());
-        if !wait.is_zero() {
-            tokio::time::sleep(wait).await;
-        }
+    /// Returns how long the node must wait before it may have this much more.
+    pub fn spend(&self, node: &NodeName, cost: Cost) -> Duration {
+        self.charge(node, cost, Instant::now())
     }
 
     fn charge(&self, node: &NodeName, cost: Cost, now: Instant) -> Duration {

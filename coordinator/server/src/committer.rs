@@ -10,6 +10,7 @@ use gpufarm_store::Store;
 use gpufarm_wire::{Wire, pb};
 use tokio::sync::watch;
 
+use crate::framing::frame;
 use crate::sessions::{Orders, SessionId};
 
 /// What waits for the commit.
@@ -71,7 +72,7 @@ impl Committer {
                     Held::Reply(send) => send(),
                     Held::Order(node, id, orders, order) => {
                         let message = pb::CoordinatorMessage { epoch, ..order.to_wire() };
-                        if orders.try_send(Ok(message)).is_err() {
+                        if orders.try_send(Ok(frame(&message))).is_err() {
                             self.laggards
                                 .lock()
                                 .unwrap_or_else(PoisonError::into_inner)

@@ -15,6 +15,7 @@ use tonic::Status;
 use crate::access::Access;
 use crate::access::gate::denied;
 use crate::committer::{Committer, Held, Progress, Stats};
+use crate::framing::Share;
 use crate::sessions::{Roll, Session, SessionId, Sessions};
 use crate::{Error, now, stopped};
 
@@ -22,16 +23,19 @@ use crate::{Error, now, stopped};
 const QUEUE: usize = 256;
 const TICK: Duration = Duration::from_millis(250);
 
+/// The session of another agent that has the name, and the hello that was turned away for it.
+pub type Rival = (Session, Box<Hello>);
+
 enum Command {
     Attach {
         hello: Box<Hello>,
         session: Session,
         /// A namesake's session that has shown no sign of life.
         displaces: Option<SessionId>,
-        reply: oneshot::Sender<Result<(), Session>>,
+        reply: oneshot::Sender<Result<(), Rival>>,
     },
     /// Dropped if the session has been superseded.
-    FromAgent(NodeName, SessionId, Event),
+    FromAgent(NodeName, SessionId, Event, Share),
     /// With an actor, it goes into the audit log.
     Request(Option<Actor>, Event, oneshot::Sender<Result<Effects, Refusal>>),
     Amend(Actor, Box<Draft>, oneshot::Sender<Result<(), Denial>>),
@@ -126,13 +130,12 @@ impl Engine {
         self.amend(actor, |_, _| Ok(Some(Change { deed, credentials: Vec::new() }))).await
     }
 
-    /// The inner error is the session of another agent that has the name.
     pub async fn attach(
         &self,
         hello: Box<Hello>,
         session: Session,
         displaces: Option<SessionId>,
-    ) -> Result<Result<(), Session>, Status> {
+    ) -> Result<Result<(), Rival>, Status> {
         self.ask(|reply| Command::Attach { hello, session, displaces, reply }).await
     }
 
@@ -141,9 +144,10 @@ impl Engine {
         node: &NodeName,
         session: SessionId,
         event: Event,
+        share: Share,
     ) -> Result<(), Status> {
         self.commands
-            .send(Command::FromAgent(node.clone(), session, event))
+            .send(Command::FromAgent(node.clone(), session, event, share))
             .await
             .map_err(|_| stopping())
     }
@@ -191,7 +195,7 @@ impl Core {
             let laggards =
                 std::mem::take(&mut *self.laggards.lock().unwrap_or_else(PoisonError::into_inner));
             for (node, id) in laggards {
-                self.obey(Command::FromAgent(node.clone(), id, Event::Disconnected(node)));
+                self.obey(Command::FromAgent(node.clone(), id, Event::Disconnected(node), None));
             }
             commands.drain(..).for_each(|command| self.obey(command));
             if batches.send((self.farm.take_batch(), std::mem::take(&mut self.held))).is_err() {
@@ -206,14 +210,14 @@ impl Core {
                 let holder = self.sessions.of(&session.node);
                 let rival =
                     holder.filter(|h| h.instance != session.instance && Some(h.id) != displaces);
-                let answer = rival.cloned().map_or(Ok(()), Err);
-                if answer.is_ok() {
-                    self.sessions.insert(session);
-                    self.step(Event::Connected(hello)).ok();
+                if let Some(rival) = rival.cloned() {
+                    return self.reply(reply, Err((rival, hello)));
                 }
-                self.reply(reply, answer);
+                self.sessions.insert(session);
+                self.step(Event::Connected(hello)).ok();
+                self.reply(reply, Ok(()));
             }
-            Command::FromAgent(node, session, event)
+            Command::FromAgent(node, session, event, _share)
                 if self.sessions.is_current(&node, session) =>
             {
                 if matches!(event, Event::Disconnected(_) | Event::FellSilent(_)) {

@@ -5,9 +5,11 @@ use gpufarm_model::bounds::{REPORT_BYTES, check_size};
 use gpufarm_model::{
     Hello, Inventory, NodeName, Observation, Outcome, Record, ShardEnd, Spooled, Vitals,
 };
+use gpufarm_wire::pb::agent_message;
 use gpufarm_wire::pb::spooled::Record as Kind;
 use gpufarm_wire::{Wire, pb};
 use prost::Message;
+use prost::bytes::Bytes;
 use tonic::Status;
 
 const CURE: &str = "run a coordinator that is no older than its agents";
@@ -40,8 +42,25 @@ pub fn vitals(wire: pb::Vitals) -> Vitals {
         .unwrap_or_else(|why| Vitals { boards: Vec::new(), trouble: Some(why.message().into()) })
 }
 
+/// Nothing, for a kind of message that only a later version knows.
+pub fn message(encoded: &Bytes) -> Result<Option<agent_message::Kind>, Status> {
+    let message = pb::AgentMessage::decode(encoded.clone());
+    Ok(message.map_err(|error| Status::internal(error.to_string()))?.kind)
+}
+
+/// The records of the delivery that was decoded from `encoded`.
+pub fn records(node: &NodeName, delivery: pb::Delivery, encoded: &Bytes) -> Vec<Spooled> {
+    // Converting uses them up, and it is rare enough to fail that they are not copied first.
+    Wire::from_wire(delivery.records).unwrap_or_else(|_| match message(encoded) {
+        Ok(Some(agent_message::Kind::Delivery(again))) => {
+            again.records.into_iter().map(|record| salvage(node, record)).collect()
+        }
+        _ => Vec::new(),
+    })
+}
+
 /// The record, or as much of it as keeps its run going.
-pub fn record(node: &NodeName, wire: pb::Spooled) -> Spooled {
+fn salvage(node: &NodeName, wire: pb::Spooled) -> Spooled {
     let pb::Spooled { sequence, shard, .. } = wire;
     let outline = wire.record.as_ref().and_then(outline);
     Spooled::from_wire(wire).unwrap_or_else(|why| {

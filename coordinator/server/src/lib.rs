@@ -7,6 +7,7 @@ mod agents;
 mod allowance;
 mod committer;
 mod engine;
+mod framing;
 mod intake;
 mod listener;
 mod operators;
@@ -22,7 +23,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use gpufarm_model::{Catalogue, Timestamp};
-use gpufarm_wire::pb::agent_server::AgentServer;
 use gpufarm_wire::pb::operator_server::OperatorServer;
 use gpufarm_wire::pb::security_server::SecurityServer;
 use tokio::net::TcpListener;
@@ -123,7 +123,7 @@ async fn lead(
 ) -> Result<Infallible, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<OperatorServer<Operators>>().await;
-    reporter.set_serving::<AgentServer<Agents>>().await;
+    reporter.set_serving::<Agents>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(gpufarm_wire::DESCRIPTORS)
@@ -135,7 +135,7 @@ async fn lead(
         .add_service(SecurityServer::new(security).max_decoding_message_size(LARGEST_REQUEST))
         .add_service(reflection().build_v1().map_err(stopped)?)
         .add_service(reflection().build_v1alpha().map_err(stopped)?)
-        .add_service(AgentServer::new(Agents::new(engine.clone())))
+        .add_service(Agents::new(engine.clone()))
         .add_service(OperatorServer::new(Operators { engine: engine.clone(), reader, upkeep }))
         .prepare();
     Ok(Listener { access, engine, routes }.serve(socket).await)

@@ -12,6 +12,7 @@ use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -26,6 +27,22 @@ use crate::now;
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// The first byte of a TLS connection, with which no HTTP/2 connection begins.
 const TLS_HANDSHAKE_RECORD: u8 = 22;
+
+/// What a stream may send unasked. The default would let a stalled fleet park ten gigabytes here.
+const WINDOW_BYTES: u32 = 16 << 10;
+/// For a stream's last word to get out, before its connection is closed.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// A call's hold on its connection.
+#[derive(Clone, Default)]
+pub struct Line(Arc<Notify>);
+
+impl Line {
+    /// Closes the connection, which a peer that is gone or frozen never would.
+    pub fn hang_up(&self) {
+        self.0.notify_one();
+    }
+}
 
 pub struct Listener {
     pub access: Access,
@@ -79,12 +96,13 @@ impl Listener {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Peer,
     ) {
-        let peer = Arc::new(peer);
+        let (peer, line) = (Arc::new(peer), Line::default());
         let call = |mut request: hyper::Request<hyper::body::Incoming>| {
             let admission = self.access.check(&peer, request.uri().path());
             let routes = admission.map(|()| self.routes.clone());
             let routes = routes.inspect_err(|why| note_refusal(peer.address, why.message()));
             request.extensions_mut().insert(peer.clone());
+            request.extensions_mut().insert(line.clone());
             async move {
                 match routes {
                     Ok(routes) => routes.oneshot(request).await,
@@ -95,12 +113,18 @@ impl Listener {
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(Duration::from_secs(60))
+            .initial_stream_window_size(WINDOW_BYTES)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), hyper::service::service_fn(call));
+        let hung_up = async {
+            line.0.notified().await;
+            sleep(FAREWELL).await;
+        };
         tokio::select! {
             // First, so that it has seen the peer let in before any call is.
             biased;
             () = self.access.dismissal(&peer) => {}
+            () = hung_up => {}
             _ = connection => {}
         }
     }

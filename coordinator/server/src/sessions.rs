@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use gpufarm_model::NodeName;
-use gpufarm_wire::pb;
 use tokio::sync::{mpsc, watch};
-use tonic::Status;
+
+use crate::framing::Reply;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SessionId(pub u64);
 
-pub type Orders = mpsc::Sender<Result<pb::CoordinatorMessage, Status>>;
+pub type Orders = mpsc::Sender<Reply>;
 
 /// One connection of one agent.
 #[derive(Debug, Clone)]

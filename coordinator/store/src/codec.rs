@@ -13,10 +13,13 @@ fn corrupt(error: impl ToString) -> Error {
 }
 
 /// Records that are stored as one value.
-#[derive(Default)]
 pub struct Packer(Vec<u8>);
 
 impl Packer {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(Vec::with_capacity(bytes))
+    }
+
     pub fn push(&mut self, record: &impl Serialize) -> Result<()> {
         rmp_serde::encode::write_named(&mut self.0, record).map_err(corrupt)
     }
@@ -32,7 +35,7 @@ impl Packer {
 }
 
 pub fn encode(record: &impl Serialize) -> Result<Vec<u8>> {
-    let mut packer = Packer::default();
+    let mut packer = Packer::with_capacity(2 << 10);
     packer.push(record)?;
     Ok(packer.finish())
 }

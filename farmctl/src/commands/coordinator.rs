@@ -8,7 +8,7 @@ use gpufarm_model::parse_duration;
 use gpufarm_server::{Access, Candidacy};
 use gpufarm_wire::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, lookup_host};
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
 use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
@@ -68,11 +68,8 @@ impl Coordinator {
         let dashboard = self.dashboard(context, tls.is_some()).await?;
         let location = self.place.location(&context.server)?;
         let candidacy = Candidacy::declare(location.clone()).await?;
-        let listener = bind("--listen", address).await?;
-        let dashboard = match dashboard {
-            Some(address) => Some(bind("--http", address).await?),
-            None => None,
-        };
+        let listener = bind("--listen", address)?;
+        let dashboard = dashboard.map(|address| bind("--http", address)).transpose()?;
 
         // Each agent holds a connection, and the usual soft limit is a thousand.
         let files = getrlimit(Resource::Nofile);
@@ -151,8 +148,15 @@ async fn resolve(flag: &str, listen: &str) -> Result<SocketAddr> {
     })
 }
 
-async fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| {
+fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        // As long a backlog as the kernel allows, since a fleet comes back all at once.
+        socket.listen(u16::MAX.into())
+    };
+    listen().map_err(|error| {
         Failure::input(match error.kind() {
             io::ErrorKind::AddrInUse => format!(
                 "the port {address} is in use: stop what listens there, or give another {flag}"

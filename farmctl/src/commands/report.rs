@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use gpufarm_model::{ResultFilter, RunId};
-use gpufarm_report::export::{Csv, Digest, Export, Junit, Ocp, html};
+use gpufarm_report::export::{Csv, Depth, Digest, Export, Junit, Ocp, html};
 
 use super::run_to_read;
 use crate::config::Context;
@@ -44,8 +44,13 @@ enum Format {
 impl Report {
     pub async fn run(self, context: &Context) -> Result {
         let client = context.client();
-        let mut digest =
-            Digest::new(run_to_read(&client, self.run).await?, gpufarm_suites::catalogue());
+        let depth = match self.format {
+            Format::Junit | Format::Csv => Depth::Totals,
+            Format::Ocp => Depth::Devices,
+            Format::Html => Depth::Everything,
+        };
+        let run = run_to_read(&client, self.run).await?;
+        let mut digest = Digest::new(run, gpufarm_suites::catalogue()).limited_to(depth);
         let mut results = client.results(self.run, ResultFilter::default()).await?;
         while let Some(result) = results.next().await? {
             digest.add(&result);

@@ -196,6 +196,12 @@ pub struct Epoch(pub u64);
 impl Epoch {
     /// That of a store which only one coordinator can open.
     pub const UNSHARED: Self = Self(0);
+
+    /// Keeps the later of the two, and says whether a leader in `next` is to be obeyed.
+    pub fn move_on_to(&mut self, next: Self) -> bool {
+        *self = next.max(*self);
+        next == *self || next == Self::UNSHARED
+    }
 }
 
 #[cfg(test)]
@@ -216,6 +222,13 @@ mod tests {
         assert_eq!(u64::MAX.to_string().parse(), Ok(Seed(u64::MAX)));
         assert_eq!(ResultId(7).to_string().parse(), Ok(ResultId(7)));
         assert!("-1".parse::<Seed>().is_err());
+    }
+
+    #[test]
+    fn a_deposed_leader_is_not_obeyed_but_a_farm_may_move_to_sled() {
+        let mut latest = Epoch::UNSHARED;
+        let obeyed = [5, 5, 7, 5, 0, 6, 7].map(|epoch| latest.move_on_to(Epoch(epoch)));
+        assert_eq!(obeyed, [true, true, true, false, true, false, true]);
     }
 
     #[test]

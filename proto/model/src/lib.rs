@@ -5,6 +5,7 @@
 
 mod audit;
 pub mod bounds;
+mod by_gauge;
 mod catalogue;
 mod chart;
 mod credential;
@@ -38,6 +39,7 @@ mod time;
 mod words;
 
 pub use audit::{Actor, AuditEntry, Deed};
+pub use by_gauge::ByGauge;
 pub use catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
 pub use chart::{Burn, Census, Distribution, Peak, PeerGroup, Point, Rank};
 pub use credential::{

@@ -157,9 +157,9 @@ impl Observation {
         let was_marked = self.details.remove(MARK.0).is_some();
         let entries = self.metrics.len() + self.details.len();
         self.metrics.retain(|name, _| name.len() <= NAME);
-        self.metrics = self.metrics.into_iter().take(ENTRIES).collect();
         self.details.retain(|name, _| name.len() <= NAME);
-        self.details = self.details.into_iter().take(ENTRIES).collect();
+        (ENTRIES..self.metrics.len()).for_each(|_| _ = self.metrics.pop_last());
+        (ENTRIES..self.details.len()).for_each(|_| _ = self.details.pop_last());
         if was_marked || self.metrics.len() + self.details.len() < entries {
             self.details.insert(MARK.0.into(), MARK.1.into());
         }

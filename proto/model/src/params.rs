@@ -150,9 +150,9 @@ impl Params {
     /// lighter test.
     pub fn covers(&self, least: &Self) -> bool {
         let size = |text: &str| ParamKind::ALL.iter().find_map(|kind| kind.read(text));
-        least
-            .iter()
-            .all(|(name, least)| self.0.get(name).is_some_and(|own| size(own) >= size(least)))
+        least.iter().all(|(name, least)| {
+            self.0.get(name).is_some_and(|own| own == least || size(own) >= size(least))
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::words::worded;
-use crate::{Device, PciAddress};
+use crate::{ByGauge, Device, PciAddress};
 
 worded! {
     pub enum Gauge as "gauge" {
@@ -137,22 +137,36 @@ impl Vitals {
     }
 }
 
+/// Every result has a dozen, so it is stored without names.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(from = "[f64; 3]", into = "[f64; 3]")]
 pub struct Level {
     pub least: f64,
     pub mean: f64,
     pub most: f64,
 }
 
+impl From<[f64; 3]> for Level {
+    fn from([least, mean, most]: [f64; 3]) -> Self {
+        Self { least, mean, most }
+    }
+}
+
+impl From<Level> for [f64; 3] {
+    fn from(Level { least, mean, most }: Level) -> Self {
+        [least, mean, most]
+    }
+}
+
 /// A board's readings during one case.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trace {
     pub samples: u32,
-    pub levels: BTreeMap<Gauge, Level>,
+    pub levels: ByGauge<Level>,
     /// How much each counter rose.
-    pub counters: BTreeMap<Gauge, u64>,
+    pub counters: ByGauge<u64>,
     /// For each flag that was seen on, the longest that it had been on without a break.
-    pub flags: BTreeMap<Gauge, Duration>,
+    pub flags: ByGauge<Duration>,
 }
 
 worded! {

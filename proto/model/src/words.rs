@@ -43,8 +43,9 @@ macro_rules! worded {
             type Err = $crate::Invalid;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
-                match text.trim().to_ascii_lowercase().as_str() {
+                match text {
                     $($word => Ok(Self::$variant),)+
+                    $(_ if text.trim().eq_ignore_ascii_case($word) => Ok(Self::$variant),)+
                     _ => {
                         let cure = format!("use one of {}", [$($word),+].join(", "));
                         Err($crate::Invalid::new($what, text, cure))

@@ -35,7 +35,9 @@ pub struct Key {
 impl Key {
     /// ECDSA, on P-256.
     pub fn generate() -> Result<Self> {
-        Self::from_pem(rcgen::KeyPair::generate()?.serialize_pem().into()).map_err(Error::Making)
+        // A handshake on P-384, which is rcgen's default, costs several times as much.
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        Self::from_pem(key.serialize_pem().into()).map_err(Error::Making)
     }
 
     fn read(path: &Path) -> Result<Self> {

@@ -64,7 +64,12 @@ async fn open(address: &Address, tls: Option<Arc<ClientConfig>>) -> io::Result<B
 fn explain(address: &Address, error: &io::Error) -> ClientError {
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
     let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref()) else {
-        return ClientError::unreachable(address, error);
+        return match error.kind() {
+            io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof => {
+                ClientError::unreachable(address, "it hung up, as a standby does")
+            }
+            _ => ClientError::unreachable(address, error),
+        };
     };
     let cause = match error {
         InvalidMessage(_) => {

@@ -31,3 +31,6 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// An agent says something at least this often.
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// What an agent puts in one delivery. A fleet with a backlog takes turns by the delivery.
+pub const DELIVERY_BYTES: usize = 64 << 10;

@@ -36,7 +36,7 @@ impl Window {
             match gauge.kind() {
                 GaugeKind::Level => {
                     let first = Level { least: value, mean: value, most: value };
-                    let level = self.trace.levels.entry(gauge).or_insert(first);
+                    let level = self.trace.levels.or_insert(gauge, first);
                     let count =
                         self.level_counts.entry(gauge).and_modify(|count| *count += 1).or_insert(1);
                     (level.least, level.most) = (level.least.min(value), level.most.max(value));
@@ -45,12 +45,12 @@ impl Window {
                 GaugeKind::Counter => {
                     // A counter that falls was reset, and the cast makes that a rise of zero.
                     if let Some(before) = self.counters.insert(gauge, value) {
-                        *self.trace.counters.entry(gauge).or_default() += (value - before) as u64;
+                        *self.trace.counters.or_insert(gauge, 0) += (value - before) as u64;
                     }
                 }
                 GaugeKind::Flag if value > 0.0 => {
                     let held = at - *self.on_since.entry(gauge).or_insert(at);
-                    let longest = self.trace.flags.entry(gauge).or_default();
+                    let longest = self.trace.flags.or_insert(gauge, Duration::ZERO);
                     *longest = held.max(*longest);
                 }
                 GaugeKind::Flag => {}
@@ -209,7 +209,7 @@ mod tests {
         let samples = [(0, Some(40.0)), (1, None), (2, Some(60.0))];
         let trace = feed(&mut Window::default(), Instant::now(), Gauge::Temperature, &samples);
         assert_eq!(
-            trace.levels[&Gauge::Temperature],
+            *trace.levels.get(&Gauge::Temperature).unwrap(),
             Level { least: 40.0, mean: 50.0, most: 60.0 }
         );
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::{
-    Backend, CaseName, CaseResult, Catalogue, Counts, DeviceId, Diagnosis, MetricSpec, NodeName,
-    Outcome, ResultId, RunState, RunSummary, Setup, Verdict,
+    Backend, Better, CaseName, CaseResult, Catalogue, Counts, DeviceId, Diagnosis, MetricSpec,
+    NodeName, Outcome, ResultId, RunState, RunSummary, Setup, Verdict,
 };
 
 use crate::troubles::Troubles;
@@ -19,8 +19,22 @@ pub(super) struct Tested {
 /// Figures are alike if they agree in model, case, back end and name.
 pub(super) type Series = (String, CaseName, Option<Backend>, String);
 
+/// What a digest gathers beyond the totals. Each costs memory for every device, though none for
+/// every result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    Totals,
+    Devices,
+    /// Also the troubles, and each device's figures.
+    Everything,
+}
+
+/// A device's figure is the median of this many of its last rounds.
+const ROUNDS_KEPT: usize = 15;
+
 #[derive(Debug)]
 pub struct Digest {
+    depth: Depth,
     pub(super) run: RunSummary,
     catalogue: Catalogue,
     pub(super) counts: Counts,
@@ -36,7 +50,21 @@ impl Digest {
     /// The summary must be taken before the results are, so that no verdict outruns them.
     pub fn new(run: RunSummary, catalogue: Catalogue) -> Self {
         let (counts, troubles, devices, figures, attempts, last) = Default::default();
-        Self { run, catalogue, counts, troubles, devices, figures, attempts, last }
+        Self {
+            depth: Depth::Everything,
+            run,
+            catalogue,
+            counts,
+            troubles,
+            devices,
+            figures,
+            attempts,
+            last,
+        }
+    }
+
+    pub fn limited_to(self, depth: Depth) -> Self {
+        Self { depth, ..self }
     }
 
     pub fn add(&mut self, result: &CaseResult) {
@@ -49,19 +77,32 @@ impl Digest {
             return;
         }
         self.counts.add(outcome, 1);
-        if outcome.is_trouble() {
+        if outcome.is_trouble() && self.depth == Depth::Everything {
             self.troubles.add(result);
         }
-        let (Some(node), Some(setup)) = (&result.node, &attempt.setup) else { return };
+        let place = result.node.as_ref().zip(attempt.setup.as_ref());
+        let Some((node, setup)) = place.filter(|_| self.depth >= Depth::Devices) else { return };
         let new =
             || Tested { setup: setup.clone(), runtimes: [].into(), counts: Counts::default() };
         let tested = self.devices.entry((node.clone(), setup.device.clone())).or_insert_with(new);
         tested.runtimes.insert(setup.runtime.clone());
         tested.counts.add(outcome, 1);
-        for (name, &value) in &attempt.observation.metrics {
+        let is_compared = |name| {
+            let metrics =
+                self.catalogue.get(&attempt.case).into_iter().flat_map(|case| &case.metrics);
+            metrics
+                .filter(|metric| metric.better != Better::Neither)
+                .any(|metric| metric.name == name)
+        };
+        let figures = attempt.observation.metrics.iter();
+        for (name, &value) in figures
+            .filter(|(name, _)| self.depth == Depth::Everything && is_compared(name.as_str()))
+        {
             let series = (setup.model.clone(), attempt.case.clone(), attempt.backend, name.clone());
             let devices = self.figures.entry(series).or_default();
-            devices.entry(setup.device.clone()).or_default().push(value);
+            let rounds = devices.entry(setup.device.clone()).or_default();
+            rounds.drain(..rounds.len().saturating_sub(ROUNDS_KEPT - 1));
+            rounds.push(value);
         }
     }
 

@@ -14,8 +14,8 @@ pub(crate) mod tests;
 use gpufarm_model::CaseResult;
 
 pub use self::csv::Csv;
-pub use self::digest::Digest;
 pub(crate) use self::digest::median;
+pub use self::digest::{Depth, Digest};
 pub use self::junit::Junit;
 pub use self::ocp::Ocp;
 use crate::results::reproduce;

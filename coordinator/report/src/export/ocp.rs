@@ -1,6 +1,6 @@
 //! OCP Test & Validation output 2.0: one test run, with a step for each cell.
 
-use gpufarm_model::{CaseResult, Class, DeviceId, NodeName, Outcome, Timestamp, Verdict};
+use gpufarm_model::{CaseResult, Class, DeviceId, NodeName, Outcome, Setup, Timestamp, Verdict};
 use serde_json::{Value, json};
 
 use super::{Digest, Export, facts, or_empty};
@@ -40,23 +40,39 @@ fn hardware_id(node: &NodeName, device: &DeviceId) -> String {
     format!("{node}/{device}")
 }
 
-fn dut_info(digest: &Digest) -> Value {
-    let (mut hardware, mut software) = (Vec::new(), Vec::new());
-    for ((node, device), tested) in &digest.devices {
-        let (id, setup) = (hardware_id(node, device), &tested.setup);
-        hardware.push(json!({
+/// The members of one of `dutInfo`'s arrays, as text: for a fleet, a tree of them would be far larger.
+fn infos<const N: usize>(
+    digest: &Digest,
+    of: impl Fn(&NodeName, String, &Setup) -> [Value; N],
+) -> String {
+    let all = digest
+        .devices
+        .iter()
+        .flat_map(|((node, device), tested)| of(node, hardware_id(node, device), &tested.setup));
+    all.fold(String::new(), |text, mut info| {
+        tidy(&mut info);
+        let comma = if text.is_empty() { "" } else { "," };
+        text + comma + &info.to_string()
+    })
+}
+
+fn dut_info(digest: &Digest) -> String {
+    let hardware = infos(digest, |node, id, setup| {
+        [json!({
             "hardwareInfoId": id,
             "name": setup.model,
             "partType": setup.kind,
             "serialNumber": setup.serial,
             "location": setup.pci,
             "computerSystem": node,
-        }));
+        })]
+    });
+    let software = infos(digest, |node, id, setup| {
         let versions = [
             ("driver", "SYSTEM", Some(&setup.driver)),
             ("vbios", "FIRMWARE", setup.vbios.as_ref()),
         ];
-        software.extend(versions.map(|(name, kind, version)| {
+        versions.map(|(name, kind, version)| {
             json!({
                 "softwareInfoId": format!("{id}/{name}"),
                 "name": name,
@@ -64,10 +80,12 @@ fn dut_info(digest: &Digest) -> Value {
                 "version": version,
                 "computerSystem": node,
             })
-        }));
-    }
-    let id = format!("gpufarm-run-{}", digest.run.id);
-    json!({"dutInfoId": id, "hardwareInfos": hardware, "softwareInfos": software})
+        })
+    });
+    let id = digest.run.id;
+    format!(
+        r#"{{"dutInfoId":"gpufarm-run-{id}","hardwareInfos":[{hardware}],"softwareInfos":[{software}]}}"#
+    )
 }
 
 impl Export for Ocp {
@@ -81,10 +99,12 @@ impl Export for Ocp {
                 "selection": run.title, "seed": run.seed, "coverage": run.coverage,
                 "pruned": run.pruning.map(|pruning| pruning.removed),
             },
-            "dutInfo": dut_info(digest),
+            "dutInfo": {},
         }});
-        self.line(run.created, "schemaVersion", json!({"major": 2, "minor": 0}))
-            + &self.line(run.created, "testRunArtifact", start)
+        let version = self.line(run.created, "schemaVersion", json!({"major": 2, "minor": 0}));
+        let start = self.line(run.created, "testRunArtifact", start);
+        let (before, after) = start.rsplit_once("{}").unwrap_or_default();
+        [&*version, before, &dut_info(digest), after].concat()
     }
 
     fn cell(&mut self, digest: &Digest, result: &CaseResult) -> String {

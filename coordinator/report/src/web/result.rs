@@ -97,11 +97,11 @@ fn telemetry(trace: &Trace) -> Markup {
     html! {
         table {
             (header(&["Gauge", "Least", "Mean", "Most"]))
-            @for (gauge, level) in &trace.levels {
+            @for (gauge, level) in trace.levels.iter() {
                 tr { td { (gauge) } @for value in [level.least, level.mean, level.most] { td { (format_figure(value)) } } }
             }
-            @for (gauge, rise) in &trace.counters { tr { td { (gauge) } td colspan="3" { "rose by " (rise) } } }
-            @for (gauge, &time) in &trace.flags { tr { td { (gauge) } td colspan="3" { "on for " (format_duration(time)) } } }
+            @for (gauge, rise) in trace.counters.iter() { tr { td { (gauge) } td colspan="3" { "rose by " (rise) } } }
+            @for (gauge, &time) in trace.flags.iter() { tr { td { (gauge) } td colspan="3" { "on for " (format_duration(time)) } } }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Agents as they come, report and go.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpufarm_model::{
@@ -148,10 +149,19 @@ impl Farm {
         self.changes.contacts.insert(name.clone());
         self.orders.push((name.clone(), Order::Acknowledge(cursor)));
 
+        let mut links = BTreeMap::<String, Option<f64>>::new();
         for Spooled { record, .. } in records {
             match record {
                 Record::Started(shard) => self.start_shard(name, shard),
-                Record::Result(shard, attempt) => self.take_result(name, shard, *attempt),
+                Record::Result(shard, attempt) => {
+                    let model = attempt.setup.as_ref().map_or("", |setup| &setup.model);
+                    if !links.contains_key(model) {
+                        links
+                            .insert(model.into(), self.nodes[name].facts.record.usual_links(model));
+                    }
+                    let links = links[model];
+                    self.take_result(name, shard, *attempt, links);
+                }
                 Record::Logged(line) => self.take_log_line(name, line),
                 Record::Ended(shard, end) => self.end_shard(name, shard, Some(end)),
                 Record::Unreadable => {}

@@ -121,7 +121,7 @@ impl Farm {
 
         self.dispatch_probes(name, &mut taken);
         for (_, id) in queue {
-            if !self.has_room_for(&self.runs[&id], name) {
+            if !self.ask_for_room(id, name) {
                 continue;
             }
             for seat in self.runs[&id].seats_on(name).to_vec() {
@@ -224,11 +224,11 @@ impl Farm {
     }
 
     fn assign(&mut self, id: RunId, node: &NodeName, Cut { backend, scope, seats, cases }: Cut) {
-        let now = self.now;
+        let (now, record) = (self.now, self.nodes[node].facts.record.clone());
         let Some(run) = self.run_mut(id) else { return };
         run.summary.state = RunState::Running;
         run.served.insert(node.clone(), now);
-        run.load(node);
+        run.places.take(node, &record.labels);
         for seat in &seats {
             run.in_flight[seat.target] += 1;
             run.lane_mut(seat.target, backend)

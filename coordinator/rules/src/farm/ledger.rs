@@ -10,13 +10,18 @@ use gpufarm_model::{
 use super::Farm;
 use crate::evidence::Versions;
 use crate::health::Judge;
-use crate::knowledge::{Series, weight};
+use crate::knowledge::Series;
 use crate::{Evidence, telemetry};
 
 impl Farm {
-    pub(super) fn take_result(&mut self, name: &NodeName, shard: ShardId, mut attempt: Attempt) {
-        let record = &self.nodes[name].facts.record;
-        let links = attempt.setup.as_ref().and_then(|setup| record.usual_links(&setup.model));
+    /// `links` is how many the boards of the attempt's model usually have up on this node.
+    pub(super) fn take_result(
+        &mut self,
+        name: &NodeName,
+        shard: ShardId,
+        mut attempt: Attempt,
+        links: Option<f64>,
+    ) {
         let issued = shard <= self.counters.shard;
         let run = self.run_mut(attempt.run).filter(|run| issued && shard > run.plan.shard_floor);
         let (limits, floors) = run
@@ -28,9 +33,10 @@ impl Farm {
 
         if attempt.purpose.counts() {
             let counted = run.and_then(|run| run.count(name, &attempt)).is_some();
-            let result = self.log(Some(name.clone()), attempt.clone(), alarms, !counted);
-            if counted {
-                self.consider_triage(name, &attempt, result);
+            let failure = (counted && attempt.outcome().is_failure()).then(|| attempt.clone());
+            let result = self.log(Some(name.clone()), attempt, alarms, !counted);
+            if let Some(failure) = failure {
+                self.consider_triage(name, &failure, result);
             }
         } else {
             let is_late = run.is_none();
@@ -61,7 +67,8 @@ impl Farm {
     fn take_as_evidence(&mut self, result: &CaseResult) -> Option<()> {
         let (name, attempt) = (result.node.as_ref()?, &result.attempt);
         let device = attempt.device()?;
-        let board = self.nodes.get(name)?.facts.record.device(device)?.clone();
+        let record = self.nodes.get(name)?.facts.record.clone();
+        let board = record.device(device)?;
         let known = (self.knowledge.cases.len(), self.knowledge.series.len());
         let figures = self.figures_of(name, attempt).unwrap_or_default();
 
@@ -80,7 +87,7 @@ impl Farm {
             .for_each(|(series, value)| evidence.measure(series, value, attempt, &self.knowledge));
         if !evidence.incidents.is_empty() {
             Judge::new(&self.settings.policy, &self.knowledge, self.now)
-                .lift_incidents(&board, evidence);
+                .lift_incidents(board, evidence);
         }
         self.changes.evidence.insert((name.clone(), device.clone()));
         self.changes.knowledge |=
@@ -129,16 +136,14 @@ impl Farm {
             return None;
         }
         let (setup, backend) = (attempt.setup.as_ref()?, attempt.backend?);
-        let metrics = self.catalogue_of(name)?.get(&attempt.case)?.metrics.clone();
-        let variant = self
-            .knowledge
-            .cases
-            .intern(&attempt.case, &weight(&attempt.params, attempt.case_version));
+        let metrics = self.catalogue_of(name)?.get(&attempt.case)?.metrics.iter();
+        let metrics: Vec<_> =
+            metrics.filter(|metric| metric.better != Better::Neither).cloned().collect();
+        let variant = self.knowledge.cases.intern_attempt(attempt);
         let power_limit =
             attempt.telemetry.as_ref().and_then(|trace| trace.levels.get(&Gauge::PowerLimit));
         let figure = |metric: gpufarm_model::MetricSpec| {
-            let value =
-                *seen.metrics.get(&metric.name).filter(|_| metric.better != Better::Neither)?;
+            let value = *seen.metrics.get(&metric.name)?;
             let series = Series {
                 variant,
                 backend,

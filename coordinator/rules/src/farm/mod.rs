@@ -33,6 +33,9 @@ use crate::health::Policy;
 use crate::run::Run;
 use crate::{Counters, Knowledge, NodeFacts, Rerun};
 
+/// A large run has millions of cells to hand out, and the first nodes need not wait for the last.
+const SHARDS_PER_BATCH: usize = 1024;
+
 #[derive(Debug, Clone)]
 pub struct Settings {
     /// The coordinator's own catalogue. Requests are checked against it and the agents'.
@@ -147,6 +150,10 @@ pub struct Farm {
     settled: Timestamp,
     /// Nodes that may have both a free device and work for it.
     to_dispatch: BTreeSet<NodeName>,
+    /// Those of them whose turn it is. One that comes again waits for all of these.
+    dispatching: BTreeSet<NodeName>,
+    /// Runs in which a place has come free.
+    to_fill: BTreeSet<RunId>,
     /// Runs whose inquiries may be able to move on.
     to_review: BTreeSet<RunId>,
     orders: Vec<(NodeName, Order)>,
@@ -182,8 +189,10 @@ impl Farm {
         loop {
             if let Some(run) = self.to_review.pop_first() {
                 self.review_inquiries(run);
-            } else if let Some(node) = self.to_dispatch.pop_first() {
+            } else if let Some(node) = self.next_to_dispatch() {
                 self.dispatch(&node);
+            } else if let Some(run) = self.to_fill.pop_first() {
+                self.fill_places(run);
             } else {
                 break;
             }
@@ -191,9 +200,17 @@ impl Farm {
         Ok(Effects { orders: std::mem::take(&mut self.orders), submitted, decided })
     }
 
+    fn next_to_dispatch(&mut self) -> Option<NodeName> {
+        if self.dispatching.is_empty() {
+            std::mem::swap(&mut self.dispatching, &mut self.to_dispatch);
+        }
+        (self.changes.shards.len() < SHARDS_PER_BATCH).then(|| self.dispatching.pop_first())?
+    }
+
     /// Whether the next tick has work left over from the last, and should not wait.
     pub fn is_behind(&self) -> bool {
-        self.runs.values().any(|run| self.overdue_target(run).is_some())
+        !self.dispatching.is_empty()
+            || self.runs.values().any(|run| self.overdue_target(run).is_some())
     }
 
     /// A run that has not ended, noted as changed.

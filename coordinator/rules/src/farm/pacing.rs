@@ -1,9 +1,10 @@
 //! Which of a run's nodes may work now: the canaries first, and no more at once than its quotas allow.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{NodeName, Observation, Outcome, Quota, RunId, hostlist};
+use gpufarm_model::{NodeName, Observation, Outcome, RunId, hostlist};
 
 use super::Farm;
 use crate::run::Run;
@@ -11,25 +12,38 @@ use crate::target::Gate;
 use crate::triage::Signature;
 
 impl Farm {
-    /// The value of the quota's label on a node. Nodes that lack it count as one group.
-    pub(super) fn group_of(&self, quota: &Quota, node: &NodeName) -> Option<&String> {
-        self.nodes[node].facts.record.labels.get(quota.label.as_ref()?)
+    /// Whether the node may take a shard of the run. If not, it waits for a place.
+    pub(super) fn ask_for_room(&mut self, id: RunId, name: &NodeName) -> bool {
+        let Some(Run { places, .. }) = self.runs.get_mut(&id) else { return false };
+        let has_room = places.have_room_for(name, &self.nodes[name].facts.record.labels);
+        if !has_room {
+            places.waiting.insert(name.clone());
+        }
+        has_room
     }
 
-    /// Whether the node has a place among those that the run loads, or could be given one.
-    pub(super) fn has_room_for(&self, run: &Run, node: &NodeName) -> bool {
-        let has_room = |quota: &Quota| {
-            let group = self.group_of(quota, node);
-            run.loaded.iter().filter(|other| self.group_of(quota, other) == group).count()
-                < quota.nodes as usize
-        };
-        run.loaded.contains(node) || run.plan.pacing.max_parallel.iter().all(has_room)
+    /// Offers work to the waiting nodes for which there is room, until there is no more.
+    pub(super) fn fill_places(&mut self, id: RunId) -> Option<()> {
+        let mut after = Bound::Unbounded;
+        loop {
+            let places =
+                &mut self.runs.get_mut(&id).filter(|run| !run.places.are_all_taken())?.places;
+            let fits = |name: &&NodeName| {
+                places.have_room_for(name, &self.nodes[name].facts.record.labels)
+            };
+            let name = places.waiting.range((after, Bound::Unbounded)).find(fits)?.clone();
+            places.waiting.remove(&name);
+            self.dispatch(&name);
+            after = Bound::Excluded(name);
+        }
     }
 
     /// A node keeps its place from shard to shard, so that its burn-in is not broken up. It loses
     /// it when it is done, or has been away for its lease.
     pub(super) fn vacate_if_done(&mut self, id: RunId, name: &NodeName) {
-        let Some(run) = self.runs.get(&id).filter(|run| run.loaded.contains(name)) else { return };
+        let Some(run) = self.runs.get(&id).filter(|run| run.places.is_held_by(name)) else {
+            return;
+        };
         let is_working =
             self.nodes[name].shards.values().any(|shard| shard.run == id && !shard.revoked);
         let is_done = run.is_shared()
@@ -38,17 +52,13 @@ impl Farm {
                 .iter()
                 .all(|seat| run.targets[seat.target].finished || run.is_gated(seat.target));
         if self.is_away(name) || (is_done && !is_working) {
-            let waiting = run
-                .seats
-                .iter()
-                .filter(|(_, seats)| seats.iter().any(|s| !run.targets[s.target].finished));
-            self.to_dispatch.extend(waiting.map(|(node, _)| node.clone()));
-            self.runs.entry(id).and_modify(|run| _ = run.loaded.remove(name));
+            self.runs.entry(id).and_modify(|run| run.places.vacate(name));
+            self.to_fill.insert(id);
         }
     }
 
     pub(super) fn review_pacing(&mut self, id: RunId) {
-        for node in self.runs[&id].loaded.clone() {
+        for node in self.runs[&id].places.holders().cloned().collect::<Vec<_>>() {
             self.vacate_if_done(id, &node);
         }
         for model in self.runs[&id].gated.keys().cloned().collect::<Vec<_>>() {

@@ -59,6 +59,8 @@ impl Farm {
             leases: BTreeMap::new(),
             settled: now + settings.lease,
             to_dispatch: BTreeSet::new(),
+            dispatching: BTreeSet::new(),
+            to_fill: BTreeSet::new(),
             to_review: BTreeSet::new(),
             orders: Vec::new(),
             changes: Changes::default(),
@@ -93,8 +95,8 @@ impl Farm {
         for shard in records.assignments {
             if let Some(run) = farm.runs.get_mut(&shard.run).filter(|_| !shard.revoked) {
                 shard.seats.iter().for_each(|seat| run.in_flight[seat.target] += 1);
-                if shard.probe.is_none() {
-                    run.load(&shard.node);
+                if let Some(node) = farm.nodes.get(&shard.node).filter(|_| shard.probe.is_none()) {
+                    run.places.take(&shard.node, &node.facts.record.labels);
                 }
             }
             farm.leases.insert(shard.node.clone(), farm.settled);

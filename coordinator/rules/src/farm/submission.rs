@@ -12,6 +12,7 @@ use gpufarm_model::{
 
 use super::{Farm, Node, Refusal};
 use crate::Rerun;
+use crate::places::group_of;
 use crate::plan::{self, Candidate, Gap, Layout};
 use crate::run::{Run, RunPlan};
 
@@ -138,10 +139,11 @@ impl Farm {
     fn waves(&self, request: &RunRequest, layout: &Layout<'_>) -> u32 {
         let of = |quota: &Quota| {
             let mut groups = BTreeMap::<_, u32>::new();
-            layout
-                .seats
-                .keys()
-                .for_each(|node| *groups.entry(self.group_of(quota, node)).or_default() += 1);
+            for node in layout.seats.keys() {
+                *groups
+                    .entry(group_of(quota, &self.nodes[node].facts.record.labels))
+                    .or_default() += 1;
+            }
             groups.into_values().max().unwrap_or(0).div_ceil(quota.nodes)
         };
         // Each quota may hold nodes back while another would let them in.

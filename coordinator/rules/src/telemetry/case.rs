@@ -121,9 +121,11 @@ mod tests {
         for &(gauge, value) in gauges {
             let level = Level { least: value.into(), mean: value.into(), most: value.into() };
             match gauge.kind() {
-                GaugeKind::Level => _ = trace.levels.insert(gauge, level),
-                GaugeKind::Counter => _ = trace.counters.insert(gauge, value.into()),
-                GaugeKind::Flag => _ = trace.flags.insert(gauge, Duration::from_secs(value.into())),
+                GaugeKind::Level => _ = trace.levels.or_insert(gauge, level),
+                GaugeKind::Counter => _ = trace.counters.or_insert(gauge, value.into()),
+                GaugeKind::Flag => {
+                    _ = trace.flags.or_insert(gauge, Duration::from_secs(value.into()))
+                }
             }
         }
         trace

@@ -18,7 +18,6 @@ fn index_key(run: RunId, page: u64) -> Key {
     Table::LogIndex.key().number(run.0).number(page)
 }
 
-#[derive(Default)]
 struct Page {
     packer: Packer,
     /// For each run in it, whether any of its results is trouble.
@@ -26,6 +25,10 @@ struct Page {
 }
 
 impl Page {
+    fn new() -> Self {
+        Self { packer: Packer::with_capacity(PAGE_BYTES + (4 << 10)), troubled: BTreeMap::new() }
+    }
+
     fn push(&mut self, result: &CaseResult) -> Result<()> {
         let attempt = &result.attempt;
         *self.troubled.entry(attempt.run).or_default() |= attempt.outcome().is_trouble();
@@ -44,7 +47,7 @@ impl Page {
 pub fn append(results: &[CaseResult], writes: &mut Writes) -> Result<()> {
     let mut results = results.iter().peekable();
     while results.peek().is_some() {
-        let (mut page, mut last) = (Page::default(), 0);
+        let (mut page, mut last) = (Page::new(), 0);
         while let Some(result) = results.next_if(|_| page.packer.size() < PAGE_BYTES) {
             page.push(result)?;
             last = result.id.0;
@@ -106,7 +109,7 @@ impl Log<'_> {
         while let Some(id) = next
             && let Some((number, results)) = self.pages(id.0).next().transpose()?
         {
-            let mut page = Page::default();
+            let mut page = Page::new();
             for result in &results {
                 writes.remove(index_key(result.attempt.run, number));
                 if !ids.contains(&result.id) {

@@ -235,6 +235,6 @@ impl Node {
         ];
         let slowdown = (Gauge::HardwareThermalSlowdown, Duration::from_secs(4));
         let flags = (is_hot && effort > 0.7).then_some(slowdown).into_iter().collect();
-        Trace { samples: 5, levels: levels.into(), flags, ..Trace::default() }
+        Trace { samples: 5, levels: levels.into_iter().collect(), flags, ..Trace::default() }
     }
 }

@@ -1,129 +1,203 @@
-//! A simulated node of eight sound GPUs, whose figures scatter by a percent.
+//! A simulated agent. Like a real one it works on through a lost link, dials again with the same
+//! pauses, and sends each record until it is acknowledged.
 
+use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use gpufarm_model::{
-    Access, Attempt, Backend, Catalogue, Device, DeviceKind, Gauge, Hello, Inventory, Labels,
-    Observation, Order, PciAddress, Reading, Record, Setup, Shard, ShardEnd, SpoolId, Spooled,
-    Vitals, Worded,
-};
-use gpufarm_wire::pb::agent_client::AgentClient;
-use gpufarm_wire::pb::agent_message::Kind;
-use gpufarm_wire::{Address, Coordinators, HEARTBEAT, Wire, pb};
+use gpufarm_model::{Order, Shard, ShardEnd};
+use gpufarm_wire::{Coordinators, DELIVERY_BYTES, HEARTBEAT, Wire, pb};
+use prost::Message;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic_prost::ProstCodec;
 
-const GPUS: u8 = 8;
-/// About what a real agent has ready when its cases take milliseconds.
-const RECORDS_PER_DELIVERY: usize = 25;
+use crate::fleet::{Presence, Shared};
+use crate::node::{self, Node};
 
-fn gpu(node: usize, bus: u8) -> Result<Device> {
-    let access = |&backend| Access { backend, runtime: "simulated".into() };
-    Ok(Device {
-        id: format!("GPU-{node:06x}{bus:02x}-0000-0000-0000-000000000000").parse()?,
-        kind: DeviceKind::Gpu,
-        model: "Simulated GPU".into(),
-        pci: Some(PciAddress { domain: 0, bus, device: 0, function: 0 }),
-        serial: Some(format!("{node:010}{bus:03}")),
-        vbios: Some("96.00.00.00.01".into()),
-        driver: "580.0.0".into(),
-        memory_bytes: 80 << 30,
-        compute_units: 132,
-        access: Backend::ALL.iter().map(access).collect(),
-        obstacle: None,
-    })
+/// `AgentMessage` and its parts, with their contents encoded already.
+#[derive(Message)]
+struct Sent {
+    #[prost(bytes, optional, tag = "1")]
+    hello: Option<Vec<u8>>,
+    #[prost(message, optional, tag = "2")]
+    delivery: Option<Delivery>,
+    #[prost(bytes, optional, tag = "4")]
+    vitals: Option<Vec<u8>>,
 }
 
-pub async fn simulate(coordinator: Address, node: usize, catalogue: Arc<Catalogue>) -> Result<()> {
-    let devices: Vec<_> = (0..GPUS).map(|bus| gpu(node, bus)).collect::<Result<_>>()?;
-    let hello = Hello {
-        node: format!("node{node:05}").parse()?,
-        agent_version: "simulated".into(),
-        labels: Labels::from([("rack".into(), (node / 32).to_string())]),
-        inventory: Inventory { devices: devices.clone(), ..Inventory::default() },
-        catalogue: (*catalogue).clone(),
-        transient: false,
-        instance: 1,
-        boot: "first".into(),
-        spool: SpoolId(1),
-        spool_head: 0,
-        running: Vec::new(),
-    };
-    let reading = |pci| Reading {
-        gauges: Gauge::ALL.iter().map(|&gauge| (gauge, 0.0)).collect(),
-        ..Reading::new(pci)
-    };
-    let vitals = Vitals {
-        boards: devices.iter().filter_map(|device| device.pci).map(reading).collect(),
-        trouble: None,
-    };
+#[derive(Message)]
+struct Delivery {
+    #[prost(message, repeated, tag = "1")]
+    records: Vec<Spooled>,
+}
 
-    let (sender, receiver) = mpsc::channel(2);
-    let send = async |kind| {
-        sender.send(pb::AgentMessage { kind: Some(kind) }).await.context("the stream closed")
-    };
-    send(Kind::Hello(hello.to_wire())).await?;
-    send(Kind::Vitals(vitals.to_wire())).await?;
-    let mut orders = AgentClient::new(Coordinators::from(coordinator).connect().await?.channel)
-        .attach(ReceiverStream::new(receiver))
-        .await?
-        .into_inner();
-    let mut sequence = 0;
-    loop {
-        let Ok(message) = tokio::time::timeout(HEARTBEAT, orders.message()).await else {
-            send(Kind::Delivery(pb::Delivery::default())).await?;
-            continue;
-        };
-        let Order::Assign(shard) = Order::from_wire(message?.context("the stream ended")?)? else {
-            continue;
-        };
-        let mut records = records(&shard, &devices, &catalogue).peekable();
-        while records.peek().is_some() {
-            let number = |record| {
-                sequence += 1;
-                Spooled { sequence, record }.to_wire()
-            };
-            let records = records.by_ref().take(RECORDS_PER_DELIVERY).map(number).collect();
-            send(Kind::Delivery(pb::Delivery { records })).await?;
-        }
+#[derive(Message)]
+struct Spooled {
+    #[prost(uint64, tag = "1")]
+    sequence: u64,
+    #[prost(fixed64, tag = "2")]
+    shard: u64,
+    #[prost(bytes, optional, tag = "3")]
+    started: Option<Vec<u8>>,
+    #[prost(bytes, optional, tag = "4")]
+    result: Option<Vec<u8>>,
+    #[prost(bytes, optional, tag = "5")]
+    ended: Option<Vec<u8>>,
+}
+
+/// A shard, whose steps are its start, a result for each task and device, and its end.
+struct Job {
+    shard: Shard,
+    preambles: Vec<Vec<u8>>,
+    began: Instant,
+}
+
+impl Job {
+    fn results(&self) -> usize {
+        self.shard.tasks.len() * self.preambles.len()
+    }
+
+    fn due(&self, step: usize, pace: Duration) -> Instant {
+        self.began + pace * step.min(self.results()).div_ceil(self.preambles.len()) as u32
     }
 }
 
-fn records(
-    shard: &Shard,
-    devices: &[Device],
-    catalogue: &Catalogue,
-) -> impl Iterator<Item = Record> {
-    let cells = shard.tasks.iter().flat_map(move |task| {
-        devices
-            .iter()
-            .filter(|device| shard.devices.contains(&device.id))
-            .map(move |device| (task, device))
-    });
-    let results = cells.filter_map(|(task, device)| {
-        let spec = catalogue.get(&task.case)?;
-        let figure = |name: &String| (name.clone(), 1e9 * (0.99 + 0.02 * fastrand::f64()));
-        let metrics = spec.metrics.iter().map(|metric| figure(&metric.name)).collect();
-        let attempt = Attempt {
-            run: shard.run,
-            setup: Some(Setup::new(device, shard.backend, "simulated")),
-            backend: Some(shard.backend),
-            case: task.case.clone(),
-            scope: shard.scope,
-            case_version: spec.version,
-            round: shard.round,
-            number: task.attempt,
-            purpose: task.purpose,
-            seed: shard.seed,
-            params: spec.resolve(&task.params).ok()?,
-            duration: spec.estimate,
-            observation: Observation { metrics, ..Observation::pass() },
-            telemetry: None,
+struct Step(Arc<Job>, usize);
+
+pub struct Agent {
+    node: Node,
+    shared: Arc<Shared>,
+    /// Each running shard's next step. They take turns, as a node's devices work side by side.
+    running: VecDeque<Step>,
+    spool: VecDeque<Step>,
+    acknowledged: u64,
+}
+
+impl Agent {
+    pub fn new(node: Node, shared: Arc<Shared>) -> Self {
+        Self { node, shared, running: VecDeque::new(), spool: VecDeque::new(), acknowledged: 0 }
+    }
+
+    pub async fn live(mut self, coordinators: Coordinators) {
+        let mut pause = Duration::ZERO;
+        loop {
+            let mut presence = self.shared.presence();
+            let Err(why) = self.session(&coordinators, &mut presence).await;
+            if presence.leave(&why) {
+                pause = Duration::ZERO;
+            }
+            pause = (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
+            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    fn head(&self) -> u64 {
+        self.acknowledged + self.spool.len() as u64
+    }
+
+    async fn session(
+        &mut self,
+        coordinators: &Coordinators,
+        presence: &mut Presence,
+    ) -> Result<Infallible> {
+        let mut client = tonic::client::Grpc::new(coordinators.connect().await?.channel);
+        let (sender, receiver) = mpsc::channel(2);
+        let running = self.running.iter().map(|Step(job, _)| job.shard.id).collect();
+        let hello = self.node.hello(&self.shared.common, running, self.head());
+        sender.try_send(Sent { hello: Some(hello), ..Sent::default() })?;
+        client.ready().await?;
+        let (request, path) = (ReceiverStream::new(receiver), "/gpufarm.v1.Agent/Attach");
+        let codec = ProstCodec::<Sent, pb::CoordinatorMessage>::default();
+        let orders =
+            client.streaming(tonic::Request::new(request), PathAndQuery::from_static(path), codec);
+        let mut orders = orders.await?.into_inner();
+        presence.enter();
+        sender.send(Sent { vitals: Some(self.node.vitals()), ..Sent::default() }).await?;
+
+        let (mut sent, mut heartbeat) = (self.acknowledged, Instant::now() + HEARTBEAT);
+        loop {
+            let pace = self.shared.pace();
+            let dues = self.running.iter().map(|Step(job, step)| job.due(*step, pace));
+            let wake = if sent < self.head() {
+                Instant::now()
+            } else {
+                dues.fold(heartbeat, Instant::min)
+            };
+            let turn = async {
+                sleep_until(wake).await;
+                sender.reserve().await
+            };
+            tokio::select! {
+                biased;
+                order = orders.message() => match Order::from_wire(order?.context("the stream ended")?)? {
+                    Order::Acknowledge(sequence) => {
+                        if sequence > self.acknowledged && sent >= sequence {
+                            presence.work();
+                        }
+                        let done = sequence.saturating_sub(self.acknowledged);
+                        self.spool.drain(..done as usize);
+                        self.acknowledged += done;
+                        sent = sent.max(self.acknowledged);
+                    }
+                    Order::Assign(shard) => {
+                        self.shared.assigned.send_replace(Instant::now());
+                        let job = Job { preambles: self.node.preambles(&shard), shard, began: Instant::now() };
+                        self.running.push_back(Step(job.into(), 0));
+                    }
+                    Order::Stop(_) => {}
+                },
+                turn = turn => {
+                    turn?.send(Sent { delivery: Some(self.deliver(&mut sent, pace)), ..Sent::default() });
+                    heartbeat = Instant::now() + HEARTBEAT;
+                }
+            }
+        }
+    }
+
+    /// The records after `sent` that fit one message.
+    fn deliver(&mut self, sent: &mut u64, pace: Duration) -> Delivery {
+        let (mut records, mut bytes, now) = (Vec::new(), 0, Instant::now());
+        while bytes < DELIVERY_BYTES && (*sent < self.head() || self.work(now, pace).is_some()) {
+            let record = self.record(&self.spool[(*sent - self.acknowledged) as usize], *sent + 1);
+            *sent += 1;
+            bytes += record.encoded_len();
+            records.push(record);
+        }
+        Delivery { records }
+    }
+
+    /// Spools a step that is due, if any is.
+    fn work(&mut self, now: Instant, pace: Duration) -> Option<()> {
+        let index = self.running.iter().position(|Step(job, step)| job.due(*step, pace) <= now)?;
+        let Step(job, step) = self.running.remove(index)?;
+        if step <= job.results() {
+            self.running.push_back(Step(job.clone(), step + 1));
+        }
+        self.spool.push_back(Step(job, step));
+        Some(())
+    }
+
+    fn record(&self, Step(job, step): &Step, sequence: u64) -> Spooled {
+        let blank = Spooled { sequence, shard: job.shard.id.0, ..Spooled::default() };
+        let Some(index) = step.checked_sub(1) else {
+            return Spooled { started: Some(Vec::new()), ..blank };
         };
-        Some(Record::Result(shard.id, Box::new(attempt)))
-    });
-    let end = ShardEnd { elapsed: Duration::from_secs(30), given_up: Vec::new() };
-    [Record::Started(shard.id)].into_iter().chain(results).chain([Record::Ended(shard.id, end)])
+        let devices = job.preambles.len();
+        let Some(task) = job.shard.tasks.get(index / devices) else {
+            let end = ShardEnd { elapsed: Duration::from_secs(30), given_up: Vec::new() };
+            return Spooled {
+                ended: Some(Wire::<pb::ShardEnd>::to_wire(end).encode_to_vec()),
+                ..blank
+            };
+        };
+        Spooled {
+            result: node::pass(&self.shared.common, &job.preambles[index % devices], task),
+            ..blank
+        }
+    }
 }

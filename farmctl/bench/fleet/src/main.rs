@@ -1,109 +1,90 @@
-//! Times `farmctl` against a real coordinator process, whose agents are simulated: each speaks the
-//! real protocol on a connection of its own over loopback, and passes every case at once.
+//! The load generator. It times real coordinator processes, whose agents are simulated: each speaks
+//! the real protocol over mutual TLS, on a connection of its own over loopback.
 
 mod agent;
+mod fleet;
+mod node;
+mod site;
+mod steps;
 
 use std::path::PathBuf;
-use std::process::Stdio;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use clap::Parser;
-use gpufarm_model::{NodeFilter, ProfileSource, RunRequest, Selection};
-use gpufarm_wire::{Address, Client};
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use gpufarm_model::RunId;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::process::Command;
-use tokio::time::sleep;
 
-const REPEATS: usize = 5;
+use crate::fleet::Shared;
+use crate::site::Site;
+use crate::steps::Bench;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 struct Options {
+    /// What to measure, in order, once the agents have connected
+    #[arg(value_enum, default_values = ["latency", "ingest", "bare", "reports", "restart"])]
+    steps: Vec<Step>,
     /// The binary to measure
     #[arg(long, default_value = "target/release/farmctl")]
     farmctl: PathBuf,
     #[arg(long, default_value_t = 1000)]
     nodes: usize,
-    /// The run that fills the store, and that is qualified against
-    #[arg(long, default_value = "standard")]
+    /// What `ingest` runs
+    #[arg(long, default_value = "conformance")]
     profile: String,
+    /// Starts a PostgreSQL for the store
+    #[arg(long)]
+    postgres: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Step {
+    /// From a submission to the first shard
+    Latency,
+    /// One run on every node, whose cases pass at once
+    Ingest,
+    /// Another, beside queries
+    Queried,
+    /// The last run's results into a bare store
+    Bare,
+    /// Health and qualification
+    Reports,
+    /// The client's memory for the last run's results
+    Exports,
+    Backup,
+    /// From a kill until every agent is back
+    Restart,
+    /// From the leader's kill until every agent works with the standby. It must be the last step
+    Failover,
+    /// What a real agent costs while it waits
+    IdleAgent,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let options = Options::parse();
+    let Options { steps, farmctl, nodes, profile, postgres } = Options::parse();
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    let data = tempfile::tempdir()?;
-    let listen = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-    let mut coordinator = Command::new(&options.farmctl);
-    coordinator.args(["coordinator", "--listen", &listen, "--data"]).arg(data.path());
-    let _coordinator =
-        coordinator.env("FARM_LOG", "warn").kill_on_drop(true).spawn().context("start farmctl")?;
-
-    let address: Address = listen.parse()?;
-    let client = Client::new(address.clone());
-    await_nodes(&client, 0).await?;
-    let catalogue = Arc::new(gpufarm_suites::catalogue());
-    for node in 0..options.nodes {
-        let agent = agent::simulate(address.clone(), node, catalogue.clone());
-        tokio::spawn(
-            async move { agent.await.inspect_err(|error| eprintln!("agent {node}: {error}")) },
-        );
+    let site = Site::new(std::path::absolute(farmctl)?, postgres).await?;
+    let leader = site.start_coordinator(0)?;
+    let mut bench =
+        Bench { site, nodes, profile, fleet: Shared::new(), leader, run: RunId(0), stored: 0 };
+    bench.connect().await?;
+    for step in steps {
+        match step {
+            Step::Latency => bench.latency().await,
+            Step::Ingest => bench.ingest().await,
+            Step::Queried => bench.queried().await,
+            Step::Bare => bench.bare().await,
+            Step::Reports => bench.reports().await,
+            Step::Exports => bench.exports().await,
+            Step::Backup => bench.backup().await,
+            Step::Restart => bench.restart().await,
+            Step::Failover => bench.failover().await,
+            Step::IdleAgent => bench.idle_agent().await,
+        }?;
     }
-    await_nodes(&client, options.nodes).await?;
-    fill(&client, &options.profile).await?;
-
-    let qualify = format!("qualify --profile {}", options.profile);
-    // `runs` is the baseline: a process, a connection, and next to no work.
-    for words in [
-        "runs",
-        "health node00001",
-        "health",
-        "health --format json",
-        &qualify,
-        &format!("{qualify} --format json"),
-    ] {
-        let mut times = Vec::new();
-        for _ in 0..REPEATS {
-            let mut command = Command::new(&options.farmctl);
-            command.args(words.split(' ')).args(["--coordinator", &listen]).stdout(Stdio::null());
-            let began = Instant::now();
-            ensure!(command.status().await?.success(), "farmctl {words} failed");
-            times.push(began.elapsed());
-        }
-        times.sort();
-        println!("{:>6} ms  farmctl {words}", times[REPEATS / 2].as_millis());
-    }
-    Ok(())
-}
-
-async fn await_nodes(client: &Client, count: usize) -> Result<()> {
-    for _ in 0..600 {
-        if let Ok(nodes) = client.nodes(NodeFilter::default()).await
-            && nodes.collect().await?.len() == count
-        {
-            return Ok(());
-        }
-        sleep(Duration::from_millis(500)).await;
-    }
-    anyhow::bail!("the coordinator did not come to list {count} nodes")
-}
-
-async fn fill(client: &Client, profile: &str) -> Result<()> {
-    let selection =
-        Selection { profile: Some(ProfileSource::BuiltIn(profile.into())), ..Selection::default() };
-    let began = Instant::now();
-    let mut run = client.submit(RunRequest { selection, ..RunRequest::default() }).await?;
-    let mut updates = client.watch(run.id, None).await?;
-    while let Some(update) = updates.next().await? {
-        run = update.run;
-    }
-    let (results, seconds) = (run.counts.total(), began.elapsed().as_secs_f64());
-    let (devices, rate) = (run.devices, results as f64 / seconds);
-    println!(
-        "{profile} on {devices} devices: {results} results in {seconds:.1} s, {rate:.0} a second"
-    );
     Ok(())
 }

@@ -7,6 +7,7 @@ mod fleet;
 mod node;
 mod operator;
 mod scalar;
+pub mod trace;
 
 /// A message that does not say what its type promises.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,6 @@
 use gpufarm_model::{
     Access, Backend, BoardState, Device, DeviceKind, Inventory, Level, LibraryAttempt, LogKind,
-    LogLine, Reading, Runtime, RuntimeState, Trace, Vitals,
+    LogLine, Reading, Runtime, RuntimeState, Vitals,
 };
 
 use super::{enumeration, message};
@@ -22,5 +22,4 @@ message!(Inventory => pb::Inventory { devices, runtimes, masks, cpus_left_out })
 message!(Reading => pb::Reading { pci, uuid, model, serial, vbios, driver, state, gauges });
 message!(Vitals => pb::Vitals { boards, trouble });
 message!(Level => pb::Level { least, mean, most });
-message!(Trace => pb::Trace { samples, levels, counters, flags });
 message!(LogLine => pb::LogLine { boot, sequence, pci, kind, xid, text });

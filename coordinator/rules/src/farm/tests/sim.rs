@@ -174,6 +174,9 @@ impl Sim {
                 Order::Acknowledge(_) => {}
             }
         }
+        if !self.farm.dispatching.is_empty() {
+            self.try_step(Event::Tick)?;
+        }
         Ok(effects.submitted)
     }
 

@@ -1,0 +1,178 @@
+//! What a simulated node says: eight sound GPUs, whose figures scatter by a percent.
+//!
+//! The generator shares its cores with the coordinator, so what does not change is encoded once.
+//! Protobuf merges messages that are laid end to end.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use gpufarm_model::{
+    Access, Backend, CaseName, CaseSpec, Catalogue, Device, DeviceKind, Gauge, GaugeKind, Hello,
+    Inventory, Labels, Level, NodeName, Observation, Params, PciAddress, Reading, Setup, Shard,
+    ShardId, SpoolId, Task, Trace, Vitals, Worded,
+};
+use gpufarm_wire::{Wire, pb};
+use prost::Message;
+
+const GPUS: u8 = 8;
+/// Enough that the store's compression finds no repeats.
+const TRACES: usize = 4096;
+
+/// What all nodes have in common.
+pub struct Common {
+    /// Each with the part of its attempts that the catalogue gives.
+    cases: HashMap<CaseName, (CaseSpec, Vec<u8>)>,
+    encoded_catalogue: Vec<u8>,
+    traces: Vec<Vec<u8>>,
+}
+
+impl Common {
+    pub fn new() -> Self {
+        let catalogue = gpufarm_suites::catalogue();
+        let hello = pb::Hello { catalogue: catalogue.clone().to_wire(), ..pb::Hello::default() };
+        let trace = |_| pb::Attempt { telemetry: trace().to_wire(), ..pb::Attempt::default() };
+        let traces = (0..TRACES).map(trace).map(|attempt| attempt.encode_to_vec()).collect();
+        let prepare = |spec: CaseSpec| {
+            let attempt = pb::Attempt {
+                case: spec.name.to_string(),
+                case_version: spec.version,
+                params: spec.resolve(&Params::default()).unwrap_or_default().to_wire(),
+                ..pb::Attempt::default()
+            };
+            (spec.name.clone(), (spec, attempt.encode_to_vec()))
+        };
+        let cases = catalogue.cases.into_iter().map(prepare).collect();
+        Self { cases, encoded_catalogue: hello.encode_to_vec(), traces }
+    }
+}
+
+/// Where a gauge stands, and by how much it varies.
+fn usual(gauge: Gauge) -> (f64, f64) {
+    match gauge {
+        Gauge::Temperature | Gauge::MemoryTemperature => (45.0, 20.0),
+        Gauge::SlowdownTemperature => (89.0, 0.0),
+        Gauge::Power => (120.0, 400.0),
+        Gauge::PowerLimit => (700.0, 0.0),
+        Gauge::Clock => (1700.0, 280.0),
+        Gauge::MemoryClock => (2619.0, 0.0),
+        Gauge::PcieGeneration | Gauge::PcieBestGeneration => (5.0, 0.0),
+        Gauge::PcieWidth | Gauge::PcieBestWidth => (16.0, 0.0),
+        Gauge::LinksUp => (18.0, 0.0),
+        _ => (0.0, 0.0),
+    }
+}
+
+/// Every level and counter that NVML gives.
+fn trace() -> Trace {
+    let of_kind = |kind| Gauge::ALL.iter().copied().filter(move |gauge| gauge.kind() == kind);
+    let level = |gauge| {
+        let (least, spread) = usual(gauge);
+        let mut samples = [(); 3].map(|()| (least + spread * fastrand::f64()).round());
+        samples.sort_by(f64::total_cmp);
+        (
+            gauge,
+            Level { least: samples[0], mean: samples.iter().sum::<f64>() / 3.0, most: samples[2] },
+        )
+    };
+    Trace {
+        samples: 3,
+        levels: of_kind(GaugeKind::Level).map(level).collect(),
+        counters: of_kind(GaugeKind::Counter).map(|gauge| (gauge, 0)).collect(),
+        ..Trace::default()
+    }
+}
+
+pub struct Node {
+    number: usize,
+    pub name: NodeName,
+    devices: Vec<Device>,
+}
+
+impl Node {
+    pub fn new(number: usize) -> Result<Self> {
+        let gpu = |bus| {
+            let access = |&backend| Access { backend, runtime: "simulated 13.0".into() };
+            Ok(Device {
+                id: format!("GPU-{number:06x}{bus:02x}-5a1e-4c7d-9b30-2f8e6d41c0a7").parse()?,
+                kind: DeviceKind::Gpu,
+                model: "Simulated GPU".into(),
+                pci: Some(PciAddress { domain: 0, bus, device: 0, function: 0 }),
+                serial: Some(format!("{number:010}{bus:03}")),
+                vbios: Some("96.00.00.00.01".into()),
+                driver: "580.0.0".into(),
+                memory_bytes: 80 << 30,
+                compute_units: 132,
+                access: Backend::ALL.iter().map(access).collect(),
+                obstacle: None,
+            })
+        };
+        let devices = (0..GPUS).map(gpu).collect::<Result<_>>()?;
+        Ok(Self { number, name: format!("node{number:05}").parse()?, devices })
+    }
+
+    pub fn hello(&self, common: &Common, running: Vec<ShardId>, spool_head: u64) -> Vec<u8> {
+        let hello: pb::Hello = Hello {
+            node: self.name.clone(),
+            agent_version: "simulated".into(),
+            labels: Labels::from([("rack".into(), (self.number / 32).to_string())]),
+            inventory: Inventory { devices: self.devices.clone(), ..Inventory::default() },
+            catalogue: Catalogue::default(),
+            transient: false,
+            instance: 1,
+            boot: "first".into(),
+            spool: SpoolId(1),
+            spool_head,
+            running,
+        }
+        .to_wire();
+        [&hello.encode_to_vec()[..], &common.encoded_catalogue].concat()
+    }
+
+    pub fn vitals(&self) -> Vec<u8> {
+        let reading = |device: &Device| {
+            Some(Reading {
+                uuid: Some(device.id.to_string()),
+                model: Some(device.model.clone()),
+                serial: device.serial.clone(),
+                vbios: device.vbios.clone(),
+                driver: Some(device.driver.clone()),
+                gauges: Gauge::ALL.iter().map(|&gauge| (gauge, usual(gauge).0)).collect(),
+                ..Reading::new(device.pci?)
+            })
+        };
+        let vitals =
+            Vitals { boards: self.devices.iter().filter_map(reading).collect(), trouble: None };
+        Wire::<pb::Vitals>::to_wire(vitals).encode_to_vec()
+    }
+
+    /// For each of a shard's devices, what all of its attempts begin with.
+    pub fn preambles(&self, shard: &Shard) -> Vec<Vec<u8>> {
+        let preamble = |device| pb::Attempt {
+            run: shard.run.to_wire(),
+            setup: Some(Setup::new(device, shard.backend, "simulated").to_wire()),
+            backend: Some(shard.backend.to_wire()),
+            scope: shard.scope.to_wire(),
+            round: shard.round,
+            seed: shard.seed.to_wire(),
+            ..pb::Attempt::default()
+        };
+        let devices = self.devices.iter().filter(|device| shard.devices.contains(&device.id));
+        devices.map(|device| preamble(device).encode_to_vec()).collect()
+    }
+}
+
+/// An encoded attempt that has passed.
+pub fn pass(common: &Common, preamble: &[u8], task: &Task) -> Option<Vec<u8>> {
+    let (spec, case) = common.cases.get(&task.case)?;
+    let figure = |name: &String| (name.clone(), 1e9 * (0.99 + 0.02 * fastrand::f64()));
+    let metrics = spec.metrics.iter().map(|metric| figure(&metric.name)).collect();
+    let own = pb::Attempt {
+        number: task.attempt,
+        purpose: task.purpose.to_wire(),
+        params: task.params.clone().to_wire(),
+        duration: spec.estimate.mul_f64(0.5 + fastrand::f64()).to_wire(),
+        observation: Observation { metrics, ..Observation::pass() }.to_wire(),
+        ..pb::Attempt::default()
+    };
+    Some([preamble, case, &own.encode_to_vec(), fastrand::choice(&common.traces)?].concat())
+}
