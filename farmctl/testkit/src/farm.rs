@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Ended, Environment, Faults, Process, Runtimes, eventually};
+use crate::{Ended, Environment, Faults, Process, Runtimes, Signal, eventually};
 
 struct Node {
     runtimes: Runtimes,
@@ -182,6 +182,12 @@ impl Farm {
     /// With SIGKILL.
     pub fn kill_agent(&mut self, name: &str) {
         self.nodes.get_mut(name).expect("a known node").agent = None;
+    }
+
+    /// With SIGTERM, so that its spool has all that its shards have done.
+    pub fn stop_agent(&mut self, name: &str) {
+        let agent = self.nodes.get_mut(name).and_then(|node| node.agent.take());
+        agent.inspect(|agent| agent.signal(Signal::TERM)).expect("the agent is running").wait();
     }
 
     pub fn agent(&self, name: &str) -> &Process {

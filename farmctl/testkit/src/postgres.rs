@@ -105,6 +105,26 @@ impl Postgres {
         self.url(database)
     }
 
+    /// The whole database, as SQL.
+    pub fn dump(&self, database: &str) -> String {
+        let mut dump = self.command("pg_dump");
+        let dump = Process::spawn(dump.args(["--no-owner", "--inserts", &self.url(database)]))
+            .wait()
+            .exits(0);
+        // Only the latest versions of psql know the commands that begin so.
+        dump.stdout
+            .lines()
+            .filter(|line| !line.starts_with('\\'))
+            .map(|line| format!("{line}\n"))
+            .collect()
+    }
+
+    pub fn load(&self, database: &str, dump: &str) {
+        fs::write(self.folder.path().join("dump.sql"), dump).expect("write the dump");
+        let words = ["-Xq1", "-vON_ERROR_STOP=1", "-fdump.sql", &self.url(database)];
+        Process::spawn(self.command("psql").args(words)).wait().exits(0);
+    }
+
     /// `psql`, with these statements under way.
     pub fn spawn_sql(&self, database: &str, statements: &str) -> Process {
         Process::spawn(self.command("psql").args(["-XqAt", &self.url(database), "-c", statements]))

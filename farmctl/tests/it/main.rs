@@ -11,7 +11,9 @@ mod coverage;
 mod dashboard;
 mod disks;
 mod exports;
+mod failover;
 mod faults;
+mod fixtures;
 mod hardware;
 mod hosts;
 mod inventory;
@@ -22,6 +24,7 @@ mod local;
 mod restarts;
 mod scripted;
 mod soak;
+mod storage;
 mod telemetry;
 
 use std::collections::BTreeSet;
