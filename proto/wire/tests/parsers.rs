@@ -63,7 +63,10 @@ fn result() -> Spooled {
         params,
         duration: timeout,
         observation: Observation { metrics, ..Observation::fail(Cause::WrongAnswer, "wrong") },
-        telemetry: Some(Trace { flags: [(Gauge::PowerBrake, timeout)].into(), ..Trace::default() }),
+        telemetry: Some(Trace {
+            flags: [(Gauge::PowerBrake, timeout)].into_iter().collect(),
+            ..Trace::default()
+        }),
     };
     Spooled { sequence: 9, record: Record::Result(id, Box::new(attempt)) }
 }

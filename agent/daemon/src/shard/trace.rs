@@ -229,8 +229,9 @@ mod tests {
     fn a_slowdown_is_timed_across_cases_until_it_breaks() {
         let (mut window, start, gauge) =
             (Window::default(), Instant::now(), Gauge::ThermalSlowdown);
-        let mut held =
-            |samples: &[_]| feed(&mut window, start, gauge, samples).flags[&gauge].as_secs();
+        let mut held = |samples: &[_]| {
+            feed(&mut window, start, gauge, samples).flags.get(&gauge).unwrap().as_secs()
+        };
         assert_eq!(held(&[(0, Some(1.0)), (3, Some(1.0))]), 3);
         assert_eq!(held(&[(6, Some(1.0))]), 6);
         assert_eq!(held(&[(7, Some(0.0)), (8, Some(1.0))]), 0);
