@@ -55,7 +55,7 @@ async fn the_coordinator_keeps_its_bounds_whatever_the_client() {
     }
     for (hello, told) in [
         (changed(|h| h.boot = "x".repeat(2 << 20)), "the agent's hello has"),
-        (changed(|h| h.boot = "x".repeat(5 << 20)), "the limit is: 4194304 bytes"),
+        (changed(|h| h.boot = "x".repeat(5 << 20)), "4194304 is the most"),
         (changed(|h| h.labels.extend((0..65).map(|n| (n.to_string(), "v".into())))), "65 labels"),
         (changed(|h| *devices(h) = vec![devices(h).remove(0); 257]), "257 devices"),
         (changed(|h| devices(h)[0].kind = 99), "no older than its agents"),

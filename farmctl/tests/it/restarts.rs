@@ -132,6 +132,23 @@ fn a_reboot_in_mid_case_is_a_finding_against_the_node_and_blames_no_device() {
 }
 
 #[test]
+fn a_burn_in_goes_on_after_a_reboot_and_the_node_does_not_qualify() {
+    let mut farm = farm(1, 1);
+    farm.faults("@1").plant(0, Fault::Hang);
+    let burn = "--suite compute/f32 --param time=200ms --duration 1s";
+    let run = detach(&farm, burn);
+    farm.await_fault("@1", 0);
+    farm.kill_agent("@1");
+    farm.faults("@1").clear(0);
+    farm.write("@1/system/proc/sys/kernel/random/boot_id", "another boot");
+    farm.start_agent("@1");
+    let results = assert_counted_once(&farm, &farm.json(&format!("watch {run}")));
+    assert_eq!(results[0]["purpose"], "retry");
+    assert!(farm.json("health")["nodes"][0]["devices"][0]["load_seconds"].as_u64() >= Some(1));
+    farm.ctl(&format!("qualify {burn}")).exits(1).says("[rebooted]");
+}
+
+#[test]
 fn a_reimaged_node_with_an_empty_spool_loses_and_doubles_nothing() {
     let mut farm = farm(3, 2);
     let run = held_run(&farm);
