@@ -137,7 +137,7 @@ set_up_run() {
 
 set_up_test() {
     [[ $(uname -m) == x86_64 ]] || die "the tests need x86-64: Intel's OpenCL runtime and ROCm exist for no other"
-    apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev libfaketime openssl
+    apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev libfaketime openssl libgtest-dev
     have curl || apt_install curl
     have chromedriver || apt_install chromium chromium-driver fonts-dejavu-core
     postgresql

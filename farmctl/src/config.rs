@@ -54,6 +54,7 @@ pub struct AgentConfig {
     pub data: Option<PathBuf>,
     pub credentials: Option<PathBuf>,
     pub join: Option<PathBuf>,
+    pub site_tests: Option<PathBuf>,
     pub include_cpu: bool,
     #[serde(deserialize_with = "scalar_table")]
     pub labels: Labels,

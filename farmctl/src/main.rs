@@ -9,6 +9,7 @@ mod location;
 mod output;
 mod select;
 mod signals;
+mod site;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

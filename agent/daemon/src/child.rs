@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use gpufarm_model::{Backend, DeviceId};
 use gpufarm_wire::worker::{Job, SUBCOMMAND};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -99,6 +99,7 @@ impl Spawner {
             spawner: self.clone(),
             duties,
             grace: if matches!(job, Job::Run(_)) { TESTING_GRACE } else { GRACE },
+            has_brood: matches!(job, Job::Run(work) if work.site.is_some()),
             child,
             stdin,
             stdout: Lines::new(stdout),
@@ -118,6 +119,8 @@ pub struct Worker {
     spawner: Spawner,
     duties: Vec<Duty>,
     grace: Duration,
+    /// It runs a command of the site's, whose processes only it can find.
+    has_brood: bool,
     child: Child,
     stdin: ChildStdin,
     stdout: Lines<ChildStdout>,
@@ -162,9 +165,16 @@ impl Worker {
     /// that it died with.
     pub async fn end(mut self) -> Exit {
         // The id is the group's for as long as the child has not been waited for.
-        if let Some(group) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+        let group = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let has_died = |id| {
+            let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+            matches!(waitid(WaitId::Pid(id), peek), Ok(Some(_)))
+        };
+        // One that has a brood kills that first, and then itself, when its input ends.
+        if let Some(group) = group.filter(|&id| !self.has_brood || has_died(id)) {
             kill_process_group(group, Signal::KILL).ok();
         }
+        drop(self.stdin);
         let Ok(status) = timeout(self.grace, self.child.wait()).await else {
             let id = self.child.id().unwrap_or_default();
             tracing::error!("the worker with process id {id} cannot be killed; reboot the node");

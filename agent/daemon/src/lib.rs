@@ -19,6 +19,7 @@ use std::sync::Arc;
 use gpufarm_model::bounds::{Excess, check_labels};
 use gpufarm_model::{Catalogue, DeviceKind, Labels, NodeName};
 use gpufarm_pki::JoinToken;
+use gpufarm_site::SiteTest;
 use gpufarm_wire::{ClientError, Coordinators};
 use tokio::sync::watch;
 
@@ -41,6 +42,8 @@ pub struct Config {
     pub include_cpu: bool,
     /// The cases that this binary's workers can run.
     pub catalogue: Catalogue,
+    /// Each is in the catalogue too.
+    pub site_tests: Vec<SiteTest>,
     pub data: PathBuf,
     pub kernel_cache: PathBuf,
     /// The agent lives for one `farmctl run`.

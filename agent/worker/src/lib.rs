@@ -1,9 +1,11 @@
 //! The agent's child processes. Every call into a GPU library happens here, under a deadline that
 //! the agent keeps, so that a sick GPU can take down nothing but its worker.
 
+mod brood;
 mod claim;
 mod pipe;
 mod run;
+mod site;
 mod survey;
 mod telemetry;
 

@@ -28,6 +28,7 @@ impl Pipe {
                 request.try_send(()).ok();
             }
             // The agent has gone, and nobody else would take this worker off the GPU.
+            crate::brood::abandon();
             if getpgrp() == getpid() {
                 kill_current_process_group(Signal::KILL).ok();
             }

@@ -21,6 +21,9 @@ pub fn run(work: &Work, pipe: Pipe) -> io::Result<()> {
     // They are held until the process is gone, and its device memory with it.
     std::mem::forget(locks);
     pipe.send(&Progress::Claimed)?;
+    if let Some(site) = &work.site {
+        return crate::site::run(work, site, &pipe);
+    }
     let stdout = Capture::start()?;
     let on_phase: PhaseSink = {
         let pipe = pipe.clone();

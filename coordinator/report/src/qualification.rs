@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::decisions::Waivers;
 use crate::health::causes;
-use crate::text::{Painted, bold, model, safe, say};
+use crate::text::{Painted, bold, fabric, model, safe, say};
 
 const LISTS: [(Verdict, &str); 3] =
     [(Verdict::Pass, "passed"), (Verdict::Fail, "failed"), (Verdict::Incomplete, "untested")];
@@ -79,6 +79,7 @@ pub fn json(report: &Qualification, since: Option<Timestamp>) -> Value {
         value[list] = with(report, verdict).map(|node| json!(node.name)).collect();
     }
     value["no_baseline"] = json!(without_baseline(report));
+    value["fabric_tests"] = json!(report.fabric);
     value["waivers"] = waivers(report).json();
     value["nodes"] = report.nodes.iter().map(node).collect();
     value
@@ -141,6 +142,7 @@ pub fn text(report: &Qualification, since: Option<Timestamp>) -> String {
             "No baseline for {model}: with too few peers and no floor, its speed was not judged."
         );
     }
+    say!(text, "{}", fabric(&report.fabric));
     let size = format!(
         "{}, {}",
         counted(report.nodes.len(), "node"),

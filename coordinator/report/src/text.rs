@@ -7,7 +7,8 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use gpufarm_model::text::printable;
 use gpufarm_model::{
-    Counts, DeviceId, DeviceKind, Health, Labels, Outcome, Timestamp, Verdict, format_duration,
+    CaseName, Counts, DeviceId, DeviceKind, Health, Labels, Outcome, Timestamp, Verdict,
+    format_duration,
 };
 use tabwriter::TabWriter;
 
@@ -121,6 +122,15 @@ pub fn counts(counts: &Counts) -> String {
 
 pub(crate) fn ago(then: Timestamp, now: Timestamp) -> String {
     format!("{} ago", format_duration(Duration::from_secs(now.since(then).as_secs().max(1))))
+}
+
+/// What is known of the network between nodes, given the site's tests that cover it.
+pub(crate) fn fabric<'a>(tests: impl IntoIterator<Item = &'a CaseName>) -> String {
+    let tests = tests.into_iter().map(CaseName::to_string);
+    match tests.reduce(|all, next| format!("{all}, {next}")) {
+        Some(tests) => format!("The network fabric is covered only by the site's {tests}."),
+        None => "The network fabric between nodes is untested.".into(),
+    }
 }
 
 /// A model's name, marked if it is no GPU.

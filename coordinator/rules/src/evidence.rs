@@ -5,7 +5,7 @@ use std::time::Duration;
 use gpufarm_model::text::clip;
 use gpufarm_model::{
     Attempt, Backend, Burn, CaseResult, Cause, Class, Device, Family, FindingCode, Outcome, Params,
-    Purpose, ResultId, RunId, Setup, Timestamp,
+    Purpose, ResultId, RunId, Scope, Setup, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -338,6 +338,10 @@ fn fault_code(attempt: &Attempt) -> Option<FindingCode> {
         (_, Some(Cause::OutOfLimit)) => Some(FindingCode::OutOfLimit),
         (_, Some(Cause::BadLink)) => Some(FindingCode::BadLink),
         (_, Some(Cause::Overheated)) => Some(FindingCode::Overheated),
+        (_, Some(Cause::SiteTest)) => Some(match attempt.scope {
+            Scope::Device => FindingCode::SiteTest,
+            Scope::Node => FindingCode::SiteNodeTest,
+        }),
         // Its alarms are its faults.
         (_, Some(Cause::Telemetry)) => None,
         // A failure of no stated cause is taken for the gravest kind.

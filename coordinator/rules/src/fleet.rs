@@ -1,23 +1,40 @@
 //! The nodes as of the last commit, which is what reports are made from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gpufarm_model::NodeName;
+use gpufarm_model::{CaseSpec, Catalogue, NodeName};
 
-use crate::{Knowledge, NodeFacts, Records};
+use crate::{CatalogueId, Knowledge, NodeFacts, Records};
 
 #[derive(Debug, Default)]
 pub struct Fleet {
     pub knowledge: Arc<Knowledge>,
     pub nodes: BTreeMap<NodeName, NodeFacts>,
+    site_cases: BTreeMap<CatalogueId, Vec<CaseSpec>>,
 }
 
 impl Fleet {
+    /// `built_in`, and the latest version of each test that a node of the fleet declares.
+    pub fn catalogue(&self, built_in: &Catalogue) -> Catalogue {
+        let records = self.nodes.values().map(|node| &node.record).filter(|r| r.is_expected());
+        let used: BTreeSet<_> = records.filter_map(|record| record.catalogue).collect();
+        let mut cases: Vec<_> =
+            used.iter().filter_map(|id| self.site_cases.get(id)).flatten().cloned().collect();
+        cases.sort_by(|a, b| a.name.cmp(&b.name).then(b.version.cmp(&a.version)));
+        let mut catalogue = built_in.clone();
+        catalogue.absorb(&Catalogue { cases });
+        catalogue
+    }
+
     /// Takes in the records that were loaded, or those of a batch once it is committed.
     pub fn apply(&mut self, records: &Records) {
         if let Some(knowledge) = &records.knowledge {
             self.knowledge = knowledge.clone();
+        }
+        for (id, catalogue) in &records.catalogues {
+            let cases = catalogue.cases.iter().filter(|case| case.name.is_sites());
+            self.site_cases.insert(*id, cases.cloned().collect());
         }
         for record in &records.nodes {
             let name = &record.name;

@@ -17,6 +17,8 @@ use crate::{Evidence, Knowledge, NodeFacts, NodeRecord, telemetry};
 
 /// This many separate spells of hanging or crashing within this time is a pattern.
 const RECURRING: (usize, Duration) = (3, Duration::from_secs(30 * 86_400));
+/// Every device that took part shows these faults, and none is to blame, so they are the node's.
+const SHARED: [FindingCode; 2] = [FindingCode::BadLink, FindingCode::SiteNodeTest];
 
 #[derive(Debug, Clone)]
 pub struct Policy {
@@ -96,16 +98,19 @@ impl<'a> Judge<'a> {
                 Finding::new(FindingCode::NeverConnected, "its agent has never connected");
             return vec![finding.advising("start `farmctl agent` on it, under this name")];
         }
-        // Both ends of a bad link show it, and neither is to blame.
-        let faults = record
-            .devices()
-            .filter_map(|device| facts.evidence.get(&device.id))
-            .flat_map(|e| &e.faults);
-        let is_of_link = |fault: &&Fault| {
-            fault.code == FindingCode::BadLink
-                && !self.knowledge.cases.name(fault.case).is_some_and(&is_waived)
+        let faults = || {
+            record
+                .devices()
+                .filter_map(|device| facts.evidence.get(&device.id))
+                .flat_map(|e| &e.faults)
         };
-        let mut findings = self.faults(faults.filter(is_of_link).take(1));
+        let mut findings = Vec::new();
+        for code in SHARED {
+            let stands = |fault: &&Fault| {
+                fault.code == code && !self.knowledge.cases.name(fault.case).is_some_and(&is_waived)
+            };
+            findings.extend(self.faults(faults().filter(stands).take(1)));
+        }
         findings.extend(record.roll_call());
         findings.extend(record.lame().map(|why| Finding::new(FindingCode::DeviceUnreachable, why)));
         findings.extend(record.reboot.iter().map(|(at, what)| {
@@ -170,8 +175,7 @@ impl<'a> Judge<'a> {
         device: &Device,
         evidence: &Evidence,
     ) -> Vec<Finding> {
-        let mut reasons =
-            self.faults(evidence.faults.iter().filter(|f| f.code != FindingCode::BadLink));
+        let mut reasons = self.faults(evidence.faults.iter().filter(|f| !SHARED.contains(&f.code)));
         reasons.extend(self.presence(node, device));
         if let Some(reading) = node.vitals.of(device) {
             reasons.extend(telemetry::standing_findings(reading, node.usual_links(&device.model)));
@@ -276,6 +280,9 @@ impl<'a> Judge<'a> {
                 }
                 (FindingCode::WrongAnswer, Some(Class::Inconclusive) | None) => {
                     finding.advising("drain the node, and replay the case on a peer; if that passes, return this GPU")
+                }
+                (FindingCode::SiteTest | FindingCode::SiteNodeTest, _) => {
+                    finding.advising("drain the node, and run the test's command there to see all that it says")
                 }
                 _ => finding,
             }

@@ -79,6 +79,11 @@ impl Standard {
             title: selection.title(),
             hash: blake3::hash(terms.as_bytes()).to_hex()[..16].into(),
             cases: requirements.len() as u32,
+            fabric: requirements
+                .iter()
+                .map(|r| r.case.name.clone())
+                .filter(CaseName::covers_fabric)
+                .collect(),
             duration,
             at: now,
             nodes: Vec::new(),

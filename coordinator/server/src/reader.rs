@@ -222,7 +222,8 @@ impl Reader {
         knowledge: &Knowledge,
     ) -> Result<Standard, Status> {
         let Settings { profiles, catalogue, .. } = &*self.settings;
-        Standard::new(request, profiles, catalogue, knowledge, now())
+        let catalogue = self.fleet()?.catalogue(catalogue);
+        Standard::new(request, profiles, &catalogue, knowledge, now())
             .map_err(|error| refused(error.into()))
     }
 }

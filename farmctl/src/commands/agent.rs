@@ -10,6 +10,7 @@ use crate::exit::{Exit, Result};
 use crate::input::read_token;
 use crate::select::labels;
 use crate::signals::Interrupt;
+use crate::site::SiteTests;
 
 /// Run this node's agent, which dials the coordinator and takes its work
 #[derive(Debug, Args)]
@@ -32,6 +33,8 @@ pub struct Agent {
     /// Labels the node, for --where
     #[arg(long, value_name = "K=V", num_args = 1..)]
     label: Vec<Label>,
+    #[command(flatten)]
+    site: SiteTests,
 }
 
 impl Agent {
@@ -52,11 +55,13 @@ impl Agent {
         let certified = holder.and_then(|holder| holder.identity.name.as_str().parse().ok());
         let name = self.name.or_else(|| context.agent.name.clone()).or(certified);
         let coordinators = context.coordinators(credentials);
+        let (catalogue, site_tests) = self.site.load(context)?;
         let agent = gpufarm_daemon::Agent::start(Config {
             name: context.node_name(name)?,
             labels: context.agent.labels.clone().into_iter().chain(labels(self.label)).collect(),
             include_cpu: self.include_cpu || context.agent.include_cpu,
-            catalogue: gpufarm_suites::catalogue(),
+            catalogue,
+            site_tests,
             kernel_cache: kernel_cache(&data),
             data,
             transient: false,

@@ -17,6 +17,7 @@ use crate::follow::Follower;
 use crate::output::{Format, Output, note, print};
 use crate::select::Select;
 use crate::signals::Interrupt;
+use crate::site::SiteTests;
 
 /// Test this node, with no coordinator to start
 ///
@@ -36,6 +37,8 @@ pub struct Run {
     #[arg(long)]
     name: Option<NodeName>,
     #[command(flatten)]
+    site: SiteTests,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     select: Select,
@@ -44,9 +47,10 @@ pub struct Run {
 impl Run {
     pub async fn run(self, context: &Context) -> Result {
         let config = coordinator::server_config(context, None, None);
+        let (catalogue, site_tests) = self.site.load(context)?;
         let selection = self.select.resolve()?;
         // A slip of the keyboard should not have to wait for the GPUs to be found.
-        selection.cases(selection.read_profile(config.profiles)?.as_ref(), &config.catalogue)?;
+        selection.cases(selection.read_profile(config.profiles)?.as_ref(), &catalogue)?;
 
         let (name, data) = (context.node_name(self.name)?, data_folder(self.data, "farm")?);
         let candidacy = Candidacy::declare(Location::Folder(data.clone())).await?;
@@ -58,7 +62,8 @@ impl Run {
             name: name.clone(),
             labels: context.agent.labels.clone(),
             include_cpu: self.include_cpu || context.agent.include_cpu,
-            catalogue: config.catalogue.clone(),
+            catalogue,
+            site_tests,
             kernel_cache: kernel_cache(&data),
             data,
             transient: true,

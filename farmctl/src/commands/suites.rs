@@ -7,6 +7,7 @@ use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::Output;
 use crate::select;
+use crate::site::SiteTests;
 
 /// List the cases, with what each checks and the parameters that it takes
 #[derive(Debug, Args)]
@@ -19,12 +20,14 @@ pub struct Suites {
     #[arg(long, value_name = "PATTERN", num_args = 1.., value_delimiter = ',')]
     suite: Vec<Pattern>,
     #[command(flatten)]
+    site: SiteTests,
+    #[command(flatten)]
     output: Output,
 }
 
 impl Suites {
-    pub async fn run(self, _: &Context) -> Result {
-        let catalogue = gpufarm_suites::catalogue();
+    pub async fn run(self, context: &Context) -> Result {
+        let (catalogue, _) = self.site.load(context)?;
         let mut cases: Vec<_> = catalogue.cases.iter().collect();
         if self.profile.is_some() || !self.suite.is_empty() {
             let profile = self.profile.as_deref().map(select::profile).transpose()?;

@@ -23,6 +23,7 @@ mod links;
 mod local;
 mod restarts;
 mod scripted;
+mod site_tests;
 mod soak;
 mod storage;
 mod telemetry;

@@ -90,6 +90,8 @@ finding_codes! {
     LinkDown = "link_down", Unhealthy, Reseat, "An NVLink or xGMI link is down, or failed";
     BadLink = "bad_link", Unhealthy, Reseat, "Copies between two GPUs came out wrong";
     PcieDegraded = "pcie_degraded", Unhealthy, Reseat, "PCIe ran below its width or generation under load";
+    SiteTest = "site_test", Unhealthy, Watch, "A test of the site's failed on a GPU";
+    SiteNodeTest = "site_node_test", Unhealthy, Watch, "A node-wide test of the site's failed";
     Slow = "slow", Degraded, CheckCooling, "A figure stays far behind the peers'";
     InventoryMismatch = "inventory_mismatch", Degraded, MendSetup, "A model, serial, version or count differs from the inventory";
     RecurringHangs = "recurring_hangs", Degraded, Watch, "Hangs, crashes or resets keep returning";

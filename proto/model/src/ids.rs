@@ -125,6 +125,16 @@ impl CaseName {
         Self("roll-call".into())
     }
 
+    /// Whether a file on the node declares it.
+    pub fn is_sites(&self) -> bool {
+        self.suite() == "site"
+    }
+
+    /// Whether the site says, by this name, that it tests the network between nodes.
+    pub fn covers_fabric(&self) -> bool {
+        self.0.starts_with("site/fabric")
+    }
+
     /// The first part of the name.
     pub fn suite(&self) -> &str {
         self.0.split('/').next().unwrap_or_default()

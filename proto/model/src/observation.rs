@@ -35,6 +35,8 @@ worded! {
         Overheated = "overheated",
         /// The answers were right, but the result has alarms.
         Telemetry = "telemetry",
+        /// A command of the site's said so.
+        SiteTest = "site_test",
     }
 }
 

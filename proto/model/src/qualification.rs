@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    DeviceId, DeviceKind, Finding, NodeFilter, NodeName, Selection, Timestamp, Verdict, Waiver,
+    CaseName, DeviceId, DeviceKind, Finding, NodeFilter, NodeName, Selection, Timestamp, Verdict,
+    Waiver,
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -51,6 +52,8 @@ pub struct Qualification {
     /// Of all that is required, so that two reports with one hash had one standard.
     pub hash: String,
     pub cases: u32,
+    /// Those of them that cover the network fabric.
+    pub fabric: Vec<CaseName>,
     /// The time under load that is required.
     pub duration: Option<Duration>,
     pub at: Timestamp,

@@ -50,6 +50,16 @@ pub struct Work {
     pub tasks: Vec<Task>,
     pub safeguards: Safeguards,
     pub kernel_cache: PathBuf,
+    /// Set if the one task is a test of the site's.
+    pub site: Option<SiteWork>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SiteWork {
+    /// The text of the file that declares it.
+    pub declaration: String,
+    /// The place of each device's board among the node's, if telemetry knows them all.
+    pub boards: Option<Vec<usize>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -18,12 +18,15 @@ impl Agenda {
         Self { items: items.filter(|_| !devices.is_empty()).collect(), given_up, one_by_one: false }
     }
 
-    /// The next worker's share: the first tasks, for as long as they want the same devices.
+    /// The next worker's share: the first tasks, for as long as they want the same devices. A test
+    /// of the site's has a worker to itself, which holds no context on the GPU.
     pub fn next_sitting(&self) -> Option<(Vec<Task>, Vec<Device>)> {
-        let (_, devices) = self.items.front()?;
-        let alike = self.items.iter().take_while(|(_, others)| others == devices);
-        let alike = alike.take(if self.one_by_one { 1 } else { usize::MAX });
-        Some((alike.map(|(task, _)| task.clone()).collect(), devices.clone()))
+        let (first, devices) = self.items.front()?;
+        let takes_more = !self.one_by_one && !first.case.is_sites();
+        let more = (self.items.iter().skip(1))
+            .take_while(|(task, others)| takes_more && others == devices && !task.case.is_sites());
+        let tasks = [first].into_iter().chain(more.map(|(task, _)| task));
+        Some((tasks.cloned().collect(), devices.clone()))
     }
 
     /// That of the current task.

@@ -2,6 +2,7 @@
 
 mod agenda;
 mod blame;
+mod site;
 mod trace;
 
 use std::collections::HashMap;
@@ -41,7 +42,10 @@ impl Strikes {
     }
 }
 
-pub async fn run(node: Arc<Node>, shard: Shard, stop: CancellationToken) {
+pub async fn run(node: Arc<Node>, mut shard: Shard, stop: CancellationToken) {
+    for task in &mut shard.tasks {
+        task.timeout = site::declared(&node, task).map_or(task.timeout, |test| test.timeout);
+    }
     let began = Instant::now();
     node.outbox.push(Record::Started(shard.id)).await;
     let inventory = &node.monitor.discovery().inventory;
@@ -118,6 +122,11 @@ impl Runner<'_> {
         let mut watchdog =
             Watchdog::new(shard.safeguards.busy_wait, tasks[0].timeout, devices.len());
         let count = tasks.len();
+        let site_test = site::declared(self.node, &tasks[0]);
+        if let Some(why) = site::obstacle(site_test, &tasks[0], shard) {
+            self.conclude(devices, vec![Some(why); devices.len()], Duration::ZERO, false).await;
+            return std::ops::ControlFlow::Continue(());
+        }
         let job = Job::Run(Work {
             node: config.name.clone(),
             backend: shard.backend,
@@ -126,6 +135,8 @@ impl Runner<'_> {
             tasks,
             safeguards: shard.safeguards,
             kernel_cache: config.kernel_cache.clone(),
+            site: site_test
+                .map(|test| site::work(test, devices, &self.node.monitor.latest().vitals)),
         });
         let mask = mask_of(devices, &self.node.monitor.latest().vitals);
         let mut worker = match self.node.spawner.spawn(&job, mask.as_deref()).await {
@@ -159,9 +170,10 @@ impl Runner<'_> {
             }
             Halt::Lost(ending) => {
                 let (blamed, why) = watchdog.judge(ending, &exit);
-                match blamed {
-                    Some(device) => verdicts[device] = Some(why),
-                    None => verdicts.fill(Some(why)),
+                match (blamed, site_test) {
+                    (_, Some(test)) => verdicts.fill(Some(site::lost(test, why))),
+                    (Some(device), None) => verdicts[device] = Some(why),
+                    (None, None) => verdicts.fill(Some(why)),
                 }
                 self.conclude(devices, verdicts, watchdog.task_time(), true).await;
             }

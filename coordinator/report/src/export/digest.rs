@@ -43,13 +43,15 @@ pub struct Digest {
     pub(super) figures: BTreeMap<Series, BTreeMap<DeviceId, Vec<f64>>>,
     /// The attempts that the run's diagnoses rest on.
     pub(super) attempts: BTreeMap<ResultId, CaseResult>,
+    /// The cases that cover the network fabric, and reached a judgement.
+    pub(super) fabric: BTreeSet<CaseName>,
     last: Option<ResultId>,
 }
 
 impl Digest {
     /// The summary must be taken before the results are, so that no verdict outruns them.
     pub fn new(run: RunSummary, catalogue: Catalogue) -> Self {
-        let (counts, troubles, devices, figures, attempts, last) = Default::default();
+        let (counts, troubles, devices, figures, attempts, fabric, last) = Default::default();
         Self {
             depth: Depth::Everything,
             run,
@@ -59,6 +61,7 @@ impl Digest {
             devices,
             figures,
             attempts,
+            fabric,
             last,
         }
     }
@@ -77,6 +80,9 @@ impl Digest {
             return;
         }
         self.counts.add(outcome, 1);
+        if attempt.case.covers_fabric() && outcome.is_judgement() {
+            self.fabric.insert(attempt.case.clone());
+        }
         if outcome.is_trouble() && self.depth == Depth::Everything {
             self.troubles.add(result);
         }

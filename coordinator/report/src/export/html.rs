@@ -7,7 +7,7 @@ use maud::{Markup, PreEscaped, html};
 use super::{Digest, median};
 use crate::html::run::{caveats, outline, triage, trouble};
 use crate::html::{self, Medium, counts, header};
-use crate::text::{model, or_dash, safe};
+use crate::text::{fabric, model, or_dash, safe};
 
 pub fn document(digest: &Digest) -> String {
     let run = &digest.run;
@@ -20,6 +20,7 @@ pub fn document(digest: &Digest) -> String {
                 (counts(&digest.counts))
             }
             (caveats(run, digest.caveat()))
+            p { (fabric(&digest.fabric)) }
             (troubles(digest))
             @if !run.diagnoses.is_empty() {
                 h2 { "Triage" }

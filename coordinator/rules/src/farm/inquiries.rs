@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gpufarm_model::{
     Attempt, Cause, Class, Device, DeviceId, Diagnosis, EventKind, NodeName, Outcome, Purpose,
-    ResultId, RunId, ShardId,
+    ResultId, RunId, Scope, ShardId,
 };
 
 use super::Farm;
@@ -30,7 +30,11 @@ impl Farm {
         let seen = &attempt.observation;
         // Heat, limits and links are no question of which device is at fault.
         let is_puzzle = seen.outcome.is_failure()
-            && matches!(seen.cause, None | Some(Cause::WrongAnswer | Cause::DeviceFault));
+            && match seen.cause {
+                None | Some(Cause::WrongAnswer | Cause::DeviceFault) => true,
+                Some(Cause::SiteTest) => attempt.scope == Scope::Device,
+                Some(_) => false,
+            };
         let run =
             self.runs.get(&attempt.run).filter(|run| is_puzzle && !run.plan.selection.no_triage)?;
         let (signature, device) = (Signature::of(attempt), attempt.device()?);

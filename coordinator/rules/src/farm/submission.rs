@@ -163,15 +163,31 @@ impl Farm {
             (0..cases.len()).filter(|&case| catalogue.get(&cases[case].name).is_none()).collect()
         };
         let lacking: Vec<_> = self.catalogues.iter().map(lacks).collect();
-        let why = "the agent lacks this case: install the coordinator's version of farmctl there";
-        let why = Observation::new(Outcome::NotRun, why);
+        let causes = [
+            (
+                false,
+                "the agent lacks this case: install the coordinator's version of farmctl there",
+            ),
+            (true, "the node does not declare this test: add its file, and restart the agent"),
+        ];
         for (target, catalogues) in offered.into_iter().enumerate() {
             let lacked = |case| catalogues.iter().all(|id| lacking[id.0 as usize].contains(&case));
-            let cells: Vec<_> =
-                self.runs[&id].targets[target].open().filter(|&(_, case)| lacked(case)).collect();
-            if !cells.is_empty() {
-                self.close_unjudged(id, target, &cells, &why);
-                self.advance(id, target);
+            if catalogues.iter().any(|id| lacking[id.0 as usize].is_empty()) {
+                continue;
+            }
+            for (is_sites, why) in causes {
+                let run = &self.runs[&id];
+                let mut cells: Vec<_> = run.targets[target].open().collect();
+                cells.retain(|&(_, c)| lacked(c) && run.plan.cases[c].name.is_sites() == is_sites);
+                if !cells.is_empty() {
+                    self.close_unjudged(
+                        id,
+                        target,
+                        &cells,
+                        &Observation::new(Outcome::NotRun, why),
+                    );
+                    self.advance(id, target);
+                }
             }
         }
     }

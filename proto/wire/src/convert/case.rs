@@ -11,7 +11,7 @@ enumeration!(Family => pb::Family { Conformance, Hardware });
 enumeration!(ParamKind => pb::ParamKind { Count, Bytes, Duration, Number });
 enumeration!(Better => pb::Better { Higher, Lower, Neither });
 enumeration!(Outcome => pb::Outcome { Pass, Unsupported, Fail, Timeout, Crash, Error, NotRun });
-enumeration!(Cause => pb::Cause { WrongAnswer, DeviceFault, BadLink, OutOfLimit, Overheated, Telemetry });
+enumeration!(Cause => pb::Cause { WrongAnswer, DeviceFault, BadLink, OutOfLimit, Overheated, Telemetry, SiteTest });
 enumeration!(Purpose => pb::Purpose { Planned, Retry, Triage, Confirm, Replay });
 
 message!(ParamSpec => pb::ParamSpec { name, kind, default, range, about });

@@ -25,4 +25,4 @@ message!(DeviceStanding => pb::DeviceStanding {
     id, kind, model, serial, passed, unsupported, waived, open, load, has_baseline, reasons,
 });
 message!(NodeStanding => pb::NodeStanding { name, verdict, reasons, devices, waivers });
-message!(Qualification => pb::Qualification { title, hash, cases, duration, at, nodes });
+message!(Qualification => pb::Qualification { title, hash, cases, fabric, duration, at, nodes });

@@ -1,0 +1,44 @@
+//! The site's own tests. A coordinator only names one: all else comes from the node's own file.
+
+use gpufarm_model::{Device, Observation, Outcome, Scope, Shard, Task, Vitals, format_duration};
+use gpufarm_site::SiteTest;
+use gpufarm_wire::worker::SiteWork;
+
+use crate::Node;
+
+pub fn declared<'a>(node: &'a Node, task: &Task) -> Option<&'a SiteTest> {
+    node.config.site_tests.iter().find(|test| test.name == task.case)
+}
+
+/// The outcome of a task that cannot be run as it was asked for.
+pub fn obstacle(test: Option<&SiteTest>, task: &Task, shard: &Shard) -> Option<Observation> {
+    let is_too_wide = shard.scope == Scope::Device && shard.devices.len() > 1;
+    let (outcome, why) = match test {
+        None if task.case.is_sites() => (Outcome::NotRun, "the node does not declare this test"),
+        Some(test) if test.scope() != shard.scope || is_too_wide => {
+            (Outcome::Error, "nodes declare this test with different scopes: give them one file")
+        }
+        Some(_) if !task.params.0.is_empty() => (Outcome::Error, "the test takes no parameter"),
+        _ => return None,
+    };
+    Some(Observation::new(outcome, why))
+}
+
+pub fn work(test: &SiteTest, devices: &[Device], vitals: &Vitals) -> SiteWork {
+    // A board that cannot be named would shift the numbers of the others.
+    let place = |device| {
+        let own = vitals.of(device).filter(|_| vitals.trouble.is_none())?;
+        Some(vitals.boards.iter().filter(|board| board.pci < own.pci).count())
+    };
+    SiteWork { declaration: test.text.clone(), boards: devices.iter().map(place).collect() }
+}
+
+/// What the loss of its worker means, given what it would mean for a built-in case.
+pub fn lost(test: &SiteTest, seen: Observation) -> Observation {
+    let overdue = format!("the command did not finish within {}", format_duration(test.timeout));
+    match seen.outcome {
+        Outcome::Timeout => test.lay_blame(Observation::new(Outcome::Timeout, overdue)),
+        // It is the command that calls the device, and never the worker.
+        _ => Observation::new(Outcome::Error, seen.message),
+    }
+}

@@ -1,0 +1,54 @@
+//! The processes that a site's command starts. They may leave the worker's group, as the ranks of
+//! an MPI job do, so the worker adopts them, and keeps its devices until the last is gone.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{fs, io};
+
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+
+/// Whether there may be any. Whoever holds this decides what becomes of the worker.
+static HAS_BROOD: Mutex<bool> = Mutex::new(false);
+
+fn lock() -> MutexGuard<'static, bool> {
+    HAS_BROOD.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn spawn(command: &mut std::process::Command) -> io::Result<std::process::Child> {
+    let mut has_brood = lock();
+    set_child_subreaper(Some(getpid()))?;
+    *has_brood = true;
+    command.spawn()
+}
+
+/// Returns once they are all gone, and never if the worker is being abandoned: what the command
+/// did then says nothing of the device.
+pub fn end() {
+    kill_all(&lock());
+}
+
+/// Likewise, from a thread that will then end the worker.
+pub fn abandon() {
+    let has_brood = lock();
+    kill_all(&has_brood);
+    std::mem::forget(has_brood);
+}
+
+/// A killed child's children become ours, and are killed in the next round.
+fn kill_all(&has_brood: &bool) {
+    while has_brood && let Ok(reaped) = wait(WaitOptions::NOHANG) {
+        if reaped.is_none() {
+            children().for_each(|child| _ = kill_process(child, Signal::KILL));
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+fn children() -> impl Iterator<Item = Pid> {
+    let parent = format!("\nPPid:\t{}\n", std::process::id());
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let status = fs::read(entry.path().join("status")).ok()?;
+        String::from_utf8_lossy(&status).contains(&parent).then_some(id)
+    })
+}

@@ -1,0 +1,138 @@
+//! Runs a test of the site's, as a child process that has the worker's devices.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gpufarm_model::{Device, Observation, Outcome, Phase};
+use gpufarm_site::{Blank, SiteTest, Transcript};
+use gpufarm_wire::worker::{Progress, SiteWork, Work};
+
+use crate::brood;
+use crate::pipe::Pipe;
+use crate::survey::survey;
+
+const LONGEST_LINE: u64 = 1 << 20;
+const LARGEST_REPORT: u64 = 64 << 20;
+/// How long the command's own children may go on writing after it has ended.
+const LAST_WORDS: Duration = Duration::from_secs(5);
+
+pub fn run(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<()> {
+    let began = Instant::now();
+    pipe.send(&Progress::Ready)?;
+    let seen = attempt(work, site, pipe)
+        .unwrap_or_else(|error| Observation::new(Outcome::Error, error.to_string()));
+    brood::end();
+    let observations = vec![seen.bounded(); work.devices.len()];
+    pipe.send(&Progress::Finished { observations, duration: began.elapsed(), spent: false })
+}
+
+fn attempt(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<Observation> {
+    let test =
+        SiteTest::parse(work.tasks[0].case.clone(), &site.declaration).map_err(io::Error::other)?;
+    let scratch = tempfile::Builder::new().prefix("gpufarm-").tempdir()?;
+    let report = scratch.path().join("report.xml");
+    let fill =
+        |blank| Ok((blank, value(blank, &test, work, site, &report).map_err(io::Error::other)?));
+    let values: Vec<_> = test.blanks().map(fill).collect::<io::Result<_>>()?;
+    let (output, input) = io::pipe()?;
+    let mut command = test.command(|blank| {
+        values
+            .iter()
+            .find(|(own, _)| *own == blank)
+            .map(|(_, text)| text.clone())
+            .unwrap_or_default()
+    });
+    command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
+
+    pipe.send(&Progress::Phase(Phase::Device(0)))?;
+    let mut child = brood::spawn(&mut command).map_err(|error| {
+        let program = command.get_program().display();
+        io::Error::other(format!(
+            "cannot start {program} ({error}): mend the test's file on the node"
+        ))
+    })?;
+    // It holds the writing end of the pipe.
+    drop(command);
+    let (status, transcript) = thread::scope(|scope| {
+        let (done, heard) = mpsc::sync_channel(1);
+        let test = &test;
+        scope.spawn(move || done.send(listen(test, output)));
+        let status = child.wait();
+        pipe.send(&Progress::Phase(Phase::Host))?;
+        let in_time = heard.recv_timeout(LAST_WORDS);
+        brood::end();
+        let transcript = in_time.or_else(|_| {
+            let mut late = heard.recv()?;
+            late.miss("a process that it started outlived it");
+            Ok::<_, mpsc::RecvError>(late)
+        });
+        io::Result::Ok((status?, transcript.map_err(io::Error::other)?))
+    })?;
+    Ok(transcript.judge(status, read_report(&report)))
+}
+
+fn listen(test: &SiteTest, output: impl Read) -> Transcript<'_> {
+    let (mut transcript, mut output) = (Transcript::new(test), BufReader::new(output));
+    loop {
+        let mut line = Vec::new();
+        match (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line) {
+            Ok(0) => return transcript,
+            Ok(length) if length as u64 == LONGEST_LINE => transcript.miss("a line is over 1 MiB"),
+            Ok(_) => transcript.hear(&String::from_utf8_lossy(&line)),
+            Err(_) => {
+                transcript.miss("it could not be read");
+                return transcript;
+            }
+        }
+    }
+}
+
+/// One that is too large is cut, and so will not parse.
+fn read_report(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    (File::open(path).and_then(|file| file.take(LARGEST_REPORT).read_to_end(&mut bytes)))
+        .map_err(|error| format!("it left no report ({error})"))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn value(
+    blank: Blank,
+    test: &SiteTest,
+    work: &Work,
+    site: &SiteWork,
+    report: &Path,
+) -> Result<String, String> {
+    fn joined(each: impl IntoIterator<Item = Option<impl ToString>>) -> Option<String> {
+        let each = each.into_iter().map(|value| Some(value?.to_string()));
+        Some(each.collect::<Option<Vec<_>>>()?.join(","))
+    }
+    let devices = work.devices.iter();
+    let (text, what) = match blank {
+        Blank::Id => (joined(devices.map(|device| Some(&device.id))), "id"),
+        Blank::Pci => (joined(devices.map(|device| device.pci)), "PCI address"),
+        Blank::Board => {
+            (site.boards.as_ref().and_then(|all| joined(all.iter().map(Some))), "board")
+        }
+        Blank::Index => {
+            // Not the shard's back end, or a run's flags would change what the number means.
+            let backend = test.backend().or(work.devices[0].backends().min());
+            let listed = survey(&work.node, backend.unwrap_or(work.backend)).devices;
+            let place = |device: &Device| {
+                let by_slot =
+                    || listed.iter().position(|own| own.pci.is_some() && own.pci == device.pci);
+                listed.iter().position(|own| own.id == device.id).or_else(by_slot)
+            };
+            (joined(devices.map(place)), "index")
+        }
+        Blank::Count => return Ok(work.devices.len().to_string()),
+        Blank::Report => return Ok(report.display().to_string()),
+    };
+    text.ok_or_else(|| {
+        format!("the test wants the device's {what}, which is unknown: see `farmctl devices` on the node")
+    })
+}
