@@ -1,5 +1,5 @@
 # `run` and `test` install what they need first, on Debian or Ubuntu.
-.PHONY: run test promise
+.PHONY: run test test-clusters promise
 
 FARMCTL := $(or $(CARGO_TARGET_DIR),target)/release/farmctl
 
@@ -14,6 +14,12 @@ run:
 test:
 	flags=$$(deploy/setup.sh test) && cargo test --locked --workspace -- $$flags
 	HIP_PATH=/usr cargo test --locked -p gpufarm-kernels --features hip-sys --test amd
+
+# Needs root. The daemons get namespaces of their own, so they meet nothing else on this machine.
+test-clusters:
+	deploy/setup.sh clusters
+	cargo test --locked --workspace --features farmctl/cluster-tests --test cluster \
+	    --config 'target."cfg(all())".runner = "$(CURDIR)/farmctl/testkit/in-namespaces.sh"' -- --test-threads=1
 
 # Adds what is new in the .proto files to what may never change.
 promise:

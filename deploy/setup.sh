@@ -3,6 +3,7 @@
 #
 #   setup.sh run    what building and running farmctl needs
 #   setup.sh test   what the tests and linters need; prints the flags to pass after `cargo test --`
+#   setup.sh clusters   that, and Slurm
 #   setup.sh deny   cargo-deny; prints its path
 #
 # System packages come from apt. The rest goes to a per-user folder, where gpufarm-testkit finds it.
@@ -158,6 +159,11 @@ set_up_test() {
     fi
 }
 
+set_up_clusters() {
+    set_up_test >/dev/null
+    apt_install iproute2 munge slurmctld slurmd slurm-client
+}
+
 set_up_deny() {
     type -P cargo-deny && return
     conda_client >/dev/null || die "install micromamba, mamba or conda, or run: cargo install --locked cargo-deny"
@@ -169,9 +175,10 @@ set_up_deny() {
 case "$*" in
 run) set_up_run ;;
 test) set_up_test ;;
+clusters) set_up_clusters ;;
 deny) set_up_deny ;;
 *)
-    echo "usage: $0 run|test|deny" >&2
+    echo "usage: $0 run|test|clusters|deny" >&2
     exit 2
     ;;
 esac

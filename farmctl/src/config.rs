@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use gpufarm_daemon::IdleCheck;
 use gpufarm_model::file::{optional_duration, parse_toml, scalar_table};
 use gpufarm_model::{Labels, NodeName};
 use gpufarm_pki::Folder;
@@ -55,9 +56,23 @@ pub struct AgentConfig {
     pub credentials: Option<PathBuf>,
     pub join: Option<PathBuf>,
     pub site_tests: Option<PathBuf>,
+    pub idle_command: Vec<String>,
+    #[serde(deserialize_with = "optional_duration")]
+    pub idle_interval: Option<Duration>,
+    pub gpus: Option<u32>,
     pub include_cpu: bool,
     #[serde(deserialize_with = "scalar_table")]
     pub labels: Labels,
+}
+
+impl AgentConfig {
+    pub fn idle_check(&self) -> IdleCheck {
+        let interval = self.idle_interval.unwrap_or(Duration::from_secs(10));
+        IdleCheck {
+            command: self.idle_command.clone(),
+            interval: interval.max(Duration::from_secs(1)),
+        }
+    }
 }
 
 /// What every command is given.

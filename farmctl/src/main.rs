@@ -5,6 +5,7 @@ mod config;
 mod exit;
 mod follow;
 mod input;
+mod local;
 mod location;
 mod output;
 mod select;

@@ -9,9 +9,11 @@ mod discovery;
 mod lines;
 mod link;
 mod monitor;
+mod occupancy;
 mod outbox;
 mod shard;
 mod spool;
+mod vacate;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -28,8 +30,11 @@ use crate::child::Spawner;
 pub use crate::discovery::Discovery;
 use crate::discovery::Explorer;
 use crate::monitor::Monitor;
+pub use crate::occupancy::IdleCheck;
+use crate::occupancy::Occupancy;
 use crate::outbox::Outbox;
 use crate::spool::Spool;
+pub use crate::vacate::{Vacated, vacate};
 
 /// It may hold a join token, which no child of the agent inherits.
 pub const JOIN_VARIABLE: &str = "FARM_JOIN";
@@ -44,6 +49,7 @@ pub struct Config {
     pub catalogue: Catalogue,
     /// Each is in the catalogue too.
     pub site_tests: Vec<SiteTest>,
+    pub idle: IdleCheck,
     pub data: PathBuf,
     pub kernel_cache: PathBuf,
     /// The agent lives for one `farmctl run`.
@@ -79,11 +85,17 @@ pub async fn discover(name: NodeName, include_cpu: bool) -> Discovery {
     monitor::first_look(&explorer).await.1
 }
 
+/// Reads this node's telemetry and its kernel's log once. No runtime is started.
+pub async fn sample() -> gpufarm_wire::worker::Sample {
+    monitor::Sampler::new(Spawner::default()).sample().await
+}
+
 /// What an agent's tasks share.
 struct Node {
     config: Config,
     spawner: Spawner,
     monitor: Monitor,
+    occupancy: Arc<Occupancy>,
     outbox: Outbox,
     strikes: shard::Strikes,
 }
@@ -111,7 +123,15 @@ impl Agent {
                 gpu.id
             );
         }
-        let node = Node { config, spawner, monitor, outbox, strikes: shard::Strikes::default() };
+        let occupancy = Occupancy::start(config.idle.clone()).await;
+        let node = Node {
+            config,
+            spawner,
+            monitor,
+            occupancy,
+            outbox,
+            strikes: shard::Strikes::default(),
+        };
         Ok(Self { node: Arc::new(node), connected: watch::Sender::new(false) })
     }
 

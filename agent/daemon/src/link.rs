@@ -95,17 +95,22 @@ async fn session(
 
     let report = async {
         let (mut appended, mut news) = (node.outbox.appended(), node.monitor.news());
-        let mut sent = 0;
+        let (mut sent, mut occupancy, mut told) = (0, node.occupancy.reason(), None);
         send(Kind::Vitals(node.monitor.latest().vitals.clone().to_wire())).await?;
         loop {
             let records = node.outbox.lock().await.spool.after(sent, DELIVERY_BYTES);
+            // Nobody waits for a transient agent's node, so its shards are given up instead.
+            let occupied = occupancy.borrow_and_update().is_some() && !node.config.transient;
             let message = match records.last() {
+                // Before any record, or a shard that has made way would be sent straight back.
+                _ if told.replace(occupied) != Some(occupied) => Kind::Occupied(occupied),
                 Some(last) => {
                     sent = last.sequence;
                     Kind::Delivery(pb::Delivery { records })
                 }
                 None => tokio::select! {
                     Ok(()) = appended.changed() => continue,
+                    Ok(()) = occupancy.changed() => continue,
                     Ok(()) = discoveries.changed() => Kind::Inventory(discoveries.borrow().inventory.clone().to_wire()),
                     Ok(()) = news.changed() => Kind::Vitals(news.borrow().clone().to_wire()),
                     () = sleep(HEARTBEAT) => Kind::Delivery(pb::Delivery::default()),

@@ -88,7 +88,7 @@ impl Monitor {
 }
 
 pub async fn first_look(explorer: &Explorer) -> (Sample, Discovery, Sampler) {
-    let mut sampler = Sampler { spawner: explorer.spawner.clone(), worker: None, log_cursor: None };
+    let mut sampler = Sampler::new(explorer.spawner.clone());
     let (sample, mut surveys) = tokio::join!(sampler.sample(), explorer.survey(None));
     if let Some(mask) = mask_of_usable(&sample.vitals) {
         surveys = explorer.survey(Some(&mask)).await;
@@ -105,7 +105,11 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    async fn sample(&mut self) -> Sample {
+    pub fn new(spawner: Spawner) -> Self {
+        Self { spawner, worker: None, log_cursor: None }
+    }
+
+    pub async fn sample(&mut self) -> Sample {
         let trouble = match timeout(DEADLINE, self.ask()).await {
             Ok(Ok(Some(sample))) => {
                 self.log_cursor = sample.log.last().map(|line| line.sequence).or(self.log_cursor);

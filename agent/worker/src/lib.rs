@@ -8,6 +8,7 @@ mod run;
 mod site;
 mod survey;
 mod telemetry;
+mod vacate;
 
 use std::io;
 
@@ -32,12 +33,14 @@ pub fn main() -> ! {
         },
         |()| 0,
     );
-    #[allow(unsafe_code)]
+    exit(status)
+}
+
+#[allow(unsafe_code)]
+fn exit(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions. It skips the runtimes' exit handlers, which may hang or
     // crash on a sick device, after everything has been reported.
-    unsafe {
-        libc::_exit(status)
-    }
+    unsafe { libc::_exit(status) }
 }
 
 fn serve() -> io::Result<()> {
@@ -49,6 +52,6 @@ fn serve() -> io::Result<()> {
             pipe.send(&sampler.sample())?;
             requests.iter().try_for_each(|()| pipe.send(&sampler.sample()))
         }
-        Job::Run(work) => run::run(&work, pipe),
+        Job::Run(work) => run::run(&work, pipe, &requests),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
 use gpufarm_kernels as kernels;
@@ -13,14 +14,18 @@ use crate::claim::claim;
 use crate::pipe::Pipe;
 use crate::survey::{kernels_backend, survey};
 
-pub fn run(work: &Work, pipe: Pipe) -> io::Result<()> {
+pub fn run(work: &Work, pipe: Pipe, requests: &Receiver<()>) -> io::Result<()> {
     let locks = match claim(&work.devices, work.safeguards) {
         Ok(locks) => locks,
         Err((device, why)) => return pipe.send(&Progress::Unavailable { device, why }),
     };
     // They are held until the process is gone, and its device memory with it.
     std::mem::forget(locks);
+    // In this order, a job that arrives is either seen by the agent's question whether the node is
+    // idle, or else finds this worker listening.
+    crate::vacate::listen(&work.devices)?;
     pipe.send(&Progress::Claimed)?;
+    requests.recv().map_err(io::Error::other)?;
     if let Some(site) = &work.site {
         return crate::site::run(work, site, &pipe);
     }

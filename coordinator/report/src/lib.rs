@@ -4,6 +4,7 @@
 //! a node or a user goes through [`text::safe`] first, so those are the only codes in it.
 
 pub mod access;
+pub mod check;
 pub mod decisions;
 pub mod devices;
 pub mod diff;

@@ -11,6 +11,7 @@ pub fn json(nodes: &[NodeView]) -> Value {
         json!({
             "name": node.name,
             "connected": node.connected,
+        "occupied": node.occupied,
             "last_seen": node.last_seen.map(|at| at.to_string()),
             "agent_version": node.agent_version,
             "labels": node.labels,
@@ -39,6 +40,7 @@ pub fn table(nodes: &[NodeView], now: Timestamp) -> String {
     let mut table = Table::new(&["NODE", "CONNECTED", "DEVICE", "MODEL", "BACKENDS", "LABELS"]);
     for node in nodes {
         let connected = match node.last_seen {
+            _ if node.connected && node.occupied => "yes, not idle".into(),
             _ if node.connected => "yes".into(),
             Some(seen) => format!("no ({})", ago(seen, now)),
             None => "never".to_owned(),

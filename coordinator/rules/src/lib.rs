@@ -8,6 +8,7 @@
 pub mod access;
 mod bitmap;
 mod charts;
+pub mod check;
 mod evidence;
 mod farm;
 mod fleet;

@@ -233,6 +233,7 @@ impl NodeFacts {
         let (last_seen, record) =
             (self.last_seen(connected, now), Arc::unwrap_or_clone(self.record));
         NodeView {
+            occupied: self.contact.occupied,
             name: record.name,
             connected,
             last_seen,
@@ -256,6 +257,9 @@ pub struct Contact {
     cursors: Vec<(SpoolId, u64)>,
     /// The boot and the number of the last line taken from the kernel's log.
     log_cursor: Option<(String, u64)>,
+    /// It has other work, and takes only forced runs.
+    #[serde(default)]
+    pub(crate) occupied: bool,
 }
 
 impl Contact {

@@ -193,6 +193,7 @@ fn events(node: &NodeName, encoded: Bytes) -> Result<Vec<(Event, Cost)>, Status>
         }
         Some(Kind::Inventory(list)) => Event::Surveyed(node.clone(), intake::inventory(list)?),
         Some(Kind::Vitals(vitals)) => Event::Sampled(node.clone(), intake::vitals(vitals)),
+        Some(Kind::Occupied(occupied)) => Event::Occupied(node.clone(), occupied),
         Some(Kind::Hello(_)) | None => return Ok(Vec::new()),
     };
     Ok(vec![(report, Cost::REPORT)])

@@ -62,6 +62,7 @@ impl Agent {
             include_cpu: self.include_cpu || context.agent.include_cpu,
             catalogue,
             site_tests,
+            idle: context.agent.idle_check(),
             kernel_cache: kernel_cache(&data),
             data,
             transient: false,

@@ -4,8 +4,9 @@ mod agent;
 mod audit;
 mod backup;
 mod cancel;
+mod check;
 mod clear;
-mod coordinator;
+pub mod coordinator;
 mod devices;
 mod diff;
 mod evidence;
@@ -27,6 +28,7 @@ mod runs;
 mod status;
 mod submit;
 mod suites;
+mod vacate;
 mod waive;
 mod waivers;
 mod watch;
@@ -63,6 +65,8 @@ commands! {
     Devices => devices,
     Suites => suites,
     Run => run,
+    Check => check,
+    Vacate => vacate,
     Coordinator => coordinator,
     Agent => agent,
     Submit => submit,

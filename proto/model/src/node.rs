@@ -103,6 +103,8 @@ impl Inventory {
 pub struct NodeView {
     pub name: NodeName,
     pub connected: bool,
+    /// Its agent last said that it has other work.
+    pub occupied: bool,
     /// Unset if it has never connected.
     pub last_seen: Option<Timestamp>,
     pub agent_version: String,

@@ -75,6 +75,8 @@ pub struct ShardEnd {
     pub elapsed: Duration,
     /// Devices that the agent will not use again on this back end in this run, each with why.
     pub given_up: Vec<(DeviceId, String)>,
+    /// It made way for a job, so what is left of it is owed no attempt.
+    pub deferred: bool,
 }
 
 /// What an agent has to tell, in order and exactly once.

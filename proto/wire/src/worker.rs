@@ -13,6 +13,12 @@ use serde::{Deserialize, Serialize};
 /// The hidden subcommand that makes the binary a worker.
 pub const SUBCOMMAND: &str = "worker";
 
+/// A worker listens on an abstract socket of this name, a device's id and its own process id. Whoever
+/// may connect there makes it leave the device.
+pub const VACATE_SOCKET: &str = "gpufarm/vacate/";
+/// The exit status of a worker that has left so.
+pub const VACATED: i32 = 75;
+
 /// The first line of a worker's standard input. The worker ends when that input does.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Job {
@@ -64,7 +70,8 @@ pub struct SiteWork {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Progress {
-    /// The devices are this worker's alone. Until now it was waiting, and not working.
+    /// The devices are this worker's alone. Until now it was waiting, and not working. It touches
+    /// them only after a further line of input.
     Claimed,
     /// The device at this index cannot be used. The worker ends.
     Unavailable {

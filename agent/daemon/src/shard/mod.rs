@@ -13,7 +13,7 @@ use gpufarm_model::{
     Attempt, Backend, Cause, Device, DeviceId, Observation, Outcome, Record, RunId, Setup, Shard,
     ShardEnd, Task,
 };
-use gpufarm_wire::worker::{Job, Progress, Work};
+use gpufarm_wire::worker::{Job, Progress, VACATED, Work};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -64,6 +64,7 @@ pub async fn run(node: Arc<Node>, mut shard: Shard, stop: CancellationToken) {
         deadline: began + shard.time_left,
         stop,
         worked: Duration::ZERO,
+        deferred: false,
     };
     while let Some((tasks, devices)) = runner.next_sitting().await {
         if runner.sit(tasks, &devices).await.is_break() {
@@ -71,7 +72,11 @@ pub async fn run(node: Arc<Node>, mut shard: Shard, stop: CancellationToken) {
         }
     }
     runner.recorder.finish().await;
-    let end = ShardEnd { elapsed: runner.worked, given_up: runner.agenda.given_up };
+    let end = ShardEnd {
+        elapsed: runner.worked,
+        given_up: runner.agenda.given_up,
+        deferred: runner.deferred,
+    };
     node.outbox.push(Record::Ended(shard.id, end)).await;
 }
 
@@ -85,6 +90,7 @@ struct Runner<'a> {
     stop: CancellationToken,
     /// The time for which workers have held the devices.
     worked: Duration,
+    deferred: bool,
 }
 
 /// Why a worker is no longer listened to.
@@ -92,6 +98,8 @@ enum Halt {
     /// It has said all that it will, or all that the spool has room for.
     Done,
     Stopped,
+    /// The node has other work, for this reason.
+    Occupied(String),
     Overheated {
         device: usize,
         why: String,
@@ -104,8 +112,14 @@ impl Runner<'_> {
     async fn next_sitting(&mut self) -> Option<(Vec<Task>, Vec<Device>)> {
         loop {
             let (tasks, devices) = self.agenda.next_sitting()?;
-            let room = self.stop.run_until_cancelled(self.node.outbox.room());
-            timeout_at(self.deadline, room).await.ok()??;
+            let occupancy = &self.node.occupancy;
+            let reason = occupancy.reason().borrow().clone();
+            if let Some(why) = reason.filter(|_| !self.shard.safeguards.force) {
+                self.make_way(&why);
+                return None;
+            }
+            let ready = async { tokio::join!(self.node.outbox.room(), occupancy.respite()) };
+            timeout_at(self.deadline, self.stop.run_until_cancelled(ready)).await.ok()??;
             let stuck = |device: &Device| {
                 Some((device.id.clone(), self.node.spawner.obstacle_to(&device.id)?))
             };
@@ -114,6 +128,19 @@ impl Runner<'_> {
                 None => return Some((tasks, devices)),
             }
         }
+    }
+
+    /// Hands what is left of the shard back.
+    fn make_way(&mut self, why: &str) {
+        self.deferred = !self.node.config.transient;
+        if !self.deferred {
+            self.shard.devices.iter().for_each(|device| self.agenda.give_up(device, why));
+        }
+    }
+
+    /// Why the shard must make way, as of now.
+    async fn occupant(&self) -> Option<String> {
+        if self.shard.safeguards.force { None } else { self.node.occupancy.ask().await }
     }
 
     /// Runs one worker until it ends. Breaks if the whole shard is to stop.
@@ -153,8 +180,17 @@ impl Runner<'_> {
         let halt = self.listen(&mut worker, &mut watchdog, count, devices).await;
         self.node.monitor.hurry();
         let exit = worker.end().await;
+        let has_vacated = exit.status.is_some_and(|status| status.code() == Some(VACATED));
+        let halt = match (has_vacated.then(|| self.node.occupancy.vacated()), halt) {
+            (Some(why), Halt::Lost(_)) => Halt::Occupied(why),
+            (_, halt) => halt,
+        };
         let mut verdicts = vec![None; devices.len()];
         match halt {
+            Halt::Occupied(why) => {
+                self.make_way(&why);
+                return std::ops::ControlFlow::Break(());
+            }
             Halt::Done => {}
             Halt::Stopped => return std::ops::ControlFlow::Break(()),
             Halt::Overheated { device, why } => {
@@ -190,10 +226,16 @@ impl Runner<'_> {
     ) -> Halt {
         let mut ticks = interval_at(Instant::now() + Watchdog::TICK, Watchdog::TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut counted = None;
+        let (mut counted, mut occupancy) = (None, self.node.occupancy.reason());
         loop {
             let progress = tokio::select! {
                 () = self.stop.cancelled() => return Halt::Stopped,
+                Ok(()) = occupancy.changed(), if !self.shard.safeguards.force => {
+                    match occupancy.borrow().clone() {
+                        Some(why) => return Halt::Occupied(why),
+                        None => continue,
+                    }
+                }
                 () = self.recorder.sample() => {
                     self.recorder.flush().await;
                     match self.recorder.overheated(devices, self.shard.safeguards) {
@@ -212,12 +254,20 @@ impl Runner<'_> {
                 None => return Halt::Lost(Ending::Died),
                 Some(Progress::Phase(phase)) => watchdog.enter(phase),
                 Some(Progress::Claimed) => {
+                    if let Some(why) = self.occupant().await {
+                        return Halt::Occupied(why);
+                    }
+                    // A worker that has gone shows that by the end of its pipe.
+                    worker.send(Vec::new()).await.ok();
                     watchdog.claimed();
                     self.recorder.begin();
                     counted = Some(Instant::now());
                 }
                 Some(Progress::Ready) => watchdog.start_task(self.agenda.timeout()),
                 Some(Progress::Unavailable { device, why }) => {
+                    if let Some(why) = self.occupant().await {
+                        return Halt::Occupied(why);
+                    }
                     let devices = devices.get(device..=device).unwrap_or(devices);
                     devices.iter().for_each(|device| self.agenda.give_up(&device.id, &why));
                     return Halt::Done;

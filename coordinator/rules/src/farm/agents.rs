@@ -128,6 +128,14 @@ impl Farm {
         self.changes.boards.push((device, name.clone()));
     }
 
+    pub(super) fn occupy(&mut self, name: &NodeName, occupied: bool) {
+        let Some(Node { facts, .. }) = self.nodes.get_mut(name) else { return };
+        if std::mem::replace(&mut facts.contact.occupied, occupied) != occupied {
+            self.changes.contacts.insert(name.clone());
+            self.to_dispatch.insert(name.clone());
+        }
+    }
+
     pub(super) fn disconnect(&mut self, name: &NodeName) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         node.connected = false;

@@ -29,6 +29,7 @@ impl Farm {
             | Event::Delivered(..)
             | Event::Surveyed(..)
             | Event::Sampled(..)
+            | Event::Occupied(..)
             | Event::Tick => None,
         };
         let effects = self.step(now, event)?;

@@ -119,6 +119,11 @@ impl Farm {
         let mut taken: BTreeSet<DeviceId> =
             node.shards.values().flat_map(|shard| shard.devices.clone()).collect();
 
+        if node.facts.contact.occupied {
+            queue.retain(|(_, id)| self.runs[id].plan.selection.force);
+        }
+
+        // Even on an occupied node, which turns a probe down at once, so that another is asked.
         self.dispatch_probes(name, &mut taken);
         for (_, id) in queue {
             if !self.ask_for_room(id, name) {

@@ -58,6 +58,8 @@ pub enum Event {
     Delivered(NodeName, Vec<Spooled>),
     Surveyed(NodeName, Inventory),
     Sampled(NodeName, Vitals),
+    /// Whether the node has other work.
+    Occupied(NodeName, bool),
     /// `entropy` is the seed, unless the request has one.
     Submit {
         request: Box<RunRequest>,
@@ -174,6 +176,7 @@ impl Farm {
             Event::Delivered(node, records) => self.deliver(&node, records),
             Event::Surveyed(node, inventory) => self.survey(&node, inventory),
             Event::Sampled(node, vitals) => self.take_vitals(&node, vitals),
+            Event::Occupied(node, occupied) => self.occupy(&node, occupied),
             Event::Submit { request, rerun, entropy } => {
                 submitted = Some(self.submit(*request, rerun.as_deref(), entropy)?)
             }

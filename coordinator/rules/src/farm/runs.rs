@@ -101,8 +101,15 @@ impl Farm {
     /// A target that the run no longer waits for, and why.
     pub(super) fn overdue_target(&self, run: &Run) -> Option<(usize, &'static str)> {
         let roll_call = self.settled.max(run.summary.created + self.settings.lease);
+        let is_occupied = |&target: &usize| match &run.targets[target].subject {
+            Subject::Device { node, .. } => self.nodes[node].facts.contact.occupied,
+            Subject::Model { .. } => false,
+        };
         let (targets, why) = match run.summary.ending {
             Some(RunState::Cancelled) => (&run.unfinished, "the run was cancelled"),
+            Some(_) if run.unfinished.first().is_some_and(is_occupied) => {
+                (&run.unfinished, "the node was not idle when the run's deadline passed")
+            }
             Some(_) => (&run.unfinished, "the run's deadline passed before the case had run"),
             None if self.now >= roll_call => (&run.awaited, NOT_CONNECTED),
             None => return None,

@@ -113,7 +113,10 @@ impl Farm {
             open.iter().for_each(|&case| lane.waiting.insert(case));
             requeued |= !open.is_empty();
             // Cases run in order, so the first that has no result is the one that was cut off.
-            match open.first().filter(|_| shard.started && given_up(seat).is_none()) {
+            match open
+                .first()
+                .filter(|_| shard.started && !end.deferred && given_up(seat).is_none())
+            {
                 Some(&case) if lane.attempt(case) < MOST_ATTEMPTS => lane.note_cut_off(case),
                 Some(&case) => exhausted.push((seat.target, case)),
                 None => {}

@@ -144,7 +144,7 @@ impl Node {
             }
         }
         let elapsed = attempts.iter().map(|attempt| attempt.duration).sum::<Duration>();
-        let end = ShardEnd { elapsed: elapsed / shard.devices.len() as u32, given_up: Vec::new() };
+        let end = ShardEnd { elapsed: elapsed / shard.devices.len() as u32, ..ShardEnd::default() };
         let results =
             attempts.into_iter().map(|attempt| Record::Result(shard.id, Box::new(attempt)));
         [Record::Started(shard.id)]

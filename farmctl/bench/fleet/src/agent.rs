@@ -189,7 +189,7 @@ impl Agent {
         };
         let devices = job.preambles.len();
         let Some(task) = job.shard.tasks.get(index / devices) else {
-            let end = ShardEnd { elapsed: Duration::from_secs(30), given_up: Vec::new() };
+            let end = ShardEnd { elapsed: Duration::from_secs(30), ..ShardEnd::default() };
             return Spooled {
                 ended: Some(Wire::<pb::ShardEnd>::to_wire(end).encode_to_vec()),
                 ..blank

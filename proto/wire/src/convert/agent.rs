@@ -8,7 +8,7 @@ use crate::pb;
 message!(Hello => pb::Hello {
     node, agent_version, labels, inventory, catalogue, transient, instance, boot, spool, spool_head, running,
 });
-message!(ShardEnd => pb::ShardEnd { elapsed, given_up });
+message!(ShardEnd => pb::ShardEnd { elapsed, given_up, deferred });
 message!(Task => pb::Task { case, params, timeout, attempt, purpose });
 message!(Safeguards => pb::Safeguards { busy_wait, force, temperature });
 message!(Shard => pb::Shard { id, run, round, seed, backend, scope, devices, tasks, safeguards, time_left });

@@ -29,7 +29,7 @@ message!(RunSummary => pb::Run {
 });
 message!(Pruning => pb::Pruning { removed, spared });
 message!(RunUpdate => pb::RunUpdate { run, troubles });
-message!(NodeView => pb::Node { name, connected, last_seen, agent_version, labels, inventory, expected, hold, retired, retired_devices, waivers });
+message!(NodeView => pb::Node { name, connected, occupied, last_seen, agent_version, labels, inventory, expected, hold, retired, retired_devices, waivers });
 message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage });
 message!(SuiteStanding => pb::SuiteStanding { suite, outcome, at });
 message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load });

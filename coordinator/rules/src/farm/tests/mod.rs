@@ -4,6 +4,7 @@ mod chaos;
 mod decisions;
 mod health;
 mod inquiries;
+mod occupancy;
 mod pacing;
 mod planning;
 mod qualification;

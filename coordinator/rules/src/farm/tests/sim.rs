@@ -419,7 +419,7 @@ pub fn records(shard: &Shard, judge: impl Fn(&str, &str) -> Outcome) -> Vec<Reco
             records.push(Record::Result(shard.id, Box::new(attempt)));
         }
     }
-    let end = ShardEnd { elapsed: Duration::from_secs(100), given_up: vec![] };
+    let end = ShardEnd { elapsed: Duration::from_secs(100), ..ShardEnd::default() };
     records.push(Record::Ended(shard.id, end));
     records
 }

@@ -1,0 +1,9 @@
+# Read by the scripts beside it. Slurm gives them no PATH and no HOME.
+# shellcheck shell=sh
+export PATH=/usr/local/bin:/usr/bin:/bin
+# Compiled kernels go into gpufarm/ here.
+export XDG_CACHE_HOME=/var/cache
+# It must be empty after a boot.
+export GPUFARM_RUN=/run/gpufarm
+# What the epilog runs on a job's GPUs.
+export GPUFARM_PROFILE=quick

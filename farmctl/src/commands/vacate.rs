@@ -1,0 +1,40 @@
+use std::time::Duration;
+
+use clap::Args;
+use gpufarm_model::parse_duration;
+use gpufarm_model::text::counted;
+
+use crate::config::Context;
+use crate::exit::{Exit, Failure, Result};
+use crate::output::print;
+
+/// Stop the tests on this node, and wait until their GPU memory is free
+///
+/// It is for a job's prolog. What was cut off is run again once the node is idle. It exits with 1
+/// only if a test is still on a GPU at the end.
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  farmctl vacate")]
+pub struct Vacate {
+    /// Only the tests of these devices, by their ids or the starts of them
+    #[arg(long, value_name = "ID", num_args = 1.., value_delimiter = ',')]
+    device: Vec<String>,
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+impl Vacate {
+    pub async fn run(self, _: &Context) -> Result {
+        let is_meant =
+            |id: &str| self.device.is_empty() || self.device.iter().any(|own| id.starts_with(own));
+        let vacated =
+            gpufarm_daemon::vacate(is_meant, self.timeout).await.map_err(Failure::input)?;
+        if let Some(id) = vacated.stuck.first() {
+            let why =
+                format!("the test with process id {id} will not leave its GPU: reboot the node");
+            return Err(Failure::new(Exit::Fail, why));
+        }
+        print(&format!("Stopped {}.\n", counted(vacated.stopped, "test")))?;
+        Ok(Exit::Pass)
+    }
+}

@@ -1,0 +1,80 @@
+//! A coordinator and an agent in this process, for the commands that test their own node.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use clap::Args;
+use gpufarm_daemon::{Agent, IdleCheck};
+use gpufarm_model::{Labels, NodeFilter, NodeName, RunRequest, Selection};
+use gpufarm_server::Candidacy;
+use gpufarm_store::Location;
+use gpufarm_wire::{Address, Client};
+use tokio::net::TcpListener;
+
+use crate::commands::coordinator::server_config;
+use crate::config::{Context, kernel_cache};
+use crate::exit::{Failure, Result};
+use crate::site::SiteTests;
+
+#[derive(Debug, Args)]
+pub struct Local {
+    /// Tests CPU devices too
+    #[arg(long)]
+    include_cpu: bool,
+    /// The node's name [default: the host's]
+    #[arg(long)]
+    name: Option<NodeName>,
+    #[command(flatten)]
+    site: SiteTests,
+}
+
+impl Local {
+    /// Calls `operate` with a request for this selection on this node, once the agent is connected.
+    pub async fn serve<T>(
+        self,
+        context: &Context,
+        (data, idle): (PathBuf, IdleCheck),
+        selection: Selection,
+        operate: impl AsyncFnOnce(&Client, &Agent, RunRequest) -> Result<T>,
+    ) -> Result<T> {
+        let config = server_config(context, None, None);
+        let (catalogue, site_tests) = self.site.load(context)?;
+        // A slip of the keyboard should not have to wait for the GPUs to be found.
+        selection.cases(selection.read_profile(config.profiles)?.as_ref(), &catalogue)?;
+
+        let name = context.node_name(self.name)?;
+        let candidacy = Candidacy::declare(Location::Folder(data.clone())).await?;
+        let no_loopback = |error| Failure::input(format!("cannot listen on loopback: {error}"));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_loopback)?;
+        let address = listener.local_addr().map_err(no_loopback)?;
+        let address: Address = address.to_string().parse().map_err(Failure::input)?;
+        let agent = Agent::start(gpufarm_daemon::Config {
+            name: name.clone(),
+            labels: context.agent.labels.clone(),
+            include_cpu: self.include_cpu || context.agent.include_cpu,
+            catalogue,
+            site_tests,
+            idle,
+            kernel_cache: kernel_cache(&data),
+            data,
+            transient: true,
+            boot: gpufarm_worker::boot_id(),
+        })
+        .await?;
+
+        let nodes = NodeFilter { names: [name].into(), labels: Labels::new() };
+        let request = RunRequest { selection, nodes, ..RunRequest::default() };
+        let coordinators = address.clone().into();
+        let operate = async {
+            agent.connected().wait_for(|&connected| connected).await.ok();
+            let ended = operate(&Client::new(address), &agent, request).await;
+            agent.stop().await;
+            ended
+        };
+        tokio::select! {
+            ended = operate => ended,
+            error = gpufarm_server::serve(listener, None, candidacy, config) => Err(error.into()),
+            error = agent.serve(&coordinators, None) => Err(error.into()),
+        }
+    }
+}
