@@ -3,7 +3,7 @@
 #
 #   setup.sh run    what building and running farmctl needs
 #   setup.sh test   what the tests and linters need; prints the flags to pass after `cargo test --`
-#   setup.sh clusters   that, and Slurm
+#   setup.sh clusters   that, Slurm, and Kubernetes' API server
 #   setup.sh deny   cargo-deny; prints its path
 #
 # System packages come from apt. The rest goes to a per-user folder, where gpufarm-testkit finds it.
@@ -162,6 +162,8 @@ set_up_test() {
 set_up_clusters() {
     set_up_test >/dev/null
     apt_install iproute2 munge slurmctld slurmd slurm-client
+    conda_client >/dev/null || die "Kubernetes comes from conda-forge: install micromamba, mamba or conda"
+    install_tool from_conda_forge kubernetes kubernetes-server kubernetes-client etcd
 }
 
 set_up_deny() {

@@ -11,6 +11,7 @@ use gpufarm_pki::Folder;
 use gpufarm_wire::{Addresses, Client, Coordinators};
 use serde::Deserialize;
 
+use crate::automation::{OnChangeTable, SweepTable};
 use crate::exit::{Failure, Result};
 use crate::input::read_text;
 
@@ -37,6 +38,8 @@ pub struct ServerConfig {
     pub http: Option<String>,
     pub data: Option<PathBuf>,
     pub store: Option<String>,
+    pub on_change: Option<OnChangeTable>,
+    pub sweeps: Vec<SweepTable>,
     pub pki: Option<PathBuf>,
     #[serde(deserialize_with = "optional_duration")]
     pub certificate_lifetime: Option<Duration>,

@@ -1,5 +1,6 @@
 //! `farmctl`: the operator's command line, the coordinator, the agent and its workers.
 
+mod automation;
 mod commands;
 mod config;
 mod exit;

@@ -53,7 +53,8 @@ pub fn audit(entries: &[AuditEntry]) -> String {
     }
     let mut table = Table::new(&["WHEN", "WHO", "FROM", "ACT", "SUBJECT", "DETAIL"]);
     for AuditEntry { at, actor, deed, .. } in entries {
-        let who = actor.identity.as_ref().map_or("(no TLS)".into(), ToString::to_string);
+        let unnamed = if actor.address.is_empty() { "the coordinator" } else { "(no TLS)" };
+        let who = actor.identity.as_ref().map_or(unnamed.into(), ToString::to_string);
         let [from, act, subject, detail] =
             [&actor.address, &deed.act, &deed.subject, &deed.detail].map(|text| safe(text));
         table.row([at.to_string(), who, from, act, subject, detail]);

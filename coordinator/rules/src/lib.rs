@@ -6,6 +6,7 @@
 //! from those records.
 
 pub mod access;
+pub mod announce;
 mod bitmap;
 mod charts;
 pub mod check;
@@ -30,7 +31,7 @@ mod triage;
 
 pub use charts::distributions;
 pub use evidence::Evidence;
-pub use farm::{Assignment, Effects, Event, Farm, Refusal, Settings};
+pub use farm::{Assignment, Effects, Event, Farm, Refusal, Settings, Sweep};
 pub use fleet::Fleet;
 pub use knowledge::Knowledge;
 pub use node::{CatalogueId, Contact, NodeRecord};

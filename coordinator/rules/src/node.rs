@@ -1,7 +1,7 @@
 //! What is stored of a node: what its agent says, what operators have decided, and how far its
 //! spool is in.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use gpufarm_model::{
@@ -10,6 +10,7 @@ use gpufarm_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::announce::Announced;
 use crate::evidence::Incident;
 use crate::{Evidence, NodeFacts, roll_call, telemetry};
 
@@ -50,6 +51,11 @@ pub struct NodeRecord {
     pub(crate) retired: Option<Note>,
     pub(crate) retired_devices: BTreeSet<DeviceId>,
     pub(crate) waivers: Vec<Waiver>,
+    #[serde(default)]
+    pub(crate) announced: Announced,
+    /// When each sweep last took it, by the sweep's title.
+    #[serde(default)]
+    pub(crate) swept: BTreeMap<String, Timestamp>,
 }
 
 /// Why a device that was seen before is not listed now.
@@ -84,6 +90,8 @@ impl NodeRecord {
             retired: None,
             retired_devices: BTreeSet::new(),
             waivers: Vec::new(),
+            announced: Announced::default(),
+            swept: BTreeMap::new(),
         }
     }
 

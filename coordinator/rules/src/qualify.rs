@@ -103,6 +103,24 @@ impl Standard {
         })
     }
 
+    /// The time since which every device of the node has come through every case, on its present
+    /// versions. The beginning of time, if one never has.
+    pub(crate) fn oldest_evidence(&self, facts: &NodeFacts) -> Timestamp {
+        let of_device = |device: &Device| {
+            let sittings = &facts.evidence_of(&device.id).sittings;
+            let of_case = |Requirement { key, enough, .. }: &Requirement| {
+                let holds = |sitting: &&Sitting| {
+                    let is_excused = key.is_some_and(|key| sitting.unsupported.contains(key));
+                    sitting.versions.are_those_of(device)
+                        && (sitting.passed.intersects(enough) || is_excused)
+                };
+                sittings.iter().filter(holds).map(|sitting| sitting.since).max()
+            };
+            self.requirements.iter().map(of_case).min().flatten()
+        };
+        facts.record.present().map(of_device).min().flatten().unwrap_or_default()
+    }
+
     /// The standings of these nodes.
     pub fn apply(&self, judge: &Judge<'_>, nodes: &[NodeFacts]) -> Qualification {
         Qualification {

@@ -34,6 +34,9 @@ pub struct RunPlan {
     pub(crate) estimate: Duration,
     /// Every shard of the run has a greater id.
     pub(crate) shard_floor: ShardId,
+    /// The title of the sweep that made it.
+    #[serde(default)]
+    pub(crate) sweep: Option<String>,
 }
 
 /// A device that may serve a target.

@@ -5,6 +5,7 @@
 mod access;
 mod agents;
 mod allowance;
+mod automation;
 mod committer;
 mod engine;
 mod framing;
@@ -32,6 +33,7 @@ use tonic::service::Routes;
 pub use crate::access::Access;
 use crate::access::service::{LARGEST_REQUEST, Security};
 use crate::agents::Agents;
+pub use crate::automation::{Automation, OnChange};
 use crate::listener::Listener;
 use crate::operators::Operators;
 pub use crate::term::Candidacy;
@@ -50,6 +52,7 @@ pub struct Config {
     /// How long after a run has ended its results may be pruned. Unset, they never are.
     pub retention: Option<Duration>,
     pub access: Access,
+    pub automation: Automation,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -98,10 +98,12 @@ impl Term {
         let reader = Reader::new(store, settings, &engine);
         let upkeep = Upkeep::new(engine.clone(), reader.clone());
         let pruning = upkeep.clone().prune_by_age(config.retention);
+        let automation = config.automation.clone().run(engine.clone(), reader.clone());
         let ended = async move {
             tokio::select! {
                 error = running => error,
                 never = pruning => match never {},
+                never = automation => match never {},
             }
         };
         Ok((Self { engine, reader, upkeep }, ended))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use gpufarm_model::parse_duration;
-use gpufarm_server::{Access, Candidacy};
+use gpufarm_server::{Access, Automation, Candidacy};
 use gpufarm_wire::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
@@ -66,6 +66,7 @@ impl Coordinator {
         let tls = self.tls(context, address)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let dashboard = self.dashboard(context, tls.is_some()).await?;
+        let automation = crate::automation::read(&context.server)?;
         let location = self.place.location(&context.server)?;
         let candidacy = Candidacy::declare(location.clone()).await?;
         let listener = bind("--listen", address)?;
@@ -82,6 +83,7 @@ impl Coordinator {
         let retention = self.retention.or(context.server.retention);
         let config = gpufarm_server::Config {
             retention,
+            automation,
             access: tls.unwrap_or_else(Access::plain),
             ..server_config(context, self.freshness, self.lease)
         };
@@ -138,6 +140,7 @@ pub fn server_config(
         lease: lease.or(context.server.lease).unwrap_or(LEASE),
         retention: None,
         access: Access::plain(),
+        automation: Automation::default(),
     }
 }
 

@@ -24,6 +24,11 @@ pub fn grpcurl() -> PathBuf {
     installed(folder().join("grpcurl/bin/grpcurl"))
 }
 
+/// The folder with etcd, kube-apiserver and kubectl, from `deploy/setup.sh clusters`.
+pub fn kubernetes() -> PathBuf {
+    installed(folder().join("kubernetes/bin"))
+}
+
 /// The root of ROCm 6. From conda-forge, so a test that uses it is `#[ignore]`d.
 pub fn rocm6() -> PathBuf {
     installed(folder().join("rocm"))

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod kubernetes;
 mod slurm;
 
 use std::path::{Path, PathBuf};

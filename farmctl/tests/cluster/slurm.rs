@@ -104,7 +104,9 @@ impl Cluster {
 
     /// Its state and its reason.
     fn node(&self) -> String {
-        self.tool("sinfo --noheader --Node --format %T:%E").wait().stdout.replacen(':', " ", 1)
+        let line = self.tool("sinfo --noheader --Node --format %T:%E").wait().stdout;
+        // A star marks a node that has not been pinged since its state changed.
+        line.replacen("*:", ":", 1).replacen(':', " ", 1)
     }
 
     #[track_caller]
@@ -191,4 +193,26 @@ fn a_job_starts_only_once_the_test_is_gone_which_then_waits_and_is_run_again() {
     job.wait().exits(0);
     run.wait().exits(0).says("2 pass");
     assert_eq!(cluster.node(), "idle none\n");
+}
+
+#[test]
+fn the_coordinator_drains_and_resumes_but_leaves_anothers_hold() {
+    let mut cluster = Cluster::start("");
+    cluster.farm.write("farm.toml", "server.on_change.command = ['slurm/on-change.sh']");
+    cluster.farm.set_environment(vec![("FARM_CONFIG", "farm.toml".into())]);
+    cluster.farm.start_coordinator();
+    cluster.system.set(0, "ras/umc_err_count", "ue: 1\nce: 0");
+    cluster.farm.add("@1", cluster.runtimes.clone(), "");
+    cluster.await_node("drained gpufarm: [uncorrectable_error]");
+
+    let call = |words: &str| cluster.tool(&format!("slurm/on-change.sh {words}")).wait();
+    call("resume @1 healthy").exits(0);
+    assert_eq!(cluster.node(), "idle none\n");
+    call("drain @1 unhealthy a\"$(id);State=DOWN").exits(0);
+    assert_eq!(cluster.node(), "drained gpufarm: a\"$(id);State=DOWN\n");
+    cluster.ask("scontrol update NodeName=@1 State=DRAIN Reason=mine");
+    call("drain @1 unhealthy why").exits(1).says("somebody else");
+    call("resume @1 healthy").exits(0);
+    assert_eq!(cluster.node(), "drained mine\n");
+    call("drain stranger unhealthy why").exits(1).says("does not know");
 }

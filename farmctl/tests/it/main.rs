@@ -5,6 +5,7 @@
 mod acceptance;
 mod access;
 mod agent;
+mod automation;
 mod bad_input;
 mod check;
 mod commands;

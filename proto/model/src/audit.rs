@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Act, Identity, Timestamp, Worded};
 
-/// Who made a call.
+/// Who made a call. The default is the coordinator itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor {
     /// Unset on plain loopback, where nobody is asked.
@@ -29,7 +29,10 @@ impl Deed {
     pub fn acts() -> impl Iterator<Item = &'static str> {
         let access = ["token", "enrol", "admit", "renew", "password", "revoke"];
         let decisions = Act::ALL.iter().map(|act| act.word());
-        ["submit", "cancel", "import", "backup"].into_iter().chain(decisions).chain(access)
+        ["submit", "cancel", "import", "backup", "drain", "resume"]
+            .into_iter()
+            .chain(decisions)
+            .chain(access)
     }
 
     pub fn new(act: impl ToString, subject: impl ToString, detail: impl ToString) -> Self {

@@ -30,6 +30,8 @@ impl Farm {
             | Event::Surveyed(..)
             | Event::Sampled(..)
             | Event::Occupied(..)
+            | Event::Announce(..)
+            | Event::Sweep { .. }
             | Event::Tick => None,
         };
         let effects = self.step(now, event)?;

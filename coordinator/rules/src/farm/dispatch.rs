@@ -20,6 +20,8 @@ const LONGEST_SHARD: Duration = Duration::from_secs(600);
 /// A run with a duration yields to the runs submitted within this time of its last shard, and to
 /// no later one. So operators go first, and a burn-in never starves.
 const BURN_IN_PATIENCE: Duration = Duration::from_secs(900);
+/// Likewise a sweep, from its start. It is longer, so a burn-in goes first too.
+const SWEEP_PATIENCE: Duration = Duration::from_secs(1800);
 
 const PEER_WAIT: Duration = Duration::from_secs(2);
 
@@ -103,6 +105,7 @@ impl Offer<'_> {
 /// Earlier goes first.
 fn place_in_queue(run: &Run, node: &NodeName) -> Timestamp {
     match run.summary.duration {
+        _ if run.plan.sweep.is_some() => run.summary.created + SWEEP_PATIENCE,
         None => run.summary.created,
         Some(_) => run.served.get(node).copied().unwrap_or(run.summary.created) + BURN_IN_PATIENCE,
     }

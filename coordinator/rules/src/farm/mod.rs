@@ -16,6 +16,7 @@ mod persist;
 mod runs;
 mod shards;
 mod submission;
+mod sweeps;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -29,6 +30,8 @@ use gpufarm_model::{
 };
 
 pub use self::shards::Assignment;
+pub use self::sweeps::Sweep;
+use crate::announce::Announced;
 use crate::health::Policy;
 use crate::run::Run;
 use crate::{Counters, Knowledge, NodeFacts, Rerun};
@@ -74,6 +77,13 @@ pub enum Event {
     Decide(Decision),
     /// Does nothing to a run that has ended.
     Cancel(RunId),
+    /// The site's command is about to be told this of the node.
+    Announce(NodeName, Announced),
+    /// Starts a run on the nodes that are due, if there is room. `entropy` is its seed.
+    Sweep {
+        sweep: Box<Sweep>,
+        entropy: u64,
+    },
     /// Time has passed.
     Tick,
 }
@@ -182,6 +192,8 @@ impl Farm {
             }
             Event::Declare { rows, replace } => decided = Some(self.declare(rows, replace)?),
             Event::Decide(decision) => decided = Some(self.decide(decision)?),
+            Event::Announce(node, told) => self.record_mut(&node).announced = told,
+            Event::Sweep { sweep, entropy } => submitted = self.sweep(&sweep, entropy)?,
             Event::Cancel(run) => self.cancel(run),
             Event::Tick => {
                 self.expire_leases();

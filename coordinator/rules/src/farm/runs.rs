@@ -123,6 +123,7 @@ impl Farm {
         {
             let cells: Vec<_> = self.runs[&id].targets[target].open().collect();
             *budget = budget.saturating_sub(cells.len());
+            self.unsweep(id, target);
             self.close_unjudged(id, target, &cells, &Observation::new(Outcome::NotRun, why));
             let Some(run) = self.run_mut(id) else { return };
             run.finish(target);

@@ -119,6 +119,7 @@ impl Farm {
         }
         let absences = layout.gaps.into_iter().map(|gap| roll_call(gap, &summary)).collect();
         let plan = RunPlan {
+            sweep: None,
             id: summary.id,
             purpose: if request.replay_of.is_some() { Purpose::Replay } else { Purpose::Planned },
             key: request.key,

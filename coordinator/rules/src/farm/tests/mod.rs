@@ -11,3 +11,4 @@ mod qualification;
 mod recovery;
 mod scheduling;
 pub mod sim;
+mod sweeps;

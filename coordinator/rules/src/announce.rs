@@ -1,0 +1,124 @@
+//! What to tell the site's command as nodes change their states.
+
+use std::fmt;
+
+use gpufarm_model::Health;
+use serde::{Deserialize, Serialize};
+
+use crate::NodeRecord;
+
+/// What the command was last told of a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Announced {
+    pub state: Health,
+    /// It was told to drain the node, and not since to resume it.
+    pub drained: bool,
+}
+
+impl Default for Announced {
+    fn default() -> Self {
+        Self { state: Health::Unknown, drained: false }
+    }
+}
+
+/// The urgent ones first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    Drain,
+    Resume,
+    /// The state has changed, and nothing need be done.
+    Note,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Drain => "drain",
+            Self::Resume => "resume",
+            Self::Note => "note",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Terms {
+    pub drain_degraded: bool,
+    /// Of the fleet, that may be drained at once.
+    pub most_share: f64,
+}
+
+/// All that a node's next announcement depends on.
+#[derive(Debug, Clone, Copy)]
+pub struct Standing {
+    pub state: Health,
+    pub told: Announced,
+    is_held: bool,
+}
+
+impl Standing {
+    pub fn new(record: &NodeRecord, state: Health) -> Self {
+        Self { state, told: record.announced, is_held: record.hold.is_some() }
+    }
+}
+
+impl Terms {
+    /// One at least, or a small farm could never drain.
+    pub fn most_drained(self, fleet: usize) -> usize {
+        // The nudge keeps 29% of 100 from coming to 28.
+        ((fleet as f64 * self.most_share + 1e-9) as usize).max(1)
+    }
+
+    /// The action that is due, and what will then have been told. Only a node that has earned
+    /// `healthy` is resumed, and only if it was drained from here.
+    pub fn next(self, standing: Standing, may_drain: bool) -> Option<(Action, Announced)> {
+        let Standing { state, told, is_held } = standing;
+        let is_bad =
+            state == Health::Unhealthy || (state == Health::Degraded && self.drain_degraded);
+        let (action, drained) = match told.drained {
+            false if is_bad && may_drain => (Action::Drain, true),
+            true if state == Health::Healthy && !is_held => (Action::Resume, false),
+            drained if state != told.state => (Action::Note, drained),
+            _ => return None,
+        };
+        Some((action, Announced { state, drained }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Health::*;
+
+    use super::*;
+
+    const TERMS: Terms = Terms { drain_degraded: false, most_share: 0.29 };
+
+    /// Each step is a state, whether the node is on hold, and whether there is room to drain it.
+    fn actions(terms: Terms, steps: &[(Health, bool, bool)]) -> String {
+        let mut told = Announced::default();
+        let step = |&(state, is_held, may_drain)| {
+            let due = terms.next(Standing { state, told, is_held }, may_drain);
+            told = due.map_or(told, |(_, told)| told);
+            due.map_or("-".into(), |(action, _)| action.to_string())
+        };
+        steps.iter().map(step).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_node_is_drained_once_and_resumed_only_when_it_is_healthy() {
+        let states =
+            [Unknown, Healthy, Degraded, Unhealthy, Unhealthy, Unknown, Unhealthy, Healthy];
+        let steps = states.map(|state| (state, false, true));
+        assert_eq!(actions(TERMS, &steps), "- note note drain - note note resume");
+        let strict = Terms { drain_degraded: true, ..TERMS };
+        assert_eq!(actions(strict, &steps), "- note drain note - note note resume");
+    }
+
+    #[test]
+    fn a_drain_waits_for_room_and_a_resume_for_the_end_of_a_hold() {
+        let bad = |may_drain| (Unhealthy, false, may_drain);
+        let good = |is_held| (Healthy, is_held, true);
+        let steps = [bad(false), bad(false), bad(true), good(true), good(true), good(false)];
+        assert_eq!(actions(TERMS, &steps), "note - drain note - resume");
+        assert_eq!([2, 10, 100].map(|fleet| TERMS.most_drained(fleet)), [1, 2, 29]);
+    }
+}

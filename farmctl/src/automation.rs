@@ -1,0 +1,77 @@
+//! The tables of the config that make a coordinator act by itself.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use gpufarm_model::file::{optional_duration, scalar_table};
+use gpufarm_model::{Labels, Selection};
+use gpufarm_rules::Sweep;
+use gpufarm_rules::announce::Terms;
+use gpufarm_server::{Automation, OnChange};
+use serde::Deserialize;
+
+use crate::config::ServerConfig;
+use crate::exit::{Failure, Result};
+use crate::select;
+
+const MOST_SHARE: f64 = 0.05;
+const AT_ONCE: usize = 16;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OnChangeTable {
+    command: Vec<String>,
+    dry_run: bool,
+    drain_degraded: bool,
+    most_share: Option<f64>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SweepTable {
+    profile: String,
+    #[serde(deserialize_with = "optional_duration")]
+    every: Option<Duration>,
+    #[serde(default, rename = "where", deserialize_with = "scalar_table")]
+    labels: Labels,
+    at_once: Option<usize>,
+}
+
+pub fn read(config: &ServerConfig) -> Result<Automation> {
+    let sweeps: Vec<_> = config.sweeps.iter().map(SweepTable::read).collect::<Result<_>>()?;
+    if sweeps.iter().map(Sweep::title).collect::<BTreeSet<_>>().len() < sweeps.len() {
+        return Err(Failure::input("two sweeps have the same profile and `where`: keep one"));
+    }
+    Ok(Automation {
+        on_change: config.on_change.as_ref().map(OnChangeTable::read).transpose()?,
+        sweeps,
+    })
+}
+
+impl OnChangeTable {
+    fn read(&self) -> Result<OnChange> {
+        let most_share = self.most_share.unwrap_or(MOST_SHARE);
+        if !(most_share > 0.0 && most_share <= 1.0) {
+            return Err(Failure::input("most_share is a share of the fleet: write 5% as 0.05"));
+        }
+        if self.command.is_empty() && !self.dry_run {
+            return Err(Failure::input("on_change has no `command`: give one, or dry_run = true"));
+        }
+        let terms = Terms { drain_degraded: self.drain_degraded, most_share };
+        Ok(OnChange { command: self.command.clone(), dry_run: self.dry_run, terms })
+    }
+}
+
+impl SweepTable {
+    fn read(&self) -> Result<Sweep> {
+        let selection =
+            Selection { profile: Some(select::profile(&self.profile)?), ..Selection::default() };
+        // Its cases cannot be checked yet, since only the agents know the site's.
+        selection.read_profile(gpufarm_suites::PROFILES)?;
+        let (every, at_once) = (self.every.unwrap_or_default(), self.at_once.unwrap_or(AT_ONCE));
+        if every.is_zero() || at_once == 0 {
+            return Err(Failure::input("a sweep's `every` and `at_once` must be above zero"));
+        }
+        Ok(Sweep { selection, labels: self.labels.clone(), every, at_once })
+    }
+}

@@ -1,0 +1,125 @@
+//! What a coordinator does by itself.
+
+use std::fs;
+
+use gpufarm_testkit::{AmdSystem, eventually};
+
+use super::*;
+
+/// Writes each call as a line, with its arguments and their number between bars.
+const RECORDER: &str = r#"[server.on_change]
+command = ['sh', '-c', 'echo "$1|$2|$3|$4|$#" >> calls; test ! -e refuse', 'sh']
+"#;
+
+fn farm_with_config(config: &str) -> Farm {
+    let mut farm = Farm::idle(FARMCTL);
+    farm.write("farm.toml", config);
+    farm.set_environment(vec![("FARM_CONFIG", "farm.toml".into())]);
+    farm.start_coordinator();
+    farm
+}
+
+fn add_sick_node(farm: &mut Farm, name: &str) {
+    let line =
+        format!("NVRM: Xid (PCI:{}): 48, $(touch injected); \\x0a\u{1b}", AmdSystem::slot(0));
+    AmdSystem::new(farm, name, 1).log(&line);
+    farm.add(name, Runtimes::hip_stand_in(1), "");
+}
+
+fn calls(farm: &Farm) -> Vec<String> {
+    let text = fs::read_to_string(farm.folder().join("calls")).unwrap_or_default();
+    text.lines().map(Into::into).collect()
+}
+
+#[track_caller]
+fn await_call(farm: &Farm, start: &str) -> String {
+    eventually(start, || calls(farm).into_iter().find(|call| call.starts_with(&farm.named(start))))
+}
+
+fn drains(farm: &Farm) -> usize {
+    calls(farm).iter().filter(|call| call.starts_with("drain")).count()
+}
+
+#[test]
+fn draining_stops_at_its_share_and_is_not_repeated_after_a_restart() {
+    let mut farm = farm_with_config(RECORDER);
+    add_sick_node(&mut farm, "@1");
+    let call = await_call(&farm, "drain|@1|unhealthy|[uncorrectable_error]");
+    assert!(call.contains("$(touch injected)") && call.ends_with("|4"), "{call}");
+    assert!(!farm.folder().join("injected").exists());
+    farm.coordinator().await_log("told the site to drain");
+    eventually("its entry", || farm.ctl("audit --act drain").stdout.find("the coordinator"));
+
+    farm.kill_coordinator();
+    farm.start_coordinator();
+    add_sick_node(&mut farm, "@2");
+    await_call(&farm, "note|@2|unhealthy|");
+    farm.coordinator().await_log("most_share allows only 1");
+    assert_eq!(drains(&farm), 1);
+
+    farm.ctl("retire @1").exits(0);
+    await_call(&farm, "drain|@2|");
+}
+
+#[test]
+fn a_node_is_resumed_once_it_is_healthy_again() {
+    let mut farm = farm_with_config(RECORDER);
+    farm.write("tests/t.toml", "scope = 'node'\ncommand = ['false']\ntimeout = '1m'\noutcome = { from = 'exit-code', fail = [1] }");
+    farm.add("@1", Runtimes::pocl(1), "--include-cpu --site-tests tests");
+    submit(&farm, "--suite site", 1);
+    await_call(&farm, "drain|@1|unhealthy|[site_node_test]");
+    farm.ctl("clear @1 --reason mended").exits(0);
+    await_call(&farm, "note|@1|unknown|");
+    submit(&farm, "--profile quick", 0);
+    assert_eq!(await_call(&farm, "resume"), farm.named("resume|@1|healthy||4"));
+}
+
+#[test]
+fn neither_a_dry_run_nor_a_call_that_failed_counts_as_done() {
+    let mut farm = farm_with_config(&format!("{RECORDER}dry_run = true"));
+    add_sick_node(&mut farm, "@1");
+    farm.coordinator().await_log("dry run: would drain");
+    assert_eq!(calls(&farm), [""; 0]);
+
+    farm.write("farm.toml", RECORDER);
+    farm.write("refuse", "");
+    farm.kill_coordinator();
+    farm.start_coordinator();
+    farm.coordinator().await_log("trying again in a minute");
+    fs::remove_file(farm.folder().join("refuse")).unwrap();
+    farm.kill_coordinator();
+    farm.start_coordinator();
+    farm.coordinator().await_log("told the site to drain");
+    assert_eq!(drains(&farm), 2);
+}
+
+#[test]
+fn a_sweep_comes_back_to_the_nodes_that_it_is_for() {
+    let mut farm = Farm::idle(FARMCTL);
+    farm.write("one.toml", "[[cases]]\nmatch = 'rng/raw'");
+    let sweep = "profile = 'one.toml'\nevery = '2s'\nwhere = { rack = 1 }";
+    farm.write("farm.toml", &format!("server.lease = '1s'\n[[server.sweeps]]\n{sweep}"));
+    farm.set_environment(vec![("FARM_CONFIG", "farm.toml".into())]);
+    farm.start_coordinator();
+    farm.add("@2", Runtimes::pocl(1), "--include-cpu --label rack=2");
+    farm.add("@1", Runtimes::pocl(1), "--include-cpu --label rack=1");
+    farm.coordinator().await_log("goes on in run 2");
+    let results = results(&farm, &farm.json("watch 2"));
+    assert_eq!(distinct(&results, &["node", "outcome"]), [farm.named("@1 pass")].into());
+    farm.ctl("runs").says("sweep of one.toml rack=1");
+}
+
+#[test]
+fn a_slip_in_either_table_keeps_the_coordinator_from_starting() {
+    let farm = Farm::idle(FARMCTL);
+    for (config, cure) in [
+        ("[server.on_change]\ncommand = ['x']\nmost_share = 5", "write 5% as 0.05"),
+        ("[server.on_change]", "dry_run = true"),
+        ("[[server.sweeps]]\nprofile = 'standrad'\nevery = '7d'", "nearest is \"standard\""),
+        ("[[server.sweeps]]\nprofile = 'quick'", "every"),
+        ("[[server.sweeps]]\nprofile = 'quick'\nevery = '1d'\nat_once = 0", "above zero"),
+    ] {
+        farm.write("farm.toml", config);
+        farm.ctl("coordinator --listen 127.0.0.1:0 --config farm.toml").exits(2).says(cure);
+    }
+}
