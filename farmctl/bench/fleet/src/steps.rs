@@ -124,7 +124,10 @@ impl Bench {
             self.memory()?,
             self.site.store_mib()?,
         );
-        ensure!(self.fleet.losses.load(Relaxed) % self.nodes == 0, "agents lost their connections");
+        ensure!(
+            self.fleet.losses.load(Relaxed).is_multiple_of(self.nodes),
+            "agents lost their connections"
+        );
         Ok(())
     }
 

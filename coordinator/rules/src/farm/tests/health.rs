@@ -183,8 +183,10 @@ fn telemetry_fails_a_case_whose_answers_were_right() {
     let (node, shard) = sim.take("a-0");
     let mut spooled = records(&shard, all_pass);
     let Record::Result(_, attempt) = &mut spooled[1] else { panic!("a result follows the start") };
-    attempt.telemetry =
-        Some(Trace { counters: [(Gauge::UncorrectedErrors, 1)].into(), ..Trace::default() });
+    attempt.telemetry = Some(Trace {
+        counters: [(Gauge::UncorrectedErrors, 1)].into_iter().collect(),
+        ..Trace::default()
+    });
     sim.deliver(&node, spooled);
     assert_eq!(sim.summary(run).verdict, Some(Verdict::Fail));
     assert_eq!(sim.states("a"), ["unhealthy uncorrectable_error"]);
