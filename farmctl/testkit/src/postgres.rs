@@ -90,6 +90,10 @@ impl Postgres {
         }
     }
 
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.host, self.port)
+    }
+
     pub fn url(&self, database: &str) -> String {
         let (Self { host, port, .. }, password) = (self, Self::PASSWORD);
         let root = self.folder.path().join("server.crt");

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use deadpool_postgres::{Client, ClientWrapper, Transaction};
 use gpufarm_model::Epoch;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::migrate;
 use crate::{Error, Result};
@@ -28,18 +29,55 @@ const RAISE: &str = "
     SET epoch = greatest(epoch + 1, extract(epoch FROM now())::bigint), since = now(), address = inet_client_addr()
     RETURNING epoch";
 
-/// Takes the lock, on a session that does nothing else. The task that keeps it ends when it may have
-/// been lost.
-pub async fn lock(session: ClientWrapper) -> Result<JoinHandle<()>> {
-    session.batch_execute(&format!("SET idle_session_timeout = {}", SILENCE.as_millis())).await?;
-    if !session.query_one("SELECT pg_try_advisory_lock($1)", &[&LOCK]).await?.try_get(0)? {
-        return Err(Error::Led);
-    }
-    Ok(tokio::spawn(async move {
-        while let Ok(Ok(())) = timeout(SILENCE, session.batch_execute("")).await {
-            sleep(PULSE).await;
+/// The leader's lock, on a session that does nothing else.
+pub struct Lock {
+    /// When the last pulse that was answered was sent. It closes when the lock is given up.
+    confirmed: watch::Receiver<Instant>,
+    keeper: JoinHandle<()>,
+}
+
+impl Lock {
+    pub async fn take(session: ClientWrapper) -> Result<Self> {
+        session
+            .batch_execute(&format!("SET idle_session_timeout = {}", SILENCE.as_millis()))
+            .await?;
+        let (confirm, confirmed) = watch::channel(Instant::now());
+        if !session.query_one("SELECT pg_try_advisory_lock($1)", &[&LOCK]).await?.try_get(0)? {
+            return Err(Error::Led);
         }
-    }))
+        let keeper = tokio::spawn(async move {
+            loop {
+                sleep(PULSE).await;
+                let (sent, limit) = (Instant::now(), *confirm.borrow() + SILENCE);
+                if sent >= limit
+                    || !matches!(timeout_at(limit, session.batch_execute("")).await, Ok(Ok(())))
+                {
+                    return;
+                }
+                confirm.send_replace(sent);
+            }
+        });
+        Ok(Self { confirmed, keeper })
+    }
+
+    /// False from before the database could give it to another, even if this process was frozen.
+    pub fn is_held(&self) -> bool {
+        !self.keeper.is_finished() && self.confirmed.borrow().elapsed() < SILENCE
+    }
+
+    /// Breaks `work` off if the lock is lost. On a link that has gone silent it would not end.
+    pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut confirmed = self.confirmed.clone();
+        tokio::select! {
+            biased;
+            _ = confirmed.wait_for(|_| false) => Err(Error::Deposed),
+            done = work => done,
+        }
+    }
+
+    pub fn give_up(&self) {
+        self.keeper.abort();
+    }
 }
 
 /// Once this returns, no earlier leader can commit.

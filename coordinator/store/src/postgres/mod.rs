@@ -17,11 +17,11 @@ use gpufarm_model::{CaseResult, Epoch, ResultId, RunId};
 use gpufarm_rules::Batch;
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use self::leader::Lock;
 pub use self::url::Database;
 use crate::backend::{Backend, Direction};
 use crate::key::Key;
@@ -35,8 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Postgres {
     epoch: Epoch,
-    /// Ends when the leader's lock may have been lost.
-    lock: JoinHandle<()>,
+    lock: Lock,
     writer: Mutex<Client>,
     pool: Pool,
     driver: Driver,
@@ -81,7 +80,7 @@ impl Postgres {
         let (epoch, lock, writer) = driver.wait(async {
             let session = pool.get().await?;
             migrate::check(&session).await?;
-            let lock = leader::lock(Client::take(session)).await?;
+            let lock = Lock::take(Client::take(session)).await?;
             let mut writer = pool.get().await?;
             Ok((leader::raise_epoch(&mut writer).await?, lock, writer))
         })?;
@@ -90,10 +89,10 @@ impl Postgres {
 
     fn query(&self, statement: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
         self.epoch()?;
-        self.driver.wait(async {
+        self.driver.wait(self.lock.guard(async {
             let reader = self.pool.get().await?;
             Ok(reader.query(&reader.prepare_cached(statement).await?, parameters).await?)
-        })
+        }))
     }
 
     fn select_results(
@@ -110,14 +109,14 @@ impl Postgres {
     /// Does `work` in a transaction that commits only while this coordinator leads. If that fails,
     /// it gives the lead up.
     fn fenced(&self, work: impl AsyncFnOnce(&Transaction<'_>) -> Result<()>) -> Result<()> {
-        let ended = self.driver.wait(async {
+        let ended = self.driver.wait(self.lock.guard(async {
             let mut writer = self.writer.lock().await;
             let transaction = writer.transaction().await?;
             leader::fence(&transaction, self.epoch).await?;
             work(&transaction).await?;
             Ok(transaction.commit().await?)
-        });
-        ended.inspect_err(|_| self.lock.abort())
+        }));
+        ended.inspect_err(|_| self.lock.give_up())
     }
 }
 
@@ -154,7 +153,7 @@ fn bigint(number: impl TryInto<i64>) -> i64 {
 
 impl Backend for Postgres {
     fn epoch(&self) -> Result<Epoch> {
-        if self.lock.is_finished() { Err(Error::Deposed) } else { Ok(self.epoch) }
+        if self.lock.is_held() { Ok(self.epoch) } else { Err(Error::Deposed) }
     }
 
     fn commit(&self, writes: Writes, batch: &Batch) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use gpufarm_model::{Actor, Deed, Timestamp};
 use gpufarm_store::{Error, Store};
-use gpufarm_testkit::{Postgres, eventually};
+use gpufarm_testkit::{Postgres, Relay, eventually};
 
 use crate::coordinator::{Coordinator, busy_farm};
 use crate::{database, open};
@@ -39,6 +39,21 @@ fn a_leader_whose_epoch_is_over_writes_nothing_even_before_it_knows() {
     assert_eq!(server.sql("postgres", "SELECT count(*) FROM gpufarm.state"), "0");
     assert!(open(&database(&server.url("postgres"))).is_empty().unwrap(), "it has let go");
     assert!(matches!(store.runs(None, 1), Err(Error::Deposed)));
+}
+
+#[test]
+fn a_leader_whose_link_goes_silent_stops_waiting_and_is_replaced() {
+    let server = Postgres::start();
+    let (url, relay) = (server.url("postgres"), Relay::to(&server.address()));
+    let (host, port) = relay.address().split_once(':').unwrap();
+    let detour = url.replace(
+        &format!(":{}/", server.address().split_once(':').unwrap().1),
+        &format!(":{port}/"),
+    );
+    let store = open(&database(&format!("{detour}&hostaddr={host}")));
+    relay.go_silent();
+    assert!(matches!(store.commit(&Default::default()), Err(Error::Deposed)));
+    assert!(open(&database(&url)).epoch().is_ok() && store.epoch().is_err());
 }
 
 #[test]
