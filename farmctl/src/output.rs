@@ -32,7 +32,9 @@ impl Output {
     ) -> Result<()> {
         match self.format {
             Format::Json => {
-                print(&(serde_json::to_string_pretty(&json()).map_err(Failure::input)? + "\n"))
+                let text = serde_json::to_string_pretty(&json()).map_err(Failure::input)? + "\n";
+                // It has no colour to strip, and a fleet's is tens of megabytes.
+                write(io::stdout().lock(), &text)
             }
             Format::Text => print(&text()),
         }
@@ -42,7 +44,10 @@ impl Output {
 
 /// Returns whether anybody still reads. A reader that has seen enough, like `head`, is no error.
 pub fn print(text: &str) -> Result<bool> {
-    let mut stdout = anstream::stdout().lock();
+    write(anstream::stdout().lock(), text)
+}
+
+fn write(mut stdout: impl Write, text: &str) -> Result<bool> {
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(Failure::input(format!("cannot write to standard output: {error}"))),

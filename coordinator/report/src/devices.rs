@@ -1,25 +1,26 @@
 //! What discovery found on this node, and what it tried.
 
-use gpufarm_model::{Device, Inventory, LibraryAttempt, format_bytes};
+use gpufarm_model::{Backend, Device, Inventory, LibraryAttempt, format_bytes};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::text::{Table, bold, model, or_dash, safe, say};
 
+#[derive(Serialize)]
+pub(crate) struct DeviceJson<'a> {
+    #[serde(flatten)]
+    device: &'a Device,
+    backends: Vec<Backend>,
+}
+
+impl<'a> From<&'a Device> for DeviceJson<'a> {
+    fn from(device: &'a Device) -> Self {
+        Self { device, backends: device.backends().collect() }
+    }
+}
+
 pub(crate) fn device_json(device: &Device) -> Value {
-    json!({
-        "id": device.id,
-        "kind": device.kind,
-        "model": device.model,
-        "backends": device.backends().collect::<Vec<_>>(),
-        "pci": device.pci,
-        "serial": device.serial,
-        "vbios": device.vbios,
-        "driver": device.driver,
-        "memory_bytes": device.memory_bytes,
-        "compute_units": device.compute_units,
-        "access": device.access,
-        "obstacle": device.obstacle,
-    })
+    json!(DeviceJson::from(device))
 }
 
 pub(crate) fn backends(device: &Device) -> String {

@@ -44,11 +44,13 @@ enum Format {
 impl Report {
     pub async fn run(self, context: &Context) -> Result {
         let client = context.client();
-        let depth = match self.format {
-            Format::Junit | Format::Csv => Depth::Totals,
-            Format::Ocp => Depth::Devices,
-            Format::Html => Depth::Everything,
+        let export: Option<&mut dyn Export> = match self.format {
+            Format::Junit => Some(&mut Junit),
+            Format::Csv => Some(&mut Csv),
+            Format::Ocp => Some(&mut Ocp::default()),
+            Format::Html => None,
         };
+        let depth = export.as_ref().map_or(Depth::Everything, |export| export.depth());
         let run = run_to_read(&client, self.run).await?;
         let mut digest = Digest::new(run, gpufarm_suites::catalogue()).limited_to(depth);
         let mut results = client.results(self.run, ResultFilter::default()).await?;
@@ -63,11 +65,8 @@ impl Report {
             Some(file) => file.write_all(text.as_bytes()).map(|()| true).map_err(refuse),
             None => print(&text),
         };
-        let export: &mut dyn Export = match self.format {
-            Format::Junit => &mut Junit,
-            Format::Csv => &mut Csv,
-            Format::Ocp => &mut Ocp::default(),
-            Format::Html => return write(html::document(&digest)).map(|_| Exit::Pass),
+        let Some(export) = export else {
+            return write(html::document(&digest)).map(|_| Exit::Pass);
         };
         write(export.head(&digest))?;
         let mut results = client.results(self.run, ResultFilter::default()).await?;

@@ -23,6 +23,11 @@ use crate::text::safe;
 
 /// A format that is written as the results arrive.
 pub trait Export {
+    /// What it needs of its digest.
+    fn depth(&self) -> Depth {
+        Depth::Totals
+    }
+
     fn head(&mut self, digest: &Digest) -> String;
 
     /// For each result that the digest [`covers`](Digest::covers).

@@ -3,7 +3,7 @@
 use gpufarm_model::{CaseResult, Class, DeviceId, NodeName, Outcome, Setup, Timestamp, Verdict};
 use serde_json::{Value, json};
 
-use super::{Digest, Export, facts, or_empty};
+use super::{Depth, Digest, Export, facts, or_empty};
 use crate::text::safe;
 
 #[derive(Default)]
@@ -89,6 +89,10 @@ fn dut_info(digest: &Digest) -> String {
 }
 
 impl Export for Ocp {
+    fn depth(&self) -> Depth {
+        Depth::Devices
+    }
+
     fn head(&mut self, digest: &Digest) -> String {
         let run = &digest.run;
         let start = json!({"testRunStart": {

@@ -10,7 +10,7 @@ use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
 use gpufarm_model::{CaseResult, ResultFilter, ResultId, RunId, RunSummary};
-use gpufarm_report::export::{Csv, Digest, Export, Junit, Ocp, html};
+use gpufarm_report::export::{Csv, Depth, Digest, Export, Junit, Ocp, html};
 use gpufarm_store::Store;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -65,7 +65,8 @@ impl Out {
 
 fn write(site: &Site, store: &Store, run: RunSummary, format: Format, out: &Out) -> io::Result<()> {
     let id = run.id;
-    let mut digest = Digest::new(run, site.catalogue.clone());
+    let depth = format.as_ref().map_or(Depth::Everything, |format| format.depth());
+    let mut digest = Digest::new(run, site.catalogue.clone()).limited_to(depth);
     for page in pages(site, store, id) {
         // Nothing is sent in this pass, so nothing else would notice that the client has gone.
         if out.0.is_closed() {

@@ -1,79 +1,21 @@
 //! Health: of one node in full, and of a fleet by cause.
 
+mod json;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Device, DeviceHealth, DeviceKind, Figure, Finding, FindingCode, Gauge, Health, NodeHealth,
-    NodeName, Reading, Remedy, Timestamp, format_duration, format_figure, hostlist,
+    DeviceHealth, DeviceKind, Figure, Finding, FindingCode, Gauge, Health, NodeHealth, NodeName,
+    Reading, Remedy, Timestamp, format_duration, format_figure, hostlist,
 };
-use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
 
-use crate::devices::device_json;
-use crate::nodes::{EMPTY_FARM, note_json};
+pub use self::json::json;
+use crate::nodes::EMPTY_FARM;
 use crate::text::{
     Painted, Table, ago, bold, dim, labels, model, or_dash, quoted, safe, say, short,
 };
-
-/// Each node's tree is made only as it is written, since a fleet's would fill a gigabyte.
-pub fn json(nodes: &[NodeHealth]) -> impl Serialize {
-    struct Lazily<'a>(&'a [NodeHealth]);
-    impl Serialize for Lazily<'_> {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            serializer.collect_seq(self.0.iter().map(node_json))
-        }
-    }
-    BTreeMap::from([("nodes", Lazily(nodes))])
-}
-
-fn node_json(node: &NodeHealth) -> Value {
-    let reason = |(device, finding): (Option<&Device>, &Finding)| {
-        let mut reason = json!(finding);
-        reason["device"] = json!(device.map(|device| &device.id));
-        reason
-    };
-    let device = |health: &DeviceHealth| {
-        let suites = health
-            .suites
-            .iter()
-            .map(|s| json!({"suite": s.suite, "outcome": s.outcome, "at": s.at.to_string()}));
-        let mut device = device_json(&health.device);
-        device["state"] = json!(health.state);
-        device["reasons"] = json!(health.reasons);
-        device["suites"] = suites.collect();
-        device["figures"] = health.figures.iter().map(figure_json).collect();
-        device["load_seconds"] = json!(health.load.as_secs());
-        device["telemetry"] = json!(health.reading.as_ref().map(|reading| &reading.gauges));
-        device
-    };
-    json!({
-        "name": node.name,
-        "state": node.state,
-        "connected": node.connected,
-        "last_seen": node.last_seen.map(|at| at.to_string()),
-        "hold": node.hold.as_ref().map(note_json),
-        "labels": node.labels,
-        "reasons": node.reasons().into_iter().map(reason).collect::<Value>(),
-        "devices": node.devices.iter().map(device).collect::<Value>(),
-    })
-}
-
-fn figure_json(figure: &Figure) -> Value {
-    let Figure { case, backend, metric, unit, value, peers, median, relative, slow } = figure;
-    json!({
-        "case": case,
-        "backend": backend,
-        "metric": metric,
-        "unit": unit,
-        "value": value,
-        "peers": peers,
-        "median": median,
-        "relative": relative,
-        "slow": slow,
-    })
-}
 
 /// The state, why, and what to do come first. The rest is a row for each device in a few tables.
 pub fn node(node: &NodeHealth, now: Timestamp) -> String {

@@ -1,0 +1,102 @@
+//! Health as JSON. It is written straight from the nodes, since a tree of a fleet's would take
+//! seconds and a gigabyte.
+
+use std::collections::BTreeMap;
+
+use gpufarm_model::{
+    DeviceHealth, DeviceId, Figure, Finding, Gauge, Health, Labels, NodeHealth, NodeName,
+};
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use crate::devices::DeviceJson;
+use crate::nodes::note_json;
+
+pub fn json(nodes: &[NodeHealth]) -> impl Serialize {
+    BTreeMap::from([("nodes", Nodes(nodes))])
+}
+
+struct Nodes<'a>(&'a [NodeHealth]);
+
+impl Serialize for Nodes<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(node))
+    }
+}
+
+#[derive(Serialize)]
+struct Node<'a> {
+    name: &'a NodeName,
+    state: Health,
+    connected: bool,
+    last_seen: Option<String>,
+    hold: Option<Value>,
+    labels: &'a Labels,
+    reasons: Vec<Reason<'a>>,
+    devices: Vec<Device<'a>>,
+}
+
+#[derive(Serialize)]
+struct Reason<'a> {
+    #[serde(flatten)]
+    finding: &'a Finding,
+    device: Option<&'a DeviceId>,
+}
+
+#[derive(Serialize)]
+struct Device<'a> {
+    #[serde(flatten)]
+    device: DeviceJson<'a>,
+    state: Health,
+    reasons: &'a [Finding],
+    suites: Vec<Value>,
+    figures: Vec<Value>,
+    load_seconds: u64,
+    telemetry: Option<&'a BTreeMap<Gauge, f64>>,
+}
+
+fn node(node: &NodeHealth) -> Node<'_> {
+    let reasons = node.reasons().into_iter();
+    Node {
+        name: &node.name,
+        state: node.state,
+        connected: node.connected,
+        last_seen: node.last_seen.map(|at| at.to_string()),
+        hold: node.hold.as_ref().map(note_json),
+        labels: &node.labels,
+        reasons: reasons
+            .map(|(device, finding)| Reason { finding, device: device.map(|device| &device.id) })
+            .collect(),
+        devices: node.devices.iter().map(device).collect(),
+    }
+}
+
+fn device(health: &DeviceHealth) -> Device<'_> {
+    let suites = health.suites.iter();
+    Device {
+        device: (&health.device).into(),
+        state: health.state,
+        reasons: &health.reasons,
+        suites: suites
+            .map(|s| json!({"suite": s.suite, "outcome": s.outcome, "at": s.at.to_string()}))
+            .collect(),
+        figures: health.figures.iter().map(figure).collect(),
+        load_seconds: health.load.as_secs(),
+        telemetry: health.reading.as_ref().map(|reading| &reading.gauges),
+    }
+}
+
+fn figure(figure: &Figure) -> Value {
+    let Figure { case, backend, metric, unit, value, peers, median, relative, slow } = figure;
+    json!({
+        "case": case,
+        "backend": backend,
+        "metric": metric,
+        "unit": unit,
+        "value": value,
+        "peers": peers,
+        "median": median,
+        "relative": relative,
+        "slow": slow,
+    })
+}
