@@ -12,7 +12,7 @@ run:
 	else echo "No GPU was found, so this tests the CPU." >&2; $(FARMCTL) run --include-cpu; fi
 
 test:
-	flags=$$(deploy/setup.sh test) && cargo test --locked --workspace -- $$flags
+	flags=$$(deploy/setup.sh test) && cargo test --locked --workspace --no-fail-fast -- $$flags
 	HIP_PATH=/usr cargo test --locked -p gpufarm-kernels --features hip-sys --test amd
 
 # Needs root. The daemons get namespaces of their own, so they meet nothing else on this machine.

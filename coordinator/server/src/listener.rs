@@ -29,7 +29,7 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 
 /// What a stream may send unasked. The default would let a stalled fleet park ten gigabytes here.
-const WINDOW_BYTES: u32 = 16 << 10;
+const WINDOW_BYTES: u32 = 32 << 10;
 /// For a stream's last word to get out, before its connection is closed.
 const FAREWELL: Duration = Duration::from_secs(2);
 

@@ -26,7 +26,7 @@ fn make(archive: &Path) {
     farm.ctl("inventory import fleet.csv").exits(0);
     farm.faults("@2").plant(0, Fault::Crash);
     submit(&farm, "--suite rng/init", 1);
-    submit(&farm, "--suite rng/throughput --param values=2^16 --nodes @1", 0);
+    submit(&farm, "--suite rng/throughput --param values=2^20 --nodes @1", 0);
     farm.ctl("hold @2 --reason broken").exits(0);
     farm.ctl("waive @1 --suite transfer --owner ops --reason none --expires 9y").exits(0);
     farm.faults("@1").plant(0, Fault::Hang);

@@ -59,7 +59,7 @@ impl Site {
             .args(words.split_whitespace())
             .env("XDG_CONFIG_HOME", self.keys.path())
             .env("FARM_COORDINATOR", self.addresses.join(","))
-            .env("FARM_LOG", "warn")
+            .env("FARM_LOG", "error")
             .current_dir(self.data.path())
             .kill_on_drop(true);
         command

@@ -23,11 +23,12 @@ const REPEATS: usize = 5;
 const FEW_CASES: [&str; 3] = ["rng/init", "rng/raw", "rng/uniform"];
 
 pub struct Bench {
+    /// First, so that it is killed before its store is removed.
+    pub leader: Child,
     pub site: Site,
     pub nodes: usize,
     pub profile: String,
     pub fleet: Arc<Shared>,
-    pub leader: Child,
     /// The last run on the whole fleet.
     pub run: RunId,
     pub stored: u64,
@@ -78,20 +79,24 @@ impl Bench {
     pub async fn connect(&mut self) -> Result<()> {
         self.site.client().await?;
         let empty = mib(&self.leader, "VmRSS")?;
-        let nodes = (0..self.nodes).map(|number| {
+        for number in 0..self.nodes {
             let node = Node::new(number)?;
-            Ok((self.site.coordinators(self.site.certify(&node.name)?)?, node))
-        });
-        let (nodes, began) = (nodes.collect::<Result<Vec<_>>>()?, Instant::now());
-        nodes.into_iter().for_each(|(coordinators, node)| self.fleet.launch(node, coordinators));
+            let coordinators = self.site.coordinators(self.site.certify(&node.name)?)?;
+            self.fleet.launch(node, coordinators);
+            // A fleet is enrolled by degrees. `restart` has it come all at once.
+            reach(&self.fleet.connections, number.saturating_sub(200)).await?;
+        }
         reach(&self.fleet.connections, self.nodes).await?;
-        println!("{} agents connected in {:.1} s", self.nodes, seconds(began));
 
         sleep(Duration::from_secs(3)).await;
         let (began, before) = (Instant::now(), cpu_time(&self.leader)?);
         sleep(Duration::from_secs(5)).await;
         let share = (cpu_time(&self.leader)? - before).as_secs_f64() / seconds(began) * 100.0;
-        println!("  idle: {} ({empty:.0} with none); {share:.0}% of a core", self.memory()?);
+        println!(
+            "{} idle agents: {} ({empty:.0} with none); {share:.0}% of a core",
+            self.nodes,
+            self.memory()?
+        );
         Ok(())
     }
 
