@@ -16,6 +16,10 @@ fn refuse<T>(why: impl ToString) -> Result<T, Denial> {
     Err(Denial::Request(why.to_string()))
 }
 
+fn has_lapsed(member: &Member, now: Timestamp) -> bool {
+    member.expires.is_some_and(|expires| now > expires)
+}
+
 impl Change {
     fn of(act: &str, member: Member, detail: String) -> Self {
         let deed = Deed::new(act, &member.identity, detail);
@@ -103,7 +107,8 @@ impl Registry {
         // Only an operator who knew how the name stood can have meant the token to change that.
         let is_later = token.created > member.since;
         match &member.proof {
-            Some(Proof::Key(own)) if own == key => Ok(identity),
+            // An enrolment whose answer was lost may be repeated, but that revives no lapsed key.
+            Some(Proof::Key(own)) if own == key && !has_lapsed(member, now) => Ok(identity),
             Some(_) if is_later && token.replace => Ok(identity),
             Some(_) => Err(Denial::Taken(identity)),
             None if is_later => Ok(identity),
@@ -134,7 +139,9 @@ impl Registry {
         };
         let detail = format!("{} until {}{by}", describe(&proof), claim.until);
         let member = self.with_proof(&claim.identity, proof, now);
-        Ok(Change::of(act, Member { expires: Some(claim.until), ..member }, detail))
+        // Bringing a lapsed key back uses up the token, as any other replacement does.
+        let since = if has_lapsed(&member, now) { now } else { member.since };
+        Ok(Change::of(act, Member { since, expires: Some(claim.until), ..member }, detail))
     }
 
     /// Replaces any password that the viewer had.

@@ -109,6 +109,19 @@ fn a_replacing_token_replaces_each_node_once_and_bars_its_old_key() {
 }
 
 #[test]
+fn a_lapsed_key_comes_back_only_by_a_replacing_token() {
+    let mut desk = Desk::default();
+    desk.mint("rack", "", false);
+    desk.enrol("rack", "n1", "old").unwrap();
+    desk.now = desk.now + LIFE * 2;
+    desk.mint("later", "", false);
+    assert_eq!(desk.enrol("later", "n1", "old"), Err(Denial::Taken(agent("n1"))));
+    desk.mint("again", "n1", true);
+    desk.enrol("again", "n1", "old").unwrap();
+    assert_eq!(desk.enrol("again", "n1", "other"), Err(Denial::Taken(agent("n1"))));
+}
+
+#[test]
 fn a_revoked_node_cannot_come_back_by_a_token_or_a_certificate_that_it_had() {
     let mut desk = Desk::default();
     desk.mint("rack", "", false);
