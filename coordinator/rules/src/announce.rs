@@ -1,11 +1,16 @@
 //! What to tell the site's command as nodes change their states.
 
 use std::fmt;
+use std::time::Duration;
 
-use gpufarm_model::Health;
+use gpufarm_model::{Finding, FindingCode, Health, NodeHealth, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::NodeRecord;
+use crate::NodeFacts;
+use crate::evidence::Fault;
+
+/// How long a drain waits to hear whether a failure is the software's.
+const TRIAGE_WAIT: Duration = Duration::from_secs(900);
 
 /// What the command was last told of a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,12 +57,36 @@ pub struct Terms {
 pub struct Standing {
     pub state: Health,
     pub told: Announced,
-    is_held: bool,
+    /// The state, leaving out the failures that triage may yet excuse.
+    certain: Health,
+    /// It is not on hold, and nothing stands against it that is its own.
+    may_resume: bool,
 }
 
 impl Standing {
-    pub fn new(record: &NodeRecord, state: Health) -> Self {
-        Self { state, told: record.announced, is_held: record.hold.is_some() }
+    pub fn new(facts: &NodeFacts, health: &NodeHealth, now: Timestamp) -> Self {
+        let findings =
+            || health.findings.iter().chain(health.devices.iter().flat_map(|d| &d.reasons));
+        let awaits_triage = |finding: &Finding| {
+            let is_awaited = |fault: &Fault| {
+                (Some(fault.result), fault.code) == (finding.result, finding.code)
+                    && fault.is_for_triage
+                    && now.since(fault.at) < TRIAGE_WAIT
+            };
+            finding.triage.is_none()
+                && facts.evidence.values().flat_map(|e| &e.faults).any(is_awaited)
+        };
+        let certain =
+            findings().filter(|finding| !awaits_triage(finding)).map(|finding| finding.state);
+        let is_excused = |finding: &Finding| {
+            finding.state == Health::Healthy || finding.code == FindingCode::SoftwareFault
+        };
+        Self {
+            state: health.state,
+            told: facts.record.announced,
+            certain: certain.max().unwrap_or(Health::Healthy),
+            may_resume: facts.record.hold.is_none() && findings().all(is_excused),
+        }
     }
 }
 
@@ -68,15 +97,15 @@ impl Terms {
         ((fleet as f64 * self.most_share + 1e-9) as usize).max(1)
     }
 
-    /// The action that is due, and what will then have been told. Only a node that has earned
-    /// `healthy` is resumed, and only if it was drained from here.
+    /// The action that is due, and what will then have been told. A node is resumed only if it was
+    /// drained from here, and is `healthy` but for the software's faults.
     pub fn next(self, standing: Standing, may_drain: bool) -> Option<(Action, Announced)> {
-        let Standing { state, told, is_held } = standing;
+        let Standing { state, told, certain, may_resume } = standing;
         let is_bad =
-            state == Health::Unhealthy || (state == Health::Degraded && self.drain_degraded);
+            certain == Health::Unhealthy || (certain == Health::Degraded && self.drain_degraded);
         let (action, drained) = match told.drained {
             false if is_bad && may_drain => (Action::Drain, true),
-            true if state == Health::Healthy && !is_held => (Action::Resume, false),
+            true if may_resume => (Action::Resume, false),
             drained if state != told.state => (Action::Note, drained),
             _ => return None,
         };
@@ -95,8 +124,9 @@ mod tests {
     /// Each step is a state, whether the node is on hold, and whether there is room to drain it.
     fn actions(terms: Terms, steps: &[(Health, bool, bool)]) -> String {
         let mut told = Announced::default();
-        let step = |&(state, is_held, may_drain)| {
-            let due = terms.next(Standing { state, told, is_held }, may_drain);
+        let step = |&(state, is_held, may_drain): &(Health, bool, bool)| {
+            let may_resume = state == Healthy && !is_held;
+            let due = terms.next(Standing { state, told, certain: state, may_resume }, may_drain);
             told = due.map_or(told, |(_, told)| told);
             due.map_or("-".into(), |(action, _)| action.to_string())
         };

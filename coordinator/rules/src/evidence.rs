@@ -71,6 +71,9 @@ pub(crate) struct Fault {
     /// Unset for what telemetry found, which no software excuses.
     pub signature: Option<Signature>,
     pub class: Option<Class>,
+    /// Its run puts failures of this kind to triage.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_triage: bool,
     /// Kept for the first few faults only. The result has it in any case.
     pub message: String,
 }
@@ -173,8 +176,17 @@ impl Evidence {
                 .map(|code| (code, &attempt.observation.message, Some(Signature::of(attempt))));
             for (code, message, signature) in alarms.chain(own) {
                 let (result, at, message) = (result.id, result.at, message.clone());
-                let fault =
-                    Fault { case, backend, code, result, at, signature, class: None, message };
+                let fault = Fault {
+                    case,
+                    backend,
+                    code,
+                    result,
+                    at,
+                    signature,
+                    class: None,
+                    is_for_triage: false,
+                    message,
+                };
                 is_news |= self.add_fault(fault, knowledge);
             }
         } else if let Some(variant) = passed {

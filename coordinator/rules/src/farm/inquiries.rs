@@ -8,6 +8,7 @@ use gpufarm_model::{
 };
 
 use super::Farm;
+use crate::evidence::Fault;
 use crate::triage::{Inquiry, Probe, ProbeState, Question, Reply, Signature, Stage};
 
 const MOST_INQUIRIES: usize = 2000;
@@ -48,6 +49,9 @@ impl Farm {
             let cell = (run.case_index(&attempt.case)?, attempt.backend?, attempt.round);
             self.inquire(attempt.run, Question::Triage { failure, signature }, cell, probes);
         }
+        let is_it =
+            |fault: &&mut Fault| (fault.result, fault.signature) == (failure, Some(signature));
+        self.evidence_mut(node, device)?.faults.iter_mut().find(is_it)?.is_for_triage = true;
         Some(())
     }
 

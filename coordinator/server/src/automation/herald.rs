@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use crate::engine::Engine;
+use crate::now;
 use crate::reader::Reader;
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -96,7 +97,7 @@ impl Herald {
             for (facts, health) in
                 page.iter().zip(self.reader.health(&knowledge, &page, Detail::Brief))
             {
-                let mut standing = Standing::new(&facts.record, health.state);
+                let mut standing = Standing::new(facts, &health, now());
                 standing.told = self.rehearsed.get(&health.name).copied().unwrap_or(standing.told);
                 nodes.push((health.name.clone(), standing, reason(&health)));
             }

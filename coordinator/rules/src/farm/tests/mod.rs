@@ -1,5 +1,6 @@
 //! Whole farms in virtual time.
 
+mod announcing;
 mod chaos;
 mod decisions;
 mod health;
