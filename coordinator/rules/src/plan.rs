@@ -22,6 +22,7 @@ const NEVER_CONNECTED: &str =
 pub(crate) struct Candidate<'a> {
     pub record: &'a NodeRecord,
     pub connected: bool,
+    pub occupied: bool,
 }
 
 /// Something that the request asks for, and on which no cell can be planned.
@@ -72,7 +73,7 @@ pub(crate) fn lay_out<'a>(
         }
     }
 
-    let mut models = BTreeMap::<&NodeName, (&String, bool)>::new();
+    let mut models = BTreeMap::<&NodeName, (&String, &Candidate<'a>)>::new();
     for (subject, devices) in served {
         let is_allowed =
             |backend: &Backend| request.selection.backend.is_none_or(|only| only == *backend);
@@ -89,7 +90,7 @@ pub(crate) fn lay_out<'a>(
             let seat = Seat { device: device.id.clone(), target: layout.targets.len() };
             layout.seats.entry(node.record.name.clone()).or_default().push(seat);
             layout.cpu_devices += u32::from(device.kind == DeviceKind::Cpu);
-            models.entry(&node.record.name).or_insert((&device.model, node.connected));
+            models.entry(&node.record.name).or_insert((&device.model, node));
         }
         let awaited = !devices.iter().any(|(node, _)| node.connected);
         layout.targets.push(Target {
@@ -186,10 +187,14 @@ impl<'a> Layout<'a> {
         devices
     }
 
-    /// `models` gives each node's model, and whether it is connected.
-    fn pick_canaries(&mut self, count: usize, models: BTreeMap<&NodeName, (&String, bool)>) {
+    /// `models` gives each node's model, and how it stands. Those that could start now are preferred.
+    fn pick_canaries(
+        &mut self,
+        count: usize,
+        models: BTreeMap<&NodeName, (&String, &Candidate<'_>)>,
+    ) {
         let mut nodes: Vec<_> = models.into_iter().collect();
-        nodes.sort_by_key(|&(_, (_, connected))| !connected);
+        nodes.sort_by_key(|&(_, (_, node))| (!node.connected, node.occupied));
         for (node, (model, _)) in nodes {
             let canaries = self.canaries.entry(model.clone()).or_default();
             let gate = if canaries.len() < count {

@@ -27,8 +27,6 @@ pub struct RunPlan {
     pub(crate) limits: Limits,
     pub(crate) floors: Vec<Floor>,
     pub(crate) pacing: Pacing,
-    /// For each model, the nodes that go first.
-    pub(crate) canaries: BTreeMap<String, Vec<NodeName>>,
     pub(crate) purpose: Purpose,
     /// How long it should take, once its devices are free.
     pub(crate) estimate: Duration,
@@ -62,6 +60,8 @@ pub(crate) struct Run {
     pub changed: BTreeSet<usize>,
     /// For each model, the targets that wait for its canaries.
     pub gated: BTreeMap<String, Vec<usize>>,
+    /// For each model, the nodes that go first.
+    pub canaries: BTreeMap<String, BTreeSet<NodeName>>,
     pub places: Places,
     pub inquiries: Vec<Inquiry>,
     /// The inquiries that are not closed.
@@ -82,9 +82,14 @@ impl Run {
         inquiries: Vec<Inquiry>,
     ) -> Self {
         let mut gated = BTreeMap::<_, Vec<_>>::new();
+        let mut canaries = BTreeMap::<_, BTreeSet<_>>::new();
         for (index, target) in targets.iter().enumerate() {
-            if let Gate::Behind { model } = &target.gate {
-                gated.entry(model.clone()).or_default().push(index);
+            match (&target.gate, &target.subject) {
+                (Gate::Behind { model }, _) => gated.entry(model.clone()).or_default().push(index),
+                (Gate::Canary { model, .. }, Subject::Device { node, .. }) => {
+                    canaries.entry(model.clone()).or_default().insert(node.clone());
+                }
+                _ => {}
             }
         }
         let is_pending = |&index: &usize| !matches!(inquiries[index].stage, Stage::Closed { .. });
@@ -99,6 +104,7 @@ impl Run {
             served: HashMap::new(),
             changed: BTreeSet::new(),
             gated,
+            canaries,
             places: Places::new(&plan.pacing.max_parallel),
             pending: (0..inquiries.len()).filter(is_pending).collect(),
             inquiries,

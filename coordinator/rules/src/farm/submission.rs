@@ -63,7 +63,11 @@ impl Farm {
             (is_expected || !filter.names.is_empty()) && filter.admits(&record.name, &record.labels)
         };
         let nodes: Vec<_> = (self.nodes.values().filter(is_selected))
-            .map(|node| Candidate { record: &node.facts.record, connected: node.connected })
+            .map(|node| Candidate {
+                record: &node.facts.record,
+                connected: node.connected,
+                occupied: node.facts.contact.occupied,
+            })
             .collect();
         let mut catalogue = self.settings.catalogue.clone();
         for id in nodes.iter().filter_map(|node| node.record.catalogue).collect::<BTreeSet<_>>() {
@@ -129,7 +133,6 @@ impl Farm {
             limits,
             floors,
             pacing: request.pacing,
-            canaries: layout.canaries,
             estimate,
             shard_floor: self.counters.shard,
         };

@@ -31,7 +31,7 @@ impl Sweep {
 }
 
 impl Node {
-    fn is_available(&self) -> bool {
+    pub(super) fn is_available(&self) -> bool {
         self.takes_work() && !self.facts.contact.occupied
     }
 }

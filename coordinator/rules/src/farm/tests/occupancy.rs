@@ -5,7 +5,7 @@ use gpufarm_model::*;
 use super::sim::*;
 use crate::Event;
 
-fn make_way(sim: &mut Sim, node: &str) {
+pub fn make_way(sim: &mut Sim, node: &str) {
     let (node, shard) = sim.take(&format!("{node}-0"));
     sim.step(Event::Occupied(node.clone(), true));
     let end = ShardEnd { deferred: true, ..ShardEnd::default() };

@@ -1,7 +1,8 @@
 use std::collections::BTreeSet;
 
+use super::occupancy::make_way;
 use super::sim::*;
-use crate::Refusal;
+use crate::{Event, Refusal};
 
 fn racks() -> Sim {
     let mut sim = Sim::new(&[]);
@@ -141,4 +142,43 @@ fn canaries_share_their_places_until_all_are_through() {
     assert_eq!(counts(&sim.summary(run)), "pass 36");
     sim.wait(LEASE);
     assert_eq!(working(&sim), "a1,b1");
+}
+
+#[test]
+fn a_node_that_a_job_takes_gives_up_its_place_and_waits_for_another() {
+    let mut sim = Sim::new(&[("a", 1), ("b", 1)]);
+    let run = sim.submit(paced(&["1"], None, suite("sort")));
+    make_way(&mut sim, "a");
+    assert_eq!(working(&sim), "b");
+    sim.step(Event::Occupied(name("a"), false));
+    assert_eq!(working(&sim), "b");
+    sim.drain(all_pass);
+    assert_eq!(sim.summary(run).verdict, Some(Verdict::Pass));
+}
+
+#[test]
+fn canaries_are_idle_nodes_and_one_that_a_job_takes_is_relieved() {
+    for (outcome, expected) in [(Outcome::Pass, "pass 16"), (Outcome::Fail, "not_run 12")] {
+        let mut sim = Sim::new(&[("a", 1), ("b", 1), ("c", 1), ("d", 1)]);
+        sim.step(Event::Occupied(name("a"), true));
+        let run = sim.submit(paced(&[], Some(1), suite("sort")));
+        assert_eq!(working(&sim), "b");
+        make_way(&mut sim, "b");
+        sim.wait(LEASE);
+        assert_eq!(working(&sim), "c");
+
+        sim.restart();
+        for node in ["a", "b", "c", "d"] {
+            let own = sim.jobs.iter().filter(|(on, _)| *on == name(node));
+            let running = own.map(|(_, shard)| shard.id).collect();
+            sim.connect(Hello { running, ..hello(node, 1) });
+            sim.step(Event::Occupied(name(node), false));
+        }
+        sim.wait(LEASE);
+        assert_eq!(working(&sim), "c");
+        sim.drain(|_, _| outcome);
+        sim.wait(LEASE);
+        sim.drain(|_, _| outcome);
+        assert!(counts(&sim.summary(run)).contains(expected), "{:?}", sim.summary(run));
+    }
 }
