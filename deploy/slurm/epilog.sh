@@ -13,6 +13,8 @@ if [ -n "${SLURM_JOB_GPUS:-}" ]; then
     status=$?
     # Slurm drops what an epilog prints, and gives only "Epilog error" as its reason.
     [ $status -eq 0 ] || printf '%s\n' "$found" >"$GPUFARM_RUN/epilog-exit-$status.log"
+    # If the node has a reason already, Slurm drops this one too. So health-check.sh is told.
+    [ $status -ne 1 ] || printf '%s\n' "$found" | grep -m 1 '^\[' >"$GPUFARM_RUN/pending-reason"
 fi
 rm -f "$GPUFARM_RUN/jobs/$SLURM_JOB_ID"
 # Failing drains the node, which the tool's own trouble must not.

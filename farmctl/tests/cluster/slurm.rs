@@ -139,6 +139,12 @@ fn the_health_check_drains_for_hardware_alone_and_keeps_another_reason() {
     cluster.ask("scontrol update NodeName=@1 State=DRAIN Reason=mine");
     cluster.await_call("health-check.sh");
     assert_eq!(cluster.node(), "drained mine\n");
+
+    // What was found meanwhile still counts, though no later check finds it.
+    cluster.system.set(1, "ras/umc_err_count", "ue: 0\nce: 0");
+    cluster.await_call("health-check.sh");
+    cluster.ask("scontrol update NodeName=@1 State=UNDRAIN");
+    cluster.await_node("drained farmctl check: [uncorrectable_error]");
 }
 
 #[test]
