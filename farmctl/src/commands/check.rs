@@ -21,7 +21,9 @@ use crate::select;
 
 /// Judge this node from its telemetry, with no coordinator and without touching a GPU
 ///
-/// It exits with 1 only for a fault of the hardware, so a scheduler may drain the node on that.
+/// It exits with 1 for a fault of the hardware, so a scheduler may drain the node on that. With
+/// --active, a failed test counts as one unless triage finds that two more of the node's GPUs fail
+/// alike, and none passes.
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  farmctl check --gpus 8\n  farmctl check --active --boards 2,3"
@@ -52,7 +54,8 @@ struct Tests {
     /// What to run
     #[arg(long, value_name = "NAME|FILE", default_value = "quick", requires = "active")]
     profile: String,
-    /// Tests only these GPUs, counted from 0 in the order of their PCI addresses
+    /// Tests only these GPUs, counted from 0 in the order of their PCI addresses. If that leaves
+    /// any out there is no triage, so a fault of the driver also gives 1
     #[arg(long, value_name = "N", value_delimiter = ',', requires = "active")]
     boards: Vec<usize>,
     /// Does not ask the site's idle command, as in an epilog. A GPU in use is still left alone
@@ -96,10 +99,12 @@ impl Tests {
         } else {
             select::profile(&self.profile)?
         };
-        // Triage would try a failed case on the other GPUs.
+        // Triage tries a failed case on the other GPUs, which may be another job's.
+        let leaves_some_out =
+            !slots.is_empty() && vitals.boards.iter().any(|board| !slots.contains(&board.pci));
         let selection = Selection {
             profile: Some(profile),
-            no_triage: !slots.is_empty(),
+            no_triage: leaves_some_out,
             ..Selection::default()
         };
         let mut idle = context.agent.idle_check();

@@ -61,6 +61,23 @@ fn an_active_check_keeps_to_its_boards_and_off_a_node_or_a_gpu_that_is_in_use() 
 }
 
 #[test]
+fn boards_that_cover_the_node_keep_triage_on() {
+    let farm = Farm::idle(FARMCTL);
+    let (_system, runtimes) = (AmdSystem::new(&farm, ".", 3), Runtimes::hip_stand_in(3));
+    farm.write("tests/t.toml", "scope = 'device'\ncommand = ['false']\ntimeout = '1m'\noutcome = { from = 'exit-code', fail = [1] }");
+    farm.write("one.toml", "[[cases]]\nmatch = 'site/t'");
+    farm.write("node.toml", "agent.site_tests = 'tests'");
+    let check = |boards: &str| {
+        farm.ctl_with(
+            &runtimes,
+            &format!("check --active --profile one.toml --config node.toml --boards {boards}"),
+        )
+    };
+    check("2,0,1").exits(3).says("[software_fault]");
+    check("0,1,1").exits(1).says("[site_test]");
+}
+
+#[test]
 fn an_active_check_runs_quick_unless_told_otherwise() {
     let farm = Farm::idle(FARMCTL);
     farm.ctl("check --active").exits(3).says("run 1: quick").says("did not all pass");
