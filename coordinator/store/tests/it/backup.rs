@@ -138,6 +138,15 @@ fn a_damaged_backup_is_refused_and_leaves_the_store_empty() {
     assert!(matches!(Backup::open(&b"gpufarm backup 2\n"[..]), Err(Error::Format { .. })));
 }
 
+proptest::proptest! {
+    #[test]
+    fn no_bytes_pass_for_a_backup_or_cause_a_panic(start in 0..40_usize, rest: Vec<u8>) {
+        let sound = b"gpufarm backup 1\n\x04\x22\x4d\x18";
+        let file = [&sound[..start.min(sound.len())], &rest].concat();
+        proptest::prop_assert!(Backup::open(&file[..]).and_then(Backup::verify).is_err());
+    }
+}
+
 #[test]
 fn a_restore_that_died_is_known_and_can_be_done_again() {
     struct Death;
