@@ -13,7 +13,7 @@ run:
 
 test:
 	flags=$$(deploy/setup.sh test) && cargo test --locked --workspace --no-fail-fast -- $$flags
-	HIP_PATH=/usr cargo test --locked -p gpufarm-kernels --features hip-sys --test amd
+	HIP_PATH=/usr cargo test --locked --workspace --features gpufarm-kernels/hip-sys --test amd
 
 # Needs root. The daemons get namespaces of their own, so they meet nothing else on this machine.
 test-clusters:

@@ -55,9 +55,9 @@ impl Farm {
         farm
     }
 
-    /// `text` with the farm's own names in it.
+    /// `text` with the farm's own names in it. `@@` is a plain `@`.
     pub fn named(&self, text: &str) -> String {
-        text.replace('@', &self.prefix)
+        text.split("@@").map(|part| part.replace('@', &self.prefix)).collect::<Vec<_>>().join("@")
     }
 
     pub fn address(&self) -> &str {

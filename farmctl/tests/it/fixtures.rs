@@ -49,7 +49,7 @@ fn make(archive: &Path) {
     farm.stop_agent("@1");
     fs::rename(farm.folder().join(farm.named("@1/data")), farm.folder().join("agent")).unwrap();
     let postgres = Postgres::start();
-    farm.ctl(&format!("restore farm.backup --store {}", postgres.url("postgres"))).exits(0);
+    farm.ctl(&format!("restore farm.backup {}", store_flag(&postgres))).exits(0);
     fs::write(farm.folder().join("postgres.sql"), postgres.dump("postgres")).unwrap();
     tar(
         &farm,
@@ -75,7 +75,7 @@ fn includes(actual: &Value, expected: &Value) -> bool {
 
 fn assert_opens_whole(archive: &Path) {
     let postgres = Postgres::start();
-    let database = format!("--store {}", postgres.url("postgres"));
+    let database = store_flag(&postgres);
     for place in ["--data coordinator", "--data restored", &database] {
         let farm = Farm::idle(FARMCTL);
         tar(&farm, "-xzf", archive, &[]);

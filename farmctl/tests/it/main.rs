@@ -137,3 +137,7 @@ fn closed_port(farm: &Farm) -> String {
     let host = farm.address().split(':').next().unwrap();
     std::net::TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().to_string()
 }
+
+fn store_flag(postgres: &gpufarm_testkit::Postgres) -> String {
+    format!("--store {}", postgres.url("postgres").replace('@', "@@"))
+}

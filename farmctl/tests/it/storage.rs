@@ -52,7 +52,7 @@ fn a_live_backup_restores_into_either_store_and_gives_the_same_reports() {
     let mode = farm.folder().join("farm.backup").metadata().unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
 
-    for place in ["--data copy".into(), format!("--store {}", postgres.url("postgres"))] {
+    for place in ["--data copy".into(), store_flag(&postgres)] {
         let restored =
             farm.ctl(&format!("restore farm.backup {place}")).exits(0).says("2 nodes, 2 runs");
         assert!(!restored.stderr.contains(Postgres::PASSWORD));

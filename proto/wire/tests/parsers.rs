@@ -96,7 +96,6 @@ proptest! {
     #[test]
     fn an_address_keeps_its_host_and_port(host in "[a-z][a-z0-9.-]{0,9}|\\[::[1-9]\\]", port: u16) {
         let shown = format!("{host}:{port}").parse::<Address>().unwrap().to_string();
-        let expected = format!("://{host}:{port}");
-        prop_assert!(shown.ends_with(&expected), "{shown}");
+        prop_assert_eq!(shown, format!("{host}:{port}"));
     }
 }

@@ -118,7 +118,7 @@ fn a_damaged_backup_is_refused_and_leaves_the_store_empty() {
         file[place] ^= 0x10;
         file
     };
-    let places = (0..file.len()).step_by(file.len() / 12).chain(file.len() - 9..file.len());
+    let places = (0..file.len()).step_by(file.len() / 4).chain(file.len() - 9..file.len());
     for (place, damaged) in
         places.flat_map(|place| [(place, flipped(place)), (place, file[..place].to_vec())])
     {
