@@ -47,7 +47,7 @@ fn an_active_check_keeps_to_its_boards_and_off_a_node_or_a_gpu_that_is_in_use() 
     let farm = Farm::idle(FARMCTL);
     let (system, runtimes) = (AmdSystem::new(&farm, ".", 2), Runtimes::hip_stand_in(2));
     farm.write("one.toml", "limits.busy_wait = '1s'\n[[cases]]\nmatch = 'rng/raw'");
-    farm.write("busy.toml", "agent.idle_command = ['false']");
+    farm.write("busy.toml", "agent.idle_command = ['false', '{id}']");
     let check = |flags: &str| {
         farm.ctl_with(
             &runtimes,
@@ -64,7 +64,7 @@ fn an_active_check_keeps_to_its_boards_and_off_a_node_or_a_gpu_that_is_in_use() 
 fn boards_that_cover_the_node_keep_triage_on() {
     let farm = Farm::idle(FARMCTL);
     let (_system, runtimes) = (AmdSystem::new(&farm, ".", 3), Runtimes::hip_stand_in(3));
-    farm.write("tests/t.toml", "scope = 'device'\ncommand = ['false']\ntimeout = '1m'\noutcome = { from = 'exit-code', fail = [1] }");
+    farm.write("tests/t.toml", "scope = 'device'\ncommand = ['false', '{id}']\ntimeout = '1m'\noutcome = { from = 'exit-code', fail = [1] }");
     farm.write("one.toml", "[[cases]]\nmatch = 'site/t'");
     farm.write("node.toml", "agent.site_tests = 'tests'");
     let check = |boards: &str| {
