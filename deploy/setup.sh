@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Installs what a Debian or Ubuntu machine lacks. Safe to repeat, and quick when nothing is missing.
 #
-#   setup.sh run    what building and running farmctl needs
-#   setup.sh test   what the tests and linters need; prints the flags to pass after `cargo test --`
-#   setup.sh clusters   that, Slurm, and Kubernetes' API server
-#   setup.sh deny   cargo-deny; prints its path
+#   setup.sh run       what building and running farmctl needs
+#   setup.sh packages  the part of `test` that comes from apt
+#   setup.sh test      what the tests and linters need; prints the flags to pass after `cargo test --`
+#   setup.sh clusters  that, Slurm, and Kubernetes' API server
+#   setup.sh deny      cargo-deny; prints its path
 #
 # System packages come from apt. The rest goes to a per-user folder, where gpufarm-testkit finds it.
 set -euo pipefail
@@ -136,13 +137,16 @@ set_up_run() {
     apt_install "${packages[@]}"
 }
 
-set_up_test() {
+set_up_packages() {
     [[ $(uname -m) == x86_64 ]] || die "the tests need x86-64: Intel's OpenCL runtime and ROCm exist for no other"
     apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev libfaketime openssl libgtest-dev
     have curl || apt_install curl
     have chromedriver || apt_install chromium chromium-driver fonts-dejavu-core
     postgresql
+}
 
+set_up_test() {
+    set_up_packages
     lock_tools
     install_tool prometheus prometheus prometheus
     install_tool intel_opencl intel-opencl intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1
@@ -176,11 +180,12 @@ set_up_deny() {
 
 case "$*" in
 run) set_up_run ;;
+packages) set_up_packages ;;
 test) set_up_test ;;
 clusters) set_up_clusters ;;
 deny) set_up_deny ;;
 *)
-    echo "usage: $0 run|test|clusters|deny" >&2
+    echo "usage: $0 run|packages|test|clusters|deny" >&2
     exit 2
     ;;
 esac
