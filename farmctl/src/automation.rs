@@ -15,7 +15,7 @@ use crate::exit::{Failure, Result};
 use crate::select;
 
 const MOST_SHARE: f64 = 0.05;
-const AT_ONCE: usize = 16;
+const MAX_PARALLEL: usize = 16;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -34,7 +34,7 @@ pub struct SweepTable {
     every: Option<Duration>,
     #[serde(default, rename = "where", deserialize_with = "scalar_table")]
     labels: Labels,
-    at_once: Option<usize>,
+    max_parallel: Option<usize>,
 }
 
 pub fn read(config: &ServerConfig) -> Result<Automation> {
@@ -68,9 +68,10 @@ impl SweepTable {
             Selection { profile: Some(select::profile(&self.profile)?), ..Selection::default() };
         // Its cases cannot be checked yet, since only the agents know the site's.
         selection.read_profile(gpufarm_suites::PROFILES)?;
-        let (every, at_once) = (self.every.unwrap_or_default(), self.at_once.unwrap_or(AT_ONCE));
+        let (every, at_once) =
+            (self.every.unwrap_or_default(), self.max_parallel.unwrap_or(MAX_PARALLEL));
         if every.is_zero() || at_once == 0 {
-            return Err(Failure::input("a sweep's `every` and `at_once` must be above zero"));
+            return Err(Failure::input("a sweep's `every` and `max_parallel` must be above zero"));
         }
         Ok(Sweep { selection, labels: self.labels.clone(), every, at_once })
     }

@@ -22,7 +22,7 @@ pub struct Local {
     #[arg(long)]
     include_cpu: bool,
     /// The node's name [default: the host's]
-    #[arg(long)]
+    #[arg(long, env = "FARM_NAME")]
     name: Option<NodeName>,
     #[command(flatten)]
     site: SiteTests,

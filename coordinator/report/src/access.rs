@@ -51,13 +51,13 @@ pub fn audit(entries: &[AuditEntry]) -> String {
     if entries.is_empty() {
         return "The audit log has no such entry.\n".into();
     }
-    let mut table = Table::new(&["WHEN", "WHO", "FROM", "ACT", "SUBJECT", "DETAIL"]);
+    let mut table = Table::new(&["WHEN", "WHO", "ADDRESS", "ACT", "SUBJECT", "DETAIL"]);
     for AuditEntry { at, actor, deed, .. } in entries {
         let unnamed = if actor.address.is_empty() { "the coordinator" } else { "(no TLS)" };
         let who = actor.identity.as_ref().map_or(unnamed.into(), ToString::to_string);
-        let [from, act, subject, detail] =
+        let [address, act, subject, detail] =
             [&actor.address, &deed.act, &deed.subject, &deed.detail].map(|text| safe(text));
-        table.row([at.to_string(), who, from, act, subject, detail]);
+        table.row([at.to_string(), who, address, act, subject, detail]);
     }
     table.to_string()
 }

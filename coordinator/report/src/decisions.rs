@@ -20,8 +20,8 @@ pub fn text(act: Act, decided: &Decided) -> String {
         Act::Clear => format!("Cleared {subject}, which is unknown until it passes again.\n"),
         Act::Hold => format!("Holding {subject} until `farmctl release`.\n"),
         Act::Release => format!("Released {subject}.\n"),
-        Act::Retire => format!("Retired {subject}. `farmctl retire --undo` brings it back.\n"),
-        Act::Reinstate => format!("Expecting {subject} again.\n"),
+        Act::Retire => format!("Retired {subject}. `farmctl reinstate` brings it back.\n"),
+        Act::Reinstate => format!("Reinstated {subject}.\n"),
         Act::Waive => format!("Granted waiver {number} for {subject}.\n"),
         Act::RevokeWaiver => format!("Revoked waiver {number} for {subject}.\n"),
     }

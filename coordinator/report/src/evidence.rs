@@ -8,7 +8,8 @@ use gpufarm_model::{
 };
 use serde_json::{Value, json};
 
-use crate::export::{facts, replay};
+use crate::export::facts;
+use crate::results::replay;
 use crate::text::{Table, model, or_dash, safe, say};
 use crate::{health, history, results};
 

@@ -11,7 +11,7 @@ pub fn json(nodes: &[NodeView]) -> Value {
         json!({
             "name": node.name,
             "connected": node.connected,
-        "occupied": node.occupied,
+            "occupied": node.occupied,
             "last_seen": node.last_seen.map(|at| at.to_string()),
             "agent_version": node.agent_version,
             "labels": node.labels,

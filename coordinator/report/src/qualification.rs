@@ -53,7 +53,7 @@ pub fn json(report: &Qualification, since: Option<Timestamp>) -> Value {
             "model": device.model,
             "serial": device.serial,
             "cells": {"passed": device.passed, "unsupported": device.unsupported, "waived": device.waived, "open": device.open},
-            "hours_under_load": hours(device),
+            "load_seconds": device.load.as_secs(),
             "has_baseline": device.has_baseline,
             "reasons": device.reasons,
         })
@@ -71,7 +71,7 @@ pub fn json(report: &Qualification, since: Option<Timestamp>) -> Value {
         "profile": report.title,
         "hash": report.hash,
         "cases": report.cases,
-        "required_hours": report.duration.map(|duration| duration.as_secs_f64() / 3600.0),
+        "duration_seconds": report.duration.map(|duration| duration.as_secs_f64()),
         "since": since.map(|since| since.to_string()),
         "at": report.at.to_string(),
     });

@@ -36,7 +36,7 @@ pub fn json(result: &CaseResult) -> Value {
         "case_version": attempt.case_version,
         "at": result.at.to_string(),
         "late": result.late,
-        "reproduce": (seen.outcome.is_failure() && attempt.backend.is_some()).then(|| reproduce(result)),
+        "replay": replay(result),
     })
 }
 
@@ -54,11 +54,12 @@ fn trace_json(trace: &Trace) -> Value {
     })
 }
 
-/// The command that makes the same attempt on the result's node, with no coordinator.
-pub fn reproduce(result: &CaseResult) -> String {
+/// For a failure, the command that makes the same attempt on its node, with no coordinator.
+pub(crate) fn replay(result: &CaseResult) -> Option<String> {
     let attempt = &result.attempt;
-    let mut command = format!("farmctl run --suite {} --seed {}", attempt.case, attempt.seed);
-    attempt.backend.iter().for_each(|backend| command += &format!(" --backend {backend}"));
+    let backend = attempt.backend.filter(|_| attempt.outcome().is_failure())?;
+    let mut command =
+        format!("farmctl run --suite {} --seed {} --backend {backend}", attempt.case, attempt.seed);
     for (name, value) in attempt.params.iter() {
         command += &format!(" --param {}", quoted(&format!("{name}={value}")));
     }
@@ -74,12 +75,12 @@ pub fn reproduce(result: &CaseResult) -> String {
             command += &format!(" --name {node}");
         }
     }
-    command
+    Some(command)
 }
 
 pub fn table(results: &[CaseResult], with_header: bool) -> String {
     let header =
-        ["RESULT", "NODE", "DEVICE", "BACKEND", "CASE", "ROUND", "OUTCOME", "TIME", "DETAIL"];
+        ["RESULT", "NODE", "DEVICE", "BACKEND", "CASE", "ROUND", "OUTCOME", "DURATION", "DETAIL"];
     let mut table = if with_header { Table::new(&header) } else { Table::default() };
     for result in results {
         let (attempt, seen) = (&result.attempt, &result.attempt.observation);

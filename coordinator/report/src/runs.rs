@@ -17,6 +17,7 @@ pub fn json(run: &RunSummary) -> Value {
         "title": run.title,
         "coverage": run.coverage,
         "seed": run.seed,
+        "duration_seconds": run.duration.map(|duration| duration.as_secs_f64()),
         "nodes": run.nodes,
         "devices": run.devices,
         "cpu_devices": run.cpu_devices,
@@ -69,12 +70,12 @@ pub fn progress(run: &RunSummary) -> String {
     match run.state {
         RunState::Queued => "queued until its devices are free".into(),
         _ => {
-            let looking = if run.inquiries > 0 {
-                format!("; looking into {}", run.inquiries)
+            let triage = if run.inquiries > 0 {
+                format!("; {} in triage", run.inquiries)
             } else {
                 String::new()
             };
-            format!("{}/{}: {}{looking}", run.counts.total(), run.cells, counts(&run.counts))
+            format!("{}/{}: {}{triage}", run.counts.total(), run.cells, counts(&run.counts))
         }
     }
 }
@@ -111,7 +112,7 @@ pub fn report(run: &RunSummary, troubles: &Troubles) -> String {
 
 fn diagnoses(run: &RunSummary) -> String {
     const SHOWN: usize = 20;
-    let mut table = Table::new(&["FOUND TO BE", "NODE", "DEVICE", "CASE", "BECAUSE"]);
+    let mut table = Table::new(&["CLASS", "NODE", "DEVICE", "CASE", "DETAIL"]);
     for found in run.diagnoses.iter().take(SHOWN) {
         let (class, node, case) =
             (bold(found.class), found.node.to_string(), found.case.to_string());
@@ -129,7 +130,7 @@ pub fn list(runs: &[RunSummary], now: Timestamp) -> String {
         return "There is no run yet. `farmctl submit` starts one.\n".into();
     }
     let mut table =
-        Table::new(&["RUN", "STATE", "VERDICT", "SUBMITTED", "DEVICES", "SELECTION", "RESULTS"]);
+        Table::new(&["RUN", "STATE", "VERDICT", "CREATED", "DEVICES", "TITLE", "RESULTS"]);
     for run in runs {
         let cpus =
             if run.cpu_devices > 0 { format!(" ({} CPU)", run.cpu_devices) } else { String::new() };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::text::{Table, bold, safe, say};
 
-/// `profiles` are the built-in ones, each with its description.
+/// `profiles` are the built-in ones, each with a line on what it is for.
 pub fn json(cases: &[&CaseSpec], profiles: &[(&str, String)]) -> Value {
     let case = |case: &&CaseSpec| {
         json!({
@@ -19,8 +19,7 @@ pub fn json(cases: &[&CaseSpec], profiles: &[(&str, String)]) -> Value {
             "metrics": case.metrics,
         })
     };
-    let profile =
-        |(name, description): &(&str, String)| json!({"name": name, "description": description});
+    let profile = |(name, about): &(&str, String)| json!({"name": name, "about": about});
     json!({
         "cases": cases.iter().map(case).collect::<Value>(),
         "profiles": profiles.iter().map(profile).collect::<Value>(),
@@ -54,8 +53,6 @@ pub fn text(cases: &[&CaseSpec], profiles: &[(&str, String)]) -> String {
     }
     say!(text, "{}", bold("Profiles"));
     let mut table = Table::default();
-    profiles
-        .iter()
-        .for_each(|(name, description)| table.row([(*name).into(), description.clone()]));
+    profiles.iter().for_each(|(name, about)| table.row([(*name).into(), about.clone()]));
     text + &table.indented(2)
 }

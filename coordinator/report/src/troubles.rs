@@ -8,7 +8,7 @@ use gpufarm_model::text::counted;
 use gpufarm_model::{Backend, CaseName, CaseResult, DeviceId, NodeName, Outcome, RunId, hostlist};
 use serde_json::{Value, json};
 
-use crate::results::reproduce;
+use crate::results::replay;
 use crate::text::{Painted, bold, model, safe, say};
 
 const GROUPS_KEPT: usize = 1000;
@@ -142,9 +142,9 @@ impl Group {
         for alarm in self.first.alarms.iter().filter(|alarm| alarm.message != seen.message) {
             say!(text, "    telemetry: {}", safe(&alarm.message));
         }
-        if seen.outcome.is_failure() && attempt.backend.is_some() {
+        if let Some(command) = replay(&self.first) {
             say!(text, "    replay it:   farmctl replay {}", self.first.id);
-            say!(text, "    on the node: {}", reproduce(&self.first));
+            say!(text, "    on the node: {command}");
         }
         text
     }

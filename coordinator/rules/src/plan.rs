@@ -49,7 +49,7 @@ pub(crate) fn out_of_service(record: &NodeRecord) -> Option<String> {
     let retired = record
         .retired
         .as_ref()
-        .map(|_| "the node is retired: `farmctl retire --undo` brings it back".into());
+        .map(|_| "the node is retired: `farmctl reinstate` brings it back".into());
     retired.or(held)
 }
 

@@ -12,12 +12,12 @@ use crate::output::Output;
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl audit --since 7d --act clear,waive")]
 pub struct Audit {
-    /// Only from this date, this time, or this long ago
+    /// Only since a date, a time, or a duration ago
     #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time(text, |ago| now() - ago))]
     since: Option<Timestamp>,
     /// Only what this person or node did
     #[arg(long, value_name = "NAME")]
-    by: Option<MemberName>,
+    who: Option<MemberName>,
     /// Only these acts
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Deed::acts()))]
     act: Vec<String>,
@@ -43,7 +43,7 @@ impl Audit {
     fn wants(&self, AuditEntry { at, actor, deed, .. }: &AuditEntry) -> bool {
         let name = actor.identity.as_ref().map(|who| &who.name);
         self.since.is_none_or(|since| *at >= since)
-            && (self.by.is_none() || self.by.as_ref() == name)
+            && (self.who.is_none() || self.who.as_ref() == name)
             && (self.act.is_empty() || self.act.contains(&deed.act))
     }
 }

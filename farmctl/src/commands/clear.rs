@@ -1,21 +1,21 @@
 use clap::Args;
-use gpufarm_model::{Act, Decision};
+use gpufarm_model::Act;
 
-use super::decide;
+use super::{decide, decision};
 use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
 
-/// Forget a device's failures, and its passes with them
+/// Forget the failures of nodes or of a device, and the passes with them
 ///
 /// It is then unknown until it passes again. Its results and its history stay.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl clear gpu017 --reason 'reseated the riser'")]
 pub struct Clear {
     /// A hostlist, or a device by its id, the start of its id or its serial
-    #[arg(value_name = "NODE|DEVICE")]
+    #[arg(value_name = "HOSTLIST|DEVICE")]
     subject: String,
-    /// Why, for the record
+    /// Why, for the audit log
     #[arg(long, value_name = "TEXT")]
     reason: String,
     #[command(flatten)]
@@ -24,8 +24,6 @@ pub struct Clear {
 
 impl Clear {
     pub async fn run(self, context: &Context) -> Result {
-        let decision =
-            Decision { act: Act::Clear, subject: self.subject, reason: self.reason, terms: None };
-        decide(context, decision, self.output).await
+        decide(context, decision(Act::Clear, self.subject, Some(self.reason)), self.output).await
     }
 }

@@ -17,7 +17,7 @@ pub struct Devices {
     #[arg(long)]
     include_cpu: bool,
     /// The node's name, from which a device with no UUID gets its id [default: the host's]
-    #[arg(long)]
+    #[arg(long, env = "FARM_NAME")]
     name: Option<NodeName>,
     #[command(flatten)]
     output: Output,

@@ -26,7 +26,7 @@ const RESULTS_KEPT: usize = 2000;
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl evidence 1653724027006 --output rma-4711.tar.gz")]
 pub struct Evidence {
-    /// Its id, the start of its id, or its serial
+    /// The device's id, the start of its id, or its serial
     device: String,
     /// Where to write it [default: evidence-DEVICE.tar.gz]
     #[arg(long = "output", short = 'o', value_name = "FILE")]

@@ -16,6 +16,7 @@ use crate::select::{Hosts, Where};
     farmctl health --state unhealthy --hostlist")]
 pub struct Health {
     /// A node, or a hostlist
+    #[arg(value_name = "HOSTLIST")]
     node: Option<Hosts>,
     /// Only the nodes in this state: healthy, unknown, degraded or unhealthy
     #[arg(long, value_delimiter = ',')]

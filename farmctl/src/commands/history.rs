@@ -9,7 +9,7 @@ use crate::output::Output;
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl history 1653724027006")]
 pub struct History {
-    /// Its id, the start of its id, or its serial
+    /// The device's id, the start of its id, or its serial
     device: String,
     #[command(flatten)]
     output: Output,

@@ -1,7 +1,7 @@
 use clap::Args;
-use gpufarm_model::{Act, Decision};
+use gpufarm_model::Act;
 
-use super::decide;
+use super::{decide, decision};
 use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
@@ -13,8 +13,9 @@ use crate::output::Output;
 #[command(after_help = "Example:\n  farmctl hold 'gpu[017-018]' --reason 'ticket 4711'")]
 pub struct Hold {
     /// A node, or a hostlist
+    #[arg(value_name = "HOSTLIST")]
     nodes: String,
-    /// Why, for the record
+    /// Why, for the audit log
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
@@ -23,12 +24,6 @@ pub struct Hold {
 
 impl Hold {
     pub async fn run(self, context: &Context) -> Result {
-        let reason = self.reason.unwrap_or_default();
-        decide(
-            context,
-            Decision { act: Act::Hold, subject: self.nodes, reason, terms: None },
-            self.output,
-        )
-        .await
+        decide(context, decision(Act::Hold, self.nodes, self.reason), self.output).await
     }
 }

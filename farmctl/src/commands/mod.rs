@@ -17,6 +17,7 @@ mod inventory;
 mod nodes;
 mod pki;
 mod qualify;
+mod reinstate;
 mod release;
 mod replay;
 mod report;
@@ -34,7 +35,7 @@ mod waivers;
 mod watch;
 
 use clap::Subcommand;
-use gpufarm_model::{Decision, RunId, RunSummary};
+use gpufarm_model::{Act, Decision, RunId, RunSummary};
 use gpufarm_report::decisions;
 use gpufarm_wire::Client;
 
@@ -88,6 +89,7 @@ commands! {
     Hold => hold,
     Release => release,
     Retire => retire,
+    Reinstate => reinstate,
     Waive => waive,
     Waivers => waivers,
     Pki => pki,
@@ -100,6 +102,10 @@ impl Command {
     pub fn is_service(&self) -> bool {
         matches!(self, Self::Coordinator(_) | Self::Agent(_))
     }
+}
+
+fn decision(act: Act, subject: String, reason: Option<String>) -> Decision {
+    Decision { act, subject, reason: reason.unwrap_or_default(), terms: None }
 }
 
 /// Has the coordinator carry out a decision, and says what came of it.

@@ -1,7 +1,7 @@
 use clap::Args;
-use gpufarm_model::{Act, Decision};
+use gpufarm_model::Act;
 
-use super::decide;
+use super::{decide, decision};
 use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
@@ -11,8 +11,9 @@ use crate::output::Output;
 #[command(after_help = "Example:\n  farmctl release 'gpu[017-018]'")]
 pub struct Release {
     /// A node, or a hostlist
+    #[arg(value_name = "HOSTLIST")]
     nodes: String,
-    /// Why, for the record
+    /// Why, for the audit log
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
@@ -21,12 +22,6 @@ pub struct Release {
 
 impl Release {
     pub async fn run(self, context: &Context) -> Result {
-        let reason = self.reason.unwrap_or_default();
-        decide(
-            context,
-            Decision { act: Act::Release, subject: self.nodes, reason, terms: None },
-            self.output,
-        )
-        .await
+        decide(context, decision(Act::Release, self.nodes, self.reason), self.output).await
     }
 }

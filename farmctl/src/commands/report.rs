@@ -33,7 +33,7 @@ pub struct Report {
 enum Format {
     /// JUnit XML
     Junit,
-    /// A row for each test
+    /// A row for each result
     Csv,
     /// OCP Test & Validation 2.0
     Ocp,

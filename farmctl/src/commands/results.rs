@@ -11,7 +11,7 @@ use crate::select::Hosts;
 /// Results are written this many at a time, so a million cost no more memory than a thousand.
 const CHUNK: usize = 1000;
 
-/// List a run's results
+/// List a run's results, with the attempts of triage
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  farmctl results 12 --troubles\n  farmctl results 12 --format jsonl > 12.jsonl"
@@ -22,7 +22,7 @@ pub struct Results {
     /// Only those from these nodes
     #[arg(long, value_name = "HOSTLIST")]
     nodes: Option<Hosts>,
-    /// Only those with this outcome
+    /// Only those with this outcome: pass, unsupported, fail, timeout, crash, error or not_run
     #[arg(long, value_delimiter = ',')]
     outcome: Vec<Outcome>,
     /// Only those that are neither pass nor unsupported

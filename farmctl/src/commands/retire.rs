@@ -1,35 +1,30 @@
 use clap::Args;
-use gpufarm_model::{Act, Decision};
+use gpufarm_model::Act;
 
-use super::decide;
+use super::{decide, decision};
 use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
 
 /// Stop expecting a node or a device
 ///
-/// It is left out of runs, health and qualification. Its results and its history stay.
+/// It is left out of runs, health and qualification. Its results and its history stay, and
+/// `reinstate` undoes it.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl retire GPU-5c89852c --reason 'returned to the vendor'")]
 pub struct Retire {
     /// A hostlist, or a device by its id, the start of its id or its serial
-    #[arg(value_name = "NODE|DEVICE")]
+    #[arg(value_name = "HOSTLIST|DEVICE")]
     subject: String,
-    /// Why, for the record
+    /// Why, for the audit log
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// Expects it again
-    #[arg(long)]
-    undo: bool,
     #[command(flatten)]
     output: Output,
 }
 
 impl Retire {
     pub async fn run(self, context: &Context) -> Result {
-        let act = if self.undo { Act::Reinstate } else { Act::Retire };
-        let reason = self.reason.unwrap_or_default();
-        decide(context, Decision { act, subject: self.subject, reason, terms: None }, self.output)
-            .await
+        decide(context, decision(Act::Retire, self.subject, self.reason), self.output).await
     }
 }

@@ -35,7 +35,7 @@ impl Suites {
             let picked = selection.cases(selection.read_profile(PROFILES)?.as_ref(), &catalogue)?;
             cases.retain(|case| picked.iter().any(|picked| picked.name == case.name));
         }
-        let describe = |&(name, text)| (name, Profile::parse(text).unwrap_or_default().description);
+        let describe = |&(name, text)| (name, Profile::parse(text).unwrap_or_default().about);
         let profiles: Vec<_> = PROFILES.iter().map(describe).collect();
         self.output.show(|| suites::json(&cases, &profiles), || suites::text(&cases, &profiles))?;
         Ok(Exit::Pass)

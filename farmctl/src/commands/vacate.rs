@@ -18,9 +18,9 @@ pub struct Vacate {
     /// Only the tests of these devices, by their ids or the starts of them
     #[arg(long, value_name = "ID", num_args = 1.., value_delimiter = ',')]
     device: Vec<String>,
-    /// How long to wait
+    /// Gives up after this long
     #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = parse_duration)]
-    timeout: Duration,
+    deadline: Duration,
 }
 
 impl Vacate {
@@ -28,7 +28,7 @@ impl Vacate {
         let is_meant =
             |id: &str| self.device.is_empty() || self.device.iter().any(|own| id.starts_with(own));
         let vacated =
-            gpufarm_daemon::vacate(is_meant, self.timeout).await.map_err(Failure::input)?;
+            gpufarm_daemon::vacate(is_meant, self.deadline).await.map_err(Failure::input)?;
         if let Some(id) = vacated.stuck.first() {
             let why =
                 format!("the test with process id {id} will not leave its GPU: reboot the node");

@@ -15,10 +15,10 @@ use crate::output::Output;
 )]
 pub struct Waive {
     /// A hostlist, or a device by its id, the start of its id or its serial
-    #[arg(value_name = "NODE|DEVICE", required_unless_present = "revoke", requires_all = ["owner", "reason", "expires"])]
+    #[arg(value_name = "HOSTLIST|DEVICE", required_unless_present = "revoke", requires_all = ["owner", "reason", "expires"])]
     subject: Option<String>,
     /// Excuses these cases, whether they failed or did not run
-    #[arg(long, visible_alias = "case", value_name = "PATTERN", value_delimiter = ',')]
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     suite: Vec<Pattern>,
     /// Excuses the findings with this code
     #[arg(long, value_delimiter = ',')]
@@ -26,10 +26,10 @@ pub struct Waive {
     /// Who answers for it
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
-    /// Why, for the report
+    /// Why, for the report of `qualify` and the audit log
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// A date, a time, or a duration from now
+    /// When it ends: a date, a time, or a duration from now
     #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time(text, |time| now() + time))]
     expires: Option<Timestamp>,
     /// Ends the waiver with this number

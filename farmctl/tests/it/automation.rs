@@ -117,7 +117,7 @@ fn a_slip_in_either_table_keeps_the_coordinator_from_starting() {
         ("[server.on_change]", "dry_run = true"),
         ("[[server.sweeps]]\nprofile = 'standrad'\nevery = '7d'", "nearest is \"standard\""),
         ("[[server.sweeps]]\nprofile = 'quick'", "every"),
-        ("[[server.sweeps]]\nprofile = 'quick'\nevery = '1d'\nat_once = 0", "above zero"),
+        ("[[server.sweeps]]\nprofile = 'quick'\nevery = '1d'\nmax_parallel = 0", "above zero"),
     ] {
         farm.write("farm.toml", config);
         farm.ctl("coordinator --listen 127.0.0.1:0 --config farm.toml").exits(2).says(cure);

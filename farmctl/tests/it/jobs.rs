@@ -88,7 +88,7 @@ fn vacate_waits_for_all_that_a_sites_test_started_and_fails_if_that_stays() {
     let rank: u32 = eventually("the rank to start", read);
 
     let (held, device) = (Unkillable::hold(rank), devices(&farm, "@1").remove(0));
-    farm.ctl(&format!("vacate --device {device} --timeout 1s")).exits(1).says("will not leave");
+    farm.ctl(&format!("vacate --device {device} --deadline 1s")).exits(1).says("will not leave");
     drop(held);
     farm.ctl(&format!("vacate --device {device}")).exits(0);
     assert!(!is_alive(rank));

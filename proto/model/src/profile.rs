@@ -1,7 +1,7 @@
 //! Profiles: TOML files that pick cases and set their parameters.
 //!
 //! ```toml
-//! description = "Sorting, for longer"
+//! about = "Sorting, for longer"
 //!
 //! [[cases]]
 //! match = ["sort/keys", "sort/pairs"]
@@ -20,8 +20,9 @@ use crate::{Floor, Limits, Params, Pattern};
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
+    /// A line on what it is for.
     #[serde(default)]
-    pub description: String,
+    pub about: String,
     /// How long to keep repeating, unless `--duration` says otherwise.
     #[serde(default, deserialize_with = "optional_duration")]
     pub duration: Option<Duration>,

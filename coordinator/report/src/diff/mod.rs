@@ -169,7 +169,7 @@ fn changes(devices: &[&DeviceDiff]) -> String {
     let mut table = Table::new(&["CHANGE", "NODE", "DEVICE", "CASE", "RESULT", "DETAIL"]);
     for (device, Change { kind, test, result, detail, .. }) in rows.iter().take(ROWS_SHOWN) {
         table.row([
-            kind.word().replace('_', " "),
+            kind.word().into(),
             or_dash(device.node),
             short(device.device).into(),
             format!("{} on {}", test.case, or_dash(test.backend)),

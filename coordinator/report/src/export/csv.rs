@@ -2,7 +2,8 @@
 
 use gpufarm_model::{CaseResult, spreadsheet};
 
-use super::{Digest, Export, or_empty, replay};
+use super::{Digest, Export, or_empty};
+use crate::results::replay;
 
 const HEADER: &str = "run,run_verdict,case,outcome,message,result,at,node,device,kind,model,serial,\
     pci,driver,vbios,runtime,backend,round,seed,params,duration_ms,cause,wrong_values,triage,\

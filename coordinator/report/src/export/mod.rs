@@ -18,7 +18,7 @@ pub(crate) use self::digest::median;
 pub use self::digest::{Depth, Digest};
 pub use self::junit::Junit;
 pub use self::ocp::Ocp;
-use crate::results::reproduce;
+use crate::results::replay;
 use crate::text::safe;
 
 /// A format that is written as the results arrive.
@@ -48,12 +48,6 @@ pub(crate) fn facts(result: &CaseResult) -> Vec<String> {
     lines.extend(result.alarms.iter().map(|alarm| format!("telemetry: {}", alarm.message)));
     lines.extend(replay(result).map(|command| format!("replay: {command}")));
     lines.iter().map(|line| safe(line)).collect()
-}
-
-/// The command that makes a failure again.
-pub(crate) fn replay(result: &CaseResult) -> Option<String> {
-    let attempt = &result.attempt;
-    (attempt.outcome().is_failure() && attempt.backend.is_some()).then(|| reproduce(result))
 }
 
 pub(crate) fn or_empty(value: Option<impl ToString>) -> String {

@@ -114,7 +114,7 @@ pub fn triage<'a>(
 ) -> Markup {
     html! {
         table {
-            (header(&["Found to be", "Device", "Case", "Because", "Attempts"]))
+            (header(&["Class", "Device", "Case", "Detail", "Attempts"]))
             @for found in diagnoses {
                 tr {
                     td { b { (found.class) } }

@@ -98,7 +98,7 @@ fn filters_in_force(query: &FleetQuery) -> Markup {
         @if let Some(search) = &query.search { (chip(format!("“{search}”"), |q| q.search = None)) }
         @if let Some(label) = &query.label { (chip(format!("{}={}", label.key, label.value), |q| q.label = None)) }
         @if let Some(state) = query.state { (chip(state.to_string(), |q| q.state = None)) }
-        @if let Some(cause) = query.cause { (chip(cause.to_string(), |q| q.cause = None)) }
+        @if let Some(code) = query.code { (chip(code.to_string(), |q| q.code = None)) }
         @if query.away { (chip("not connected".into(), |q| q.away = false)) }
     }
 }
@@ -109,7 +109,7 @@ fn counts(scope: &[&Member], query: &FleetQuery) -> Markup {
     let cpus = devices().filter(|health| health.device.kind == DeviceKind::Cpu).count();
     let noun = if cpus > 0 { "device" } else { "GPU" };
     let away = nodes().filter(|node| !node.connected).count();
-    let only = |state, away| query.url(|q| (q.state, q.cause, q.away) = (state, None, away));
+    let only = |state, away| query.url(|q| (q.state, q.code, q.away) = (state, None, away));
     html! {
         nav.stats aria-label="Nodes by state" {
             a.stat href=(only(None, false)) {
@@ -181,7 +181,7 @@ fn causes(shown: &[&Member], query: &FleetQuery) -> Markup {
             ol.causes {
                 @for cause in causes.values() {
                     @let Cause { finding, nodes, .. } = cause;
-                    @let url = query.url(|q| q.cause = Some(finding.code));
+                    @let url = query.url(|q| q.code = Some(finding.code));
                     li.(finding.state) {
                         a.cause href=(url) {
                             i.mark role="img" aria-label=(finding.state) {}

@@ -66,7 +66,7 @@ fn verdict(dossier: &Dossier, now: Timestamp) -> Markup {
                 div.reason.(finding.state) {
                     h2 {
                         i.mark role="img" aria-label=(finding.state) {} (finding.code.meaning())
-                        a.chip href=(FleetQuery::default().url(|q| q.cause = Some(finding.code))) { (finding.code) }
+                        a.chip href=(FleetQuery::default().url(|q| q.code = Some(finding.code))) { (finding.code) }
                     }
                     dl {
                         dt { "Why" }

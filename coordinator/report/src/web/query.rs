@@ -17,7 +17,7 @@ pub fn parameter<T: FromStr>(query: &str, name: &str) -> Result<Option<T>, T::Er
 pub struct FleetQuery {
     pub(super) search: Option<String>,
     pub(super) state: Option<Health>,
-    pub(super) cause: Option<FindingCode>,
+    pub(super) code: Option<FindingCode>,
     /// With no value, it picks the nodes that lack the label.
     pub(super) label: Option<Label>,
     /// Only the nodes that are not connected.
@@ -39,7 +39,7 @@ impl FromStr for FleetQuery {
         Ok(Self {
             search: text("q")?,
             state: parameter(query, "state")?,
-            cause: parameter(query, "cause")?,
+            code: parameter(query, "code")?,
             label: parameter(query, "where")?,
             away: text("away")?.is_some(),
             group: text("group")?,
@@ -52,7 +52,7 @@ impl FleetQuery {
         let pairs = [
             ("q", self.search.clone()),
             ("state", self.state.map(|state| state.to_string())),
-            ("cause", self.cause.map(|cause| cause.to_string())),
+            ("code", self.code.map(|code| code.to_string())),
             ("where", self.label.as_ref().map(|Label { key, value }| format!("{key}={value}"))),
             ("away", self.away.then(|| "1".into())),
             ("group", self.group.clone()),
@@ -97,9 +97,9 @@ impl FleetQuery {
 
     /// Whether a node that is in scope is on the map.
     pub(super) fn shows(&self, node: &NodeHealth) -> bool {
-        let has = |cause| node.reasons().iter().any(|(_, finding)| finding.code == cause);
+        let has = |code| node.reasons().iter().any(|(_, finding)| finding.code == code);
         self.state.is_none_or(|state| node.state == state)
-            && self.cause.is_none_or(has)
+            && self.code.is_none_or(has)
             && !(self.away && node.connected)
     }
 }

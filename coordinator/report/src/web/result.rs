@@ -4,10 +4,10 @@ use gpufarm_model::{CaseResult, RunSummary, Trace, format_duration, format_figur
 use maud::{Markup, html};
 
 use super::{Page, Section, card, many};
-use crate::export::replay;
 pub use crate::html::run::diagnosis_of;
 use crate::html::run::triage;
 use crate::html::{Medium, badge, header, prose};
+use crate::results::replay;
 use crate::text::{model, or_dash, safe};
 
 /// `attempts` are those of the result's diagnosis.

@@ -43,7 +43,7 @@ pub(super) fn progress(run: &RunSummary) -> Markup {
 pub fn list(runs: &[RunSummary], now: Timestamp) -> Page {
     let table = html! {
         table.runs {
-            (header(&["Run", "Verdict", "Selection", "Submitted", "Took", "Nodes", "Devices", "Results"]))
+            (header(&["Run", "Verdict", "Title", "Created", "Took", "Nodes", "Devices", "Results"]))
             @for run in runs {
                 tr {
                     th scope="row" { a href={ "/runs/" (run.id) } { "Run " (run.id) } }

@@ -68,7 +68,7 @@ fn the_map_is_in_natural_order_and_each_filter_narrows_it() {
         ("q=n[9-10]", "n9 n10"),
         ("q=sn-N10-1", "n10"),
         ("q=rack%3Dr9&state=healthy", "n2"),
-        ("cause=slow", "n10"),
+        ("code=slow", "n10"),
         ("where=rack%3Dr9", "n2 n9"),
         ("where=row%3D", "n2 n9 n10"),
         ("away=1", "n2"),

@@ -16,16 +16,16 @@ pub struct Join {
     token: PathBuf,
     /// Overwrites the credentials that are in the folder
     #[arg(long)]
-    force: bool,
+    replace: bool,
 }
 
 impl Join {
     pub async fn run(self, context: &Context) -> Result {
         let (token, folder) = (read_token(&self.token)?, context.credentials()?);
         let place = folder.0.display().to_string();
-        if folder.is_in_use() && !self.force {
+        if folder.is_in_use() && !self.replace {
             return Err(Failure::input(format!(
-                "{place} holds credentials already: give another --credentials, or --force"
+                "{place} holds credentials already: give another --credentials, or --replace"
             )));
         }
         let claim = context.coordinators(Some(folder)).enrol(&token, None).await?;

@@ -2,9 +2,10 @@ use std::time::Duration;
 
 use clap::Args;
 use gpufarm_model::{
-    Grant, Identity, MemberName, Role, TokenRequest, format_duration, parse_duration,
+    Grant, Identity, Invalid, MemberName, Role, TokenRequest, format_duration, parse_time,
 };
 
+use super::now;
 use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::{note, print};
@@ -30,9 +31,14 @@ pub struct Token {
     /// Lets each of these names be enrolled once more, which revokes its earlier key
     #[arg(long, requires = "holder")]
     replace: bool,
-    /// How long the token can be used
-    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = parse_duration)]
+    /// When it ends: a date, a time, or a duration from now
+    #[arg(long, value_name = "WHEN", default_value = "24h", value_parser = time_left)]
     expires: Duration,
+}
+
+fn time_left(when: &str) -> std::result::Result<Duration, Invalid> {
+    let now = now();
+    Ok(parse_time(when, |left| now + left)?.since(now))
 }
 
 impl Token {

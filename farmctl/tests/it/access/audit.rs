@@ -16,7 +16,7 @@ fn every_change_is_logged_once_with_who_and_when_and_nothing_else_is() {
         ("hold @1 --reason repair", 0, "hold @1"),
         ("release @1", 0, "release @1"),
         ("retire @2", 0, "retire @2"),
-        ("retire @2 --undo", 0, "reinstate @2"),
+        ("reinstate @2", 0, "reinstate @2"),
         ("waive @1 --owner ops --reason \u{1b}[2Jbridge --expires 1d", 0, "waive waiver 1 for @1"),
         ("waive --revoke 1", 0, "revoke_waiver waiver 1 for @1"),
         ("submit --suite srot", 2, ""),
@@ -31,7 +31,7 @@ fn every_change_is_logged_once_with_who_and_when_and_nothing_else_is() {
     farm.kill_coordinator();
     farm.start_coordinator();
     assert_eq!(
-        deeds(&farm, "--by bob").split_first().unwrap(),
+        deeds(&farm, "--who bob").split_first().unwrap(),
         (&"bob enrol operator bob".into(), &expected[..])
     );
 
