@@ -85,6 +85,11 @@ impl Monitor {
     pub fn hurry(&self) {
         self.0.sample_now.notify_one();
     }
+
+    /// Has the devices listed again, even while the node is at work.
+    pub fn survey(&self) {
+        self.0.survey_now.notify_one();
+    }
 }
 
 pub async fn first_look(explorer: &Explorer) -> (Sample, Discovery, Sampler) {

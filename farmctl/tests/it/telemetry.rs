@@ -140,6 +140,18 @@ fn a_device_that_vanishes_while_idle_is_missed() {
 }
 
 #[test]
+fn a_device_that_a_worker_cannot_find_is_missed_while_its_neighbour_works() {
+    let farm = farm(1, 2);
+    let [first, second] = devices(&farm, "@1").try_into().unwrap();
+    farm.faults("@1").plant(0, gpufarm_testkit::Fault::Hang);
+    detach(&farm, &format!("{RNG} --device {first} --case-timeout 1h"));
+    farm.await_fault("@1", 0);
+    farm.faults("@1").plant(1, gpufarm_testkit::Fault::Hidden);
+    submit(&farm, &format!("{RNG} --device {second}"), 3);
+    await_states(&farm, ["unknown untested", "unhealthy device_missing"]);
+}
+
+#[test]
 fn a_visibility_mask_is_reported() {
     let farm = Farm::idle(FARMCTL);
     let mut command = farm.command(&Runtimes::none(), "run");

@@ -268,6 +268,10 @@ impl Runner<'_> {
                     if let Some(why) = self.occupant().await {
                         return Halt::Occupied(why);
                     }
+                    // It had its claim, so the device is not busy but gone from its runtime's list.
+                    if counted.is_some() {
+                        self.node.monitor.survey();
+                    }
                     let devices = devices.get(device..=device).unwrap_or(devices);
                     devices.iter().for_each(|device| self.agenda.give_up(&device.id, &why));
                     return Halt::Done;
