@@ -40,7 +40,9 @@ fn make(archive: &Path) {
     let failed =
         json!({"state": "unhealthy", "reasons": [{"code": "crash"}], "labels": {"rack": "r1"}});
     answers.insert(farm.named("health @2"), json!({"nodes": [failed]}));
-    farm.write("answers.json", &json!({"agent": farm.named("@1"), "answers": answers}).to_string());
+    // Not by `Farm::write`, since the name of a CPU may hold an `@`.
+    let answers = json!({"agent": farm.named("@1"), "answers": answers});
+    fs::write(farm.folder().join("answers.json"), answers.to_string()).unwrap();
     farm.ctl("backup farm.backup").exits(0);
 
     farm.kill_coordinator();
