@@ -36,7 +36,7 @@ pub fn json(result: &CaseResult) -> Value {
         "case_version": attempt.case_version,
         "at": result.at.to_string(),
         "late": result.late,
-        "replay": replay(result),
+        "reproduce": replay(result),
     })
 }
 

@@ -46,6 +46,7 @@ impl Health {
         if is_about_one && is_brief {
             nodes = client.health(filter, false).await?.collect().await?;
         }
+        let has_nodes = !nodes.is_empty();
         nodes.retain(|node| self.state.is_empty() || self.state.contains(&node.state));
         if self.hostlist {
             print(&(hostlist::fold(nodes.iter().map(|node| &node.name)) + "\n"))?;
@@ -53,6 +54,7 @@ impl Health {
         }
         let text = || match &nodes[..] {
             [node] if is_about_one => health::node(node, now()),
+            [] if has_nodes => "No node is in that state.\n".into(),
             nodes => health::fleet(nodes),
         };
         self.output.show(|| health::json(&nodes), text)?;

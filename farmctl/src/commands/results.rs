@@ -49,6 +49,7 @@ impl Format {
     fn write(self, chunk: &[CaseResult], is_first: bool, is_last: bool) -> String {
         let objects = chunk.iter().map(results::json);
         match self {
+            Self::Text if is_first && chunk.is_empty() => "The run has no such result.\n".into(),
             Self::Text => results::table(chunk, is_first),
             Self::Jsonl => objects.map(|object| format!("{object}\n")).collect(),
             Self::Json => {

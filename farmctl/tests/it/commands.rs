@@ -59,6 +59,15 @@ fn json_has_the_promised_keys_with_ids_and_seeds_as_strings() {
     assert_eq!(result["seed"], "18446744073709551615");
     assert_eq!(farm.ctl("results 1 --format jsonl").json(), result);
     assert_eq!(farm.json("results 1 --outcome fail"), Value::Array(vec![]));
+    farm.ctl("results 1 --outcome fail").exits(0).says("no such result");
+    farm.ctl("health --state degraded").exits(0).says("No node is in that state");
+}
+
+#[test]
+fn a_token_expires_after_a_duration_or_at_a_time() {
+    let farm = access::secure_farm();
+    farm.ctl("pki token --expires 2h").exits(0).says("For 2h");
+    farm.ctl("pki token --expires 2020-01-01").exits(2);
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn a_failure_replays_here_elsewhere_and_with_no_coordinator() {
     assert_eq!(distinct(&elsewhere, &same[..4]), distinct([&failure], &same[..4]));
     assert_eq!(elsewhere[0]["device"], *peer);
 
-    let line = text(&failure["replay"]);
+    let line = text(&failure["reproduce"]);
     farm.ctl(&format!("status {}", text(&run["run"]))).says(line);
     let mut command = farm.command(
         &Runtimes::pocl(1),

@@ -73,7 +73,8 @@ fn explain(address: &Address, error: &io::Error) -> ClientError {
     };
     let cause = match error {
         InvalidMessage(_) => {
-            format!("it does not speak TLS; if it is on loopback, name it {}", address.url(false))
+            let plain = address.url(false);
+            format!("it does not speak TLS; on loopback, start it with --pki, or name it {plain}")
         }
         InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
             "its certificate is not from the CA of this token or these credentials: check that \

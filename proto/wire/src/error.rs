@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::fmt::Display;
+use std::io;
 
 use gpufarm_model::text::printable;
 use tonic::{Code, Status};
@@ -62,7 +63,12 @@ impl ClientError {
     pub(crate) fn of_transport(address: impl Display, error: &(dyn Error + 'static)) -> Self {
         let causes = || std::iter::successors(Some(error), |&error| error.source());
         let own = causes().find_map(|cause| cause.downcast_ref::<Self>()).cloned();
-        own.unwrap_or_else(|| Self::unreachable(address, causes().last().unwrap_or(error)))
+        let root = causes().last().unwrap_or(error);
+        own.unwrap_or_else(|| match root.downcast_ref().map(io::Error::kind) {
+            // rustls words this for programmers, with a link to its manual.
+            Some(io::ErrorKind::UnexpectedEof) => Self::unreachable(address, "it hung up"),
+            _ => Self::unreachable(address, root),
+        })
     }
 }
 

@@ -14,6 +14,8 @@ use crate::{ClientError, Coordinators, Link};
 
 /// Where there are several coordinators, how long a standby is given to take over.
 const TAKEOVER: Duration = Duration::from_secs(20);
+/// Where there is one, how long it is given to listen, since a script may just have started it.
+const START: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone)]
@@ -44,12 +46,11 @@ impl Leader {
         if let Some(link) = self.known().clone() {
             return Ok(link);
         }
-        let (began, has_standby) = (Instant::now(), self.coordinators.addresses.0.len() > 1);
+        let patience = if self.coordinators.addresses.0.len() > 1 { TAKEOVER } else { START };
+        let began = Instant::now();
         let mut link = loop {
             match self.coordinators.connect().await {
-                Err(ClientError::Unreachable { .. })
-                    if has_standby && began.elapsed() < TAKEOVER =>
-                {
+                Err(ClientError::Unreachable { .. }) if began.elapsed() < patience => {
                     tokio::time::sleep(RETRY).await;
                 }
                 connected => break connected?,

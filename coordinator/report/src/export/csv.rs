@@ -7,7 +7,7 @@ use crate::results::replay;
 
 const HEADER: &str = "run,run_verdict,case,outcome,message,result,at,node,device,kind,model,serial,\
     pci,driver,vbios,runtime,backend,round,seed,params,duration_ms,cause,wrong_values,triage,\
-    metrics,replay";
+    metrics,reproduce";
 
 pub struct Csv;
 

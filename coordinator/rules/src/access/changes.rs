@@ -71,7 +71,9 @@ impl Registry {
                 return Err(Denial::Taken(who.clone()));
             }
             _ if lifetime.is_zero() || lifetime > LONGEST_TOKEN_LIFE => {
-                return refuse("a token must expire within a year: give another --expires");
+                return refuse(
+                    "a token must expire within a year from now: give another --expires",
+                );
             }
             _ => {}
         }

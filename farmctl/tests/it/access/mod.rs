@@ -29,14 +29,14 @@ fn idle_farm() -> Farm {
 }
 
 /// Commands run as the operator `alice`.
-fn secure_farm() -> Farm {
+pub fn secure_farm() -> Farm {
     let mut farm = idle_farm();
     farm.ctl(&format!("pki init --host {} --operator alice", host(&farm))).exits(0);
     farm.start_coordinator();
     farm
 }
 
-fn token(farm: &Farm, flags: &str) -> String {
+pub fn token(farm: &Farm, flags: &str) -> String {
     farm.ctl(&format!("pki token {flags}")).exits(0).stdout.trim().into()
 }
 

@@ -82,7 +82,7 @@ fn a_planted_fault_is_followed_from_the_map_to_its_replay_command() {
         .find(|r| r["outcome"] == "fail")
         .unwrap();
     let replay = format!("farmctl replay {}", text(&failure["id"]));
-    assert_eq!(browser.texts("pre"), [&replay, text(&failure["replay"])]);
+    assert_eq!(browser.texts("pre"), [&replay, text(&failure["reproduce"])]);
     assert_eq!(browser.texts(".values td")[2], failure["mismatches"]["first"][0]["actual"]);
     assert_nothing_ran_or_was_blocked(&browser);
 
