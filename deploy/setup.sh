@@ -6,6 +6,7 @@
 #   setup.sh test      what the tests and linters need; prints the flags to pass after `cargo test --`
 #   setup.sh clusters  that, Slurm, and Kubernetes' API server
 #   setup.sh deny      cargo-deny; prints its path
+#   setup.sh python    the Python client's packages and linters; prints the folder of their programs
 #
 # System packages come from apt. The rest goes to a per-user folder, where gpufarm-testkit finds it.
 set -euo pipefail
@@ -145,12 +146,19 @@ set_up_packages() {
     postgresql
 }
 
+set_up_python() {
+    local packages
+    mapfile -t packages < <(grep -h == "$(dirname "$0")"/../proto/python/requirements*.txt)
+    install_tool from_pypi python "${packages[@]}"
+}
+
 set_up_test() {
     set_up_packages
     lock_tools
     install_tool prometheus prometheus prometheus
     install_tool intel_opencl intel-opencl intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1
     install_tool nvrtc nvrtc nvidia-cuda-nvrtc==13.0.88
+    set_up_python
 
     if conda_client >/dev/null; then
         install_tool from_conda_forge rocm hip-runtime-amd=6.3.3
@@ -184,8 +192,13 @@ packages) set_up_packages ;;
 test) set_up_test ;;
 clusters) set_up_clusters ;;
 deny) set_up_deny ;;
+python)
+    lock_tools
+    set_up_python
+    echo "$tools/python/bin"
+    ;;
 *)
-    echo "usage: $0 run|packages|test|clusters|deny" >&2
+    echo "usage: $0 run|packages|test|clusters|deny|python" >&2
     exit 2
     ;;
 esac

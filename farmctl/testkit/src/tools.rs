@@ -24,6 +24,11 @@ pub fn grpcurl() -> PathBuf {
     installed(folder().join("grpcurl/bin/grpcurl"))
 }
 
+/// The folder with a Python that has the packages of `proto/python`.
+pub fn python() -> PathBuf {
+    installed(folder().join("python/bin"))
+}
+
 /// The folder with etcd, kube-apiserver and kubectl, from `deploy/setup.sh clusters`.
 pub fn kubernetes() -> PathBuf {
     installed(folder().join("kubernetes/bin"))
