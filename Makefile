@@ -1,5 +1,5 @@
 # `run` and `test` install what they need first, on Debian or Ubuntu.
-.PHONY: run test test-clusters promise
+.PHONY: run test test-clusters catches manual promise
 
 FARMCTL := $(or $(CARGO_TARGET_DIR),target)/release/farmctl
 
@@ -20,6 +20,15 @@ test-clusters:
 	deploy/setup.sh clusters
 	cargo test --locked --workspace --features farmctl/cluster-tests --test cluster \
 	    --config 'target."cfg(all())".runner = "$(CURDIR)/farmctl/testkit/in-namespaces.sh"' -- --test-threads=1
+
+# Plants each kind of fault on one device of a farm, and tabulates what caught it.
+catches:
+	deploy/setup.sh test >/dev/null
+	cargo test --locked --workspace --bench catches -- $(FAULTS)
+
+# Writes the parts of docs/ that are made from the code.
+manual:
+	REWRITE_MANUAL=1 cargo test --locked --workspace --bin farmctl manual::references
 
 # Adds what is new in the .proto files to what may never change.
 promise:

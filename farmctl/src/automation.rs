@@ -20,20 +20,29 @@ const MAX_PARALLEL: usize = 16;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct OnChangeTable {
+    /// A program and its arguments, called whenever a node's state changes.
     command: Vec<String>,
+    /// Only logs what it would do.
     dry_run: bool,
+    /// Drains `degraded` nodes too.
     drain_degraded: bool,
+    /// The share of the fleet that it may have drained at once, and one node at least. By default,
+    /// 0.05.
     most_share: Option<f64>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SweepTable {
+    /// A built-in profile, or a file that is read when the coordinator starts. Required.
     profile: String,
+    /// A node is due when its passes of the profile are this old. Required.
     #[serde(deserialize_with = "optional_duration")]
     every: Option<Duration>,
+    /// Only the nodes with these labels.
     #[serde(default, rename = "where", deserialize_with = "scalar_table")]
     labels: Labels,
+    /// The most nodes that it tests at once. By default, 16.
     max_parallel: Option<usize>,
 }
 

@@ -1,4 +1,6 @@
 //! The config file, and the defaults beneath it. Flags and the environment rank above both.
+//!
+//! `docs/config.md` is made from these tables. A key with no comment is described by its flag.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -56,14 +58,19 @@ pub struct ServerConfig {
 pub struct AgentConfig {
     pub name: Option<NodeName>,
     pub data: Option<PathBuf>,
+    /// The folder with the node's ca.crt, tls.crt and tls.key. By default, DATA/credentials.
     pub credentials: Option<PathBuf>,
     pub join: Option<PathBuf>,
     pub site_tests: Option<PathBuf>,
+    /// A program and its arguments. Tests run only while it exits with 0.
     pub idle_command: Vec<String>,
+    /// How often that is asked. By default, 10s.
     #[serde(deserialize_with = "optional_duration")]
     pub idle_interval: Option<Duration>,
+    /// How many GPUs `farmctl check` expects, unless `--gpus` says otherwise.
     pub gpus: Option<u32>,
     pub include_cpu: bool,
+    /// The node's labels, to which `--label` adds.
     #[serde(deserialize_with = "scalar_table")]
     pub labels: Labels,
 }

@@ -8,6 +8,8 @@ mod follow;
 mod input;
 mod local;
 mod location;
+#[cfg(test)]
+mod manual;
 mod output;
 mod select;
 mod signals;

@@ -31,6 +31,7 @@ mod site_tests;
 mod soak;
 mod storage;
 mod telemetry;
+mod walkthrough;
 
 use std::collections::BTreeSet;
 

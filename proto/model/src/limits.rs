@@ -10,23 +10,26 @@ use crate::{CaseName, Pattern, format_figure, names_model};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// Corrected memory errors in one case.
+    /// The most corrected memory errors in one case. By default, 100.
     pub corrected_errors: u64,
     /// In degrees Celsius. The load stops above this, or the board's own slowdown temperature.
     pub temperature: Option<u32>,
-    /// A slowdown that lasts this long is sustained.
+    /// A slowdown that lasts this long fails the case. By default, 5s.
     #[serde(with = "crate::file::duration")]
     pub slowdown: Duration,
+    /// The least under load. By default, the board's best.
     pub pcie_generation: Option<u32>,
+    /// The least under load. By default, the board's best.
     pub pcie_width: Option<u32>,
-    /// NVLink or xGMI links that must be up.
+    /// NVLink or xGMI links that must be up. By default, as on the node's other boards.
     pub links: Option<u32>,
-    /// How long to wait for a GPU that another process is using.
+    /// How long to wait for a GPU that another process is using. By default, 60s.
     #[serde(with = "crate::file::duration")]
     pub busy_wait: Duration,
-    /// The fewest devices of one kind among which one can be called slow.
+    /// The fewest devices of one kind among which one can be called slow. By default, 5.
     pub peer_group: u32,
-    /// The least share by which a device must trail its peers' median to be called slow.
+    /// The least share by which a device must trail its peers' median to be called slow. By default,
+    /// 0.1.
     pub peer_gap: f64,
 }
 
@@ -52,10 +55,14 @@ impl Default for Limits {
 pub struct Floor {
     /// Whole words of the model's name.
     pub model: String,
+    /// A suite, the start of a name, or a glob.
     #[serde(rename = "match")]
     pub cases: Pattern,
+    /// The figure's name, from `farmctl suites --format json`.
     pub metric: String,
+    /// Below this, the case fails.
     pub least: Option<f64>,
+    /// Above this, the case fails.
     pub most: Option<f64>,
 }
 

@@ -38,9 +38,10 @@ pub struct Profile {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProfileEntry {
+    /// Suites, starts of names, or globs. A whole name picks that case alone. Required.
     #[serde(rename = "match", deserialize_with = "one_or_more")]
     pub patterns: Vec<Pattern>,
-    /// Each goes to those of the matched cases that take it.
+    /// Each goes to those of the matched cases that take it. `farmctl suites` lists them.
     #[serde(default, deserialize_with = "scalar_table")]
     pub params: Params,
     /// Whether `unsupported` makes the run incomplete.
@@ -50,6 +51,7 @@ pub struct ProfileEntry {
     /// so, every case does.
     #[serde(default)]
     pub repeat: bool,
+    /// The time that a device may take over each, unless `--case-timeout` says otherwise.
     #[serde(default, deserialize_with = "optional_duration")]
     pub timeout: Option<Duration>,
 }

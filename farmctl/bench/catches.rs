@@ -1,0 +1,126 @@
+//! `make catches`: plants each kind of fault on one device of a farm of real processes, runs `quick`
+//! once, and tabulates what failed and who was blamed. Arguments pick faults by a part of their name.
+
+#![allow(clippy::unwrap_used)]
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use gpufarm_testkit::{Cell, Farm, Fault, Runtimes};
+use serde_json::Value;
+
+const NODES: [&str; 3] = ["@1", "@2", "@3"];
+/// The second device of the second node.
+const VICTIM: (&str, usize) = (NODES[1], 1);
+/// The nodes share this machine's cores, so they take turns, and their speeds stay comparable.
+const SUBMIT: &str = "submit --profile quick --max-parallel 1 --format json";
+
+fn faults() -> [(&'static str, Option<Fault>); 10] {
+    let cell = |offset| Cell { allocation: 0, offset };
+    let bad_unit = Fault::Patch {
+        find: "#define fma_f32 fma".into(),
+        replace: "#define fma_f32(a, b, c) (fma(a, b, c) + (get_group_id(0) == 1 ? 0.001f : 0.0f))"
+            .into(),
+    };
+    [
+        ("none", None),
+        ("wrong bit", Some(Fault::WrongBit)),
+        ("stuck bit", Some(Fault::StuckBit { cell: cell(0x12_3454), bit: 9, value: true })),
+        ("aliased address", Some(Fault::Alias(cell(0x40), cell(0x20_0040)))),
+        ("bad compute unit", Some(bad_unit)),
+        ("dropped launch", Some(Fault::IdleLaunch)),
+        ("hang", Some(Fault::Hang)),
+        ("crash", Some(Fault::Crash)),
+        ("slow device", Some(Fault::Slow(Duration::from_millis(100)))),
+        ("vanished device", Some(Fault::Hidden)),
+    ]
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> + Clone {
+    value.as_array().unwrap().iter()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+fn list<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    let words = Vec::from_iter(words.collect::<BTreeSet<_>>());
+    if words.is_empty() { "-".into() } else { words.join(", ") }
+}
+
+fn is_blamed(subject: &Value) -> bool {
+    ["unhealthy", "degraded"].contains(&text(&subject["state"]))
+}
+
+fn farm() -> Farm {
+    let mut farm = Farm::start(env!("CARGO_BIN_EXE_farmctl"), "");
+    NODES.iter().for_each(|node| farm.add(node, Runtimes::pocl(2), "--include-cpu"));
+    farm
+}
+
+/// The cells of a row, and whether the blame was exact.
+fn trial(fault: Option<Fault>) -> ([String; 6], bool) {
+    let (mut farm, (node, index)) = (farm(), VICTIM);
+    let victim = &farm.json(&format!("nodes --nodes {node}"))["nodes"][0]["devices"][index]["id"];
+    let timeout = if fault == Some(Fault::Hang) { "--case-timeout 15s" } else { "" };
+    fault.iter().for_each(|fault| farm.faults(node).plant(index, fault.clone()));
+    let run = farm.ctl(&format!("{SUBMIT} {timeout}")).json();
+    fault.iter().for_each(|_| farm.faults(node).assert_struck(index));
+    if fault == Some(Fault::Hidden) {
+        farm.await_agent_log(node, "devices have changed");
+    }
+
+    let (failures, health) =
+        (farm.json("results 1 --outcome fail,timeout,crash"), farm.json("health"));
+    let failures = items(&failures).filter(|result| result["purpose"] == "planned");
+    let diagnoses = items(&run["diagnoses"]).filter(|found| found["device"] == *victim);
+    let slow = diagnoses.clone().filter(|found| found["class"] == "slow");
+    let caught = failures.filter(|result| result["device"] == *victim).chain(slow);
+    let suites = caught.map(|found| text(&found["case"]).split('/').next().unwrap());
+
+    let devices = items(&health["nodes"]).flat_map(|node| items(&node["devices"]));
+    let (own, others): (Vec<_>, Vec<_>) = devices.partition(|device| device["id"] == *victim);
+    let codes = items(&own[0]["reasons"]).map(|reason| text(&reason["code"]));
+    let tally = ["healthy", "unknown", "degraded", "unhealthy"].map(|state| {
+        let count = others.iter().filter(|device| device["state"] == state).count();
+        (count > 0).then(|| format!("{count} {state}"))
+    });
+    let mut nodes = items(&health["nodes"]).filter(|other| other["name"] != farm.named(node));
+    let wronged = others.iter().filter(|device| is_blamed(device)).count();
+    let is_exact = is_blamed(own[0]) == fault.is_some() && wronged == 0 && !nodes.any(is_blamed);
+    if !is_exact {
+        eprintln!("{}{}", farm.ctl("status 1").stdout, farm.ctl("health").stdout);
+    }
+    let cells = [
+        list(suites),
+        text(&run["verdict"]).into(),
+        list(diagnoses.map(|found| text(&found["class"]))),
+        text(&own[0]["state"]).into(),
+        list(codes),
+        Vec::from_iter(tally.into_iter().flatten()).join(", "),
+    ];
+    (cells, is_exact)
+}
+
+fn main() -> ExitCode {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let mut faults = Vec::from(faults());
+    faults.retain(|(name, _)| wanted.is_empty() || wanted.iter().any(|part| name.contains(part)));
+    assert!(!faults.is_empty(), "no fault's name holds any of {wanted:?}");
+
+    // PoCL finishes compiling a kernel in its first launch, which would pass for slowness.
+    eprintln!("Compiling the kernels.");
+    farm().ctl(&format!("{SUBMIT} --nodes {}", VICTIM.0)).exits(0);
+
+    println!("| Fault | Caught by | Verdict | Class | The device | Finding | The other five |");
+    println!("{}|", "| --- ".repeat(7));
+    let mut all_exact = true;
+    for (name, fault) in faults {
+        let (cells, is_exact) = trial(fault);
+        println!("| {name} | {} |", cells.join(" | "));
+        all_exact &= is_exact;
+    }
+    if all_exact { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
