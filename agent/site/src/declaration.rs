@@ -132,7 +132,7 @@ impl SiteTest {
             (metrics.len() > MOST_METRICS, "32 metrics are the most"),
             (
                 !metrics.iter().all(is_named),
-                "each metric needs a name of its own, of up to 64 letters, digits and _",
+                "each metric needs a name of its own, of 1 to 64 ASCII letters, digits and _",
             ),
             (
                 !metrics.iter().all(is_readable),

@@ -3,12 +3,14 @@
 use std::sync::LazyLock;
 
 use gpufarm_model::text::nearest_hint;
-use regex_lite::{Captures, Regex};
+use regex_lite::Regex;
 use serde::Deserialize;
 
-/// With a `$` before it, it is a shell's variable and is left alone.
-static BLANK: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$?\{[a-z_]+\}").expect("a valid pattern"));
+/// A word in braces. It is wider than any blank, so that a slip such as `{ID}` is not passed on.
+static BRACED: LazyLock<Regex> = LazyLock::new(|| {
+    let word = r"\{ *[A-Za-z_][\w-]* *\}";
+    Regex::new(&format!(r"\{{{word}\}}|\$?{word}")).expect("a valid pattern")
+});
 
 /// All are the node's own facts. Of several devices, they are joined by commas.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,30 +45,62 @@ impl Blank {
     }
 }
 
+#[derive(Debug, Clone)]
+enum Part {
+    Text(String),
+    Blank(Blank),
+}
+
+impl Part {
+    /// `${name}` is a shell's variable, and `{{name}}` stands for a plain `{name}`.
+    fn read(braced: &str) -> Result<Self, String> {
+        if braced.starts_with('$') {
+            return Ok(Self::Text(braced.into()));
+        }
+        if braced.starts_with("{{") {
+            return Ok(Self::Text(braced[1..braced.len() - 1].into()));
+        }
+        Blank::read(braced).map(Self::Blank).ok_or_else(|| {
+            let hint = nearest_hint(&braced.to_lowercase(), Blank::SPELT.map(|(spelt, _)| spelt));
+            format!(
+                "there is no placeholder {braced}{hint}; for that very text, write {{{braced}}}"
+            )
+        })
+    }
+}
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Template(String);
+pub(crate) struct Template(Vec<Part>);
 
 impl TryFrom<String> for Template {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let is_unknown = |word: &&str| !word.starts_with('$') && Blank::read(word).is_none();
-        if let Some(word) = BLANK.find_iter(&text).map(|found| found.as_str()).find(is_unknown) {
-            let hint = nearest_hint(word, Blank::SPELT.map(|(spelt, _)| spelt));
-            return Err(format!("there is no placeholder {word}{hint}"));
+        let (mut parts, mut done) = (Vec::new(), 0);
+        for braced in BRACED.find_iter(&text) {
+            parts.push(Part::Text(text[done..braced.start()].into()));
+            parts.push(Part::read(braced.as_str())?);
+            done = braced.end();
         }
-        Ok(Self(text))
+        parts.push(Part::Text(text[done..].into()));
+        Ok(Self(parts))
     }
 }
 
 impl Template {
     pub fn blanks(&self) -> impl Iterator<Item = Blank> {
-        BLANK.find_iter(&self.0).filter_map(|found| Blank::read(found.as_str()))
+        self.0.iter().filter_map(|part| match *part {
+            Part::Blank(blank) => Some(blank),
+            Part::Text(_) => None,
+        })
     }
 
     pub fn fill(&self, value: impl Fn(Blank) -> String) -> String {
-        let filled = |found: &Captures<'_>| Blank::read(&found[0]).map_or(found[0].into(), &value);
-        BLANK.replace_all(&self.0, filled).into()
+        let filled = |part: &Part| match part {
+            Part::Text(text) => text.clone(),
+            Part::Blank(blank) => value(*blank),
+        };
+        self.0.iter().map(filled).collect()
     }
 }

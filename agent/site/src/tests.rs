@@ -94,9 +94,20 @@ fn blanks_are_filled_once_and_a_shells_variables_are_not() {
 }
 
 #[test]
+fn other_braces_reach_the_command() {
+    let body = BY_CODE.replace("'{id}'", r#"'{{print}} {{id}} {print $1} {"a": {id}} x{2} {}'"#);
+    let command = parse(&format!("{HEAD}{body}")).unwrap().command(|_| "7".into());
+    assert_eq!(Vec::from_iter(command.get_args()), [r#"{print} {id} {print $1} {"a": 7} x{2} {}"#]);
+}
+
+#[test]
 fn each_slip_in_a_declaration_is_named() {
     for (body, old, new, told) in [
         (BY_CODE, "{id}", "{idx}", "line 3: there is no placeholder {idx}"),
+        (BY_CODE, "{id}", "{id} {PCI}", "nearest is \"{pci}\""),
+        (BY_CODE, "{id}", "{id} { count }", "no placeholder { count }"),
+        (BY_CODE, "{id}", "{id} {gpu-0}", "write {{gpu-0}}"),
+        (BY_CODE, "{id}", "{{id}}", "not told its device"),
         (BY_CODE, "{id}", "0", "not told its device"),
         (BY_CODE, "timeout", "timout", "nearest is \"timeout\""),
         (BY_CODE, "timeout = '1m'", "", "give a `timeout`"),
