@@ -26,9 +26,23 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
             Some(key) if message.starts_with("unknown field") => {
                 format!("line {line}: unknown key {key:?}{}", nearest_hint(key, quoted))
             }
-            _ => format!("line {line}: {message}"),
+            _ => {
+                let pasted = text.lines().nth(line - 1).map_or("", lookalike_hint);
+                format!("line {line}: {message}{pasted}")
+            }
         })
     })
+}
+
+/// Text that was pasted from a web page or a word processor looks right, and is no TOML.
+fn lookalike_hint(line: &str) -> &'static str {
+    if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        " (the line has a no-break space, or the like: type a plain one)"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        " (the line has curly quotes: type straight ones)"
+    } else {
+        ""
+    }
 }
 
 /// People write `rack = 12` as readily as `rack = "12"`.

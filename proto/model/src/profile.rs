@@ -111,11 +111,13 @@ mod tests {
                 "[[cases]]\nmatch = 'a'\nparms = {}",
                 "line 3: unknown key \"parms\" (the nearest is \"params\")",
             ),
+            ("cases\u{a0}= []", "no-break space"),
+            ("cases = []\nduration = “4h”", "curly quotes"),
             ("duration = 30\ncases = []", "line 1: \"30\" is not a valid duration: give a unit"),
             ("", "it picks no case"),
         ] {
             let error = Profile::parse(text).unwrap_err().to_string();
-            assert!(error.starts_with(told), "{error}");
+            assert!(error.contains(told), "{error}");
         }
     }
 }
