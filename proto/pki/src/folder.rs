@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -180,6 +180,9 @@ impl Folder {
         let write = || -> io::Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
             let mut draft = NamedTempFile::new_in(&self.0)?;
+            // What root writes must stay readable to the service whose folder this is. For anybody
+            // else this fails or changes nothing.
+            fchown(&draft, Some(self.0.metadata()?.uid()), None).ok();
             draft.write_all(bytes)?;
             draft.as_file().sync_all()?;
             draft.persist(&path)?;
