@@ -6,6 +6,7 @@ mod backup;
 mod cancel;
 mod check;
 mod clear;
+mod completions;
 pub mod coordinator;
 mod devices;
 mod diff;
@@ -14,6 +15,7 @@ mod health;
 mod history;
 mod hold;
 mod inventory;
+mod man_pages;
 mod nodes;
 mod pki;
 mod qualify;
@@ -96,6 +98,8 @@ commands! {
     Audit => audit,
     Backup => backup,
     Restore => restore,
+    Completions => completions,
+    ManPages => man_pages,
 }
 
 impl Command {

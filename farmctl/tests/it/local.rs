@@ -77,3 +77,13 @@ fn suites_lists_every_case_with_what_it_checks() {
         assert!(case["about"] != "" && shown.lines().any(has_line), "{case}");
     }
 }
+
+#[test]
+fn man_pages_and_completions_reach_the_nested_commands() {
+    let farm = Farm::idle(FARMCTL);
+    farm.ctl("man-pages share/man1").exits(0);
+    let page = std::fs::read_to_string(farm.folder().join("share/man1/farmctl-pki-token.1"));
+    assert!(page.unwrap().contains("expires"));
+    farm.ctl("man-pages share/man1/farmctl.1").exits(2).says("cannot write");
+    farm.ctl("completions fish").exits(0).says("-l expires");
+}
