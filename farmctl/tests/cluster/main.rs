@@ -1,4 +1,4 @@
-//! The scripts in `deploy/`, under real schedulers. `make test-clusters` runs these.
+//! The scripts and manifests in `deploy/`, under real schedulers. `make test-clusters` runs these.
 
 #![allow(clippy::unwrap_used)]
 
