@@ -1,5 +1,5 @@
 # `run` and `test` install what they need first, on Debian or Ubuntu.
-.PHONY: run test test-clusters catches manual promise
+.PHONY: run test test-clusters packages test-packages catches manual promise
 
 FARMCTL := $(or $(CARGO_TARGET_DIR),target)/release/farmctl
 
@@ -29,6 +29,15 @@ catches:
 # Writes the parts of docs/ that are made from the code.
 manual:
 	REWRITE_MANUAL=1 cargo test --locked --workspace --bin farmctl manual::references
+
+# A .deb, an RPM and a tarball, in target/packages.
+packages:
+	deploy/packages/build.sh
+
+# Needs root and Docker.
+test-packages: packages
+	deploy/setup.sh installs
+	cargo test --locked --workspace --features farmctl/package-tests --test packages -- --test-threads=1
 
 # Adds what is new in the .proto files to what may never change.
 promise:

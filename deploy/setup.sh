@@ -5,6 +5,8 @@
 #   setup.sh packages  the part of `test` that comes from apt
 #   setup.sh test      what the tests and linters need; prints the flags to pass after `cargo test --`
 #   setup.sh clusters  that, Slurm, and Kubernetes' API server
+#   setup.sh portable  what `make packages` needs; prints the start of its compiler's path
+#   setup.sh installs  what `make test-packages` needs, but for Docker
 #   setup.sh deny      cargo-deny; prints its path
 #   setup.sh python    the Python client's packages and linters; prints the folder of their programs
 #
@@ -178,6 +180,21 @@ set_up_clusters() {
     install_tool from_conda_forge kubernetes kubernetes-server kubernetes-client etcd
 }
 
+set_up_portable() {
+    [[ $(uname -m) == x86_64 ]] || die "the packages are built on and for x86-64"
+    apt_install binutils patchelf rpm
+    conda_client >/dev/null || die "glibc 2.28 comes from conda-forge: install micromamba, mamba or conda"
+    lock_tools
+    install_tool from_conda_forge glibc-2.28 gcc_linux-64=14 sysroot_linux-64=2.28
+    echo "$tools/glibc-2.28/bin/x86_64-conda-linux-gnu"
+}
+
+set_up_installs() {
+    docker info >/dev/null || die "these tests need Docker, and its Compose tool"
+    set_up_test >/dev/null
+    apt_install debootstrap debian-archive-keyring
+}
+
 set_up_deny() {
     type -P cargo-deny && return
     conda_client >/dev/null || die "install micromamba, mamba or conda, or run: cargo install --locked cargo-deny"
@@ -191,6 +208,8 @@ run) set_up_run ;;
 packages) set_up_packages ;;
 test) set_up_test ;;
 clusters) set_up_clusters ;;
+portable) set_up_portable ;;
+installs) set_up_installs ;;
 deny) set_up_deny ;;
 python)
     lock_tools
@@ -198,7 +217,7 @@ python)
     echo "$tools/python/bin"
     ;;
 *)
-    echo "usage: $0 run|packages|test|clusters|deny|python" >&2
+    echo "usage: $0 run|packages|test|clusters|portable|installs|deny|python" >&2
     exit 2
     ;;
 esac

@@ -5,5 +5,7 @@ export PATH=/usr/local/bin:/usr/bin:/bin
 export XDG_CACHE_HOME=/var/cache
 # It must be empty after a boot.
 export GPUFARM_RUN=/run/gpufarm
+# The agent's user must be able to list the jobs there.
+umask 022
 # What the epilog runs on a job's GPUs.
 export GPUFARM_PROFILE=quick

@@ -34,6 +34,16 @@ pub fn kubernetes() -> PathBuf {
     installed(folder().join("kubernetes/bin"))
 }
 
+/// gcc and glibc 2.28, from `deploy/setup.sh portable`.
+pub fn portable_toolchain() -> PathBuf {
+    installed(folder().join("glibc-2.28"))
+}
+
+/// The folder that holds Intel's OpenCL runtime, and a loader.
+pub fn intel_opencl() -> PathBuf {
+    installed(folder().join("intel-opencl/lib"))
+}
+
 /// The root of ROCm 6. From conda-forge, so a test that uses it is `#[ignore]`d.
 pub fn rocm6() -> PathBuf {
     installed(folder().join("rocm"))
