@@ -4,14 +4,24 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Ended, Process, Signal, tools};
+use crate::{Ended, Process, Signal, eventually, tools};
 
 /// PostgreSQL will not run as root.
 const NOBODY: u32 = 65_534;
+const CERTIFIED: &str = "certified";
+
+/// A self-signed certificate, and its key.
+fn identity(name: &str) -> (String, String) {
+    let key = rcgen::KeyPair::generate().expect("make a key");
+    let mut params = rcgen::CertificateParams::new([name.to_owned()]).expect("a name");
+    params.distinguished_name.push(rcgen::DnType::CommonName, name);
+    (params.self_signed(&key).expect("make a certificate").pem(), key.serialize_pem())
+}
 
 pub struct Postgres {
     server: Option<Process>,
@@ -25,6 +35,21 @@ impl Postgres {
 
     /// With one empty database, `postgres`. Its settings are the defaults, syncing included.
     pub fn start() -> Self {
+        let words = "-U farm --pwfile password -A scram-sha-256 -E UTF8 --locale C";
+        Self::made_by("initdb", words.split(' '))
+    }
+
+    /// A synchronous replica, which takes no writes until it is promoted.
+    pub fn replica(&self) -> Self {
+        let replica = Self::made_by("pg_basebackup", ["-Rcfast", "-d", &self.url("postgres")]);
+        self.sql("postgres", "ALTER SYSTEM SET synchronous_standby_names = '*'");
+        self.sql("postgres", "SELECT pg_reload_conf()");
+        let state = || self.sql("postgres", "SELECT sync_state FROM pg_stat_replication");
+        eventually("the replica", || (state() == "sync").then_some(()));
+        replica
+    }
+
+    fn made_by<'a>(program: &str, words: impl IntoIterator<Item = &'a str>) -> Self {
         // A port that is given up for a restart is safe from others on an address of its own.
         let [a, b, c] = [(); 3].map(|()| fastrand::u8(1..255));
         let host = format!("127.{a}.{b}.{c}");
@@ -33,28 +58,37 @@ impl Postgres {
             .expect("find a port")
             .port();
         let folder = TempDir::with_prefix("gpufarm-postgres-").expect("create a folder");
-        let identity =
-            rcgen::generate_simple_self_signed([host.clone()]).expect("make a certificate");
+        let [(server_crt, server_key), (client_crt, client_key)] =
+            [&*host, CERTIFIED].map(identity);
         let mut postgres = Self { server: None, host, port, folder };
 
         let owner = Self::user();
         chown(postgres.folder.path(), owner, owner).expect("hand the folder over");
+        let rules = format!(
+            "hostssl all {CERTIFIED} 127.0.0.0/8 cert\nhostssl all,replication all 127.0.0.0/8 scram-sha-256\n"
+        );
         for (name, text) in [
             ("password", Self::PASSWORD),
-            ("server.crt", &identity.cert.pem()),
-            ("server.key", &identity.signing_key.serialize_pem()),
-            ("hba.conf", "hostssl all all 127.0.0.0/8 scram-sha-256\n"),
+            ("server.crt", &server_crt),
+            ("server.key", &server_key),
+            ("client.crt", &client_crt),
+            ("client.key", &client_key),
+            ("hba.conf", &rules),
         ] {
-            let path = postgres.folder.path().join(name);
+            let path = postgres.file(name);
             fs::write(&path, text).expect("write a file");
             fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).expect("guard it");
             chown(path, owner, owner).expect("hand it over");
         }
-        let words =
-            "-D data -U farm --pwfile password -A scram-sha-256 -E UTF8 --locale C --no-sync";
-        Process::spawn(postgres.command("initdb").args(words.split(' '))).wait().exits(0);
+        let mut make = postgres.command(program);
+        Process::spawn(make.args(["-Ddata", "--no-sync"]).args(words)).wait().exits(0);
         postgres.resume();
         postgres
+    }
+
+    /// `server.crt`, or `client.crt` and `client.key`, with which the role `certified` logs in.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
     fn user() -> Option<u32> {
@@ -74,11 +108,11 @@ impl Postgres {
     pub fn resume(&mut self) {
         let settings = format!(
             "-D data -h {} -p {} --unix_socket_directories= --hba_file=hba.conf --ssl=on \
-             --ssl_cert_file=../server.crt --ssl_key_file=../server.key",
+             --ssl_cert_file=../server.crt --ssl_key_file=../server.key --ssl_ca_file=../client.crt",
             self.host, self.port
         );
         let mut server = Process::spawn(self.command("postgres").args(settings.split_whitespace()));
-        server.await_log("ready to accept connections");
+        server.await_log("ready to accept");
         self.server = Some(server);
     }
 
@@ -96,7 +130,7 @@ impl Postgres {
 
     pub fn url(&self, database: &str) -> String {
         let (Self { host, port, .. }, password) = (self, Self::PASSWORD);
-        let root = self.folder.path().join("server.crt");
+        let root = self.file("server.crt");
         format!(
             "postgres://farm:{password}@{host}:{port}/{database}?sslmode=verify-full&sslrootcert={}",
             root.display()
@@ -124,7 +158,7 @@ impl Postgres {
     }
 
     pub fn load(&self, database: &str, dump: &str) {
-        fs::write(self.folder.path().join("dump.sql"), dump).expect("write the dump");
+        fs::write(self.file("dump.sql"), dump).expect("write the dump");
         let words = ["-Xq1", "-vON_ERROR_STOP=1", "-fdump.sql", &self.url(database)];
         Process::spawn(self.command("psql").args(words)).wait().exits(0);
     }

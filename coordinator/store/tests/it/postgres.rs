@@ -102,3 +102,43 @@ fn only_a_server_that_is_down_is_worth_waiting_for() {
     server.crash();
     assert!(Store::open(&database(&url)).err().unwrap().may_pass());
 }
+
+#[test]
+fn a_certificate_logs_in_in_place_of_a_password() {
+    let server = Postgres::start();
+    server.sql(
+        "postgres",
+        "CREATE ROLE certified LOGIN; GRANT CREATE ON DATABASE postgres TO certified",
+    );
+    let url = server.url("postgres").replace(&format!("farm:{}", Postgres::PASSWORD), "certified");
+    let refusal = Store::open(&database(&url)).err().unwrap();
+    assert!(refusal.to_string().contains("certificate"), "{refusal}");
+    let [crt, key] = ["client.crt", "client.key"].map(|name| server.file(name));
+    let url = format!("{url}&sslcert={}&sslkey={}", crt.display(), key.display());
+    assert!(open(&database(&url)).is_empty().unwrap());
+}
+
+#[test]
+fn of_two_hosts_the_primary_is_used_and_then_its_promoted_replica() {
+    let mut primary = Postgres::start();
+    let replica = primary.replica();
+    let roots = [&primary, &replica].map(|it| std::fs::read(it.file("server.crt")).unwrap());
+    std::fs::write(replica.file("both.crt"), roots.concat()).unwrap();
+    let location = database(&format!(
+        "postgres://farm:{}@{},{}/postgres?sslrootcert={}",
+        Postgres::PASSWORD,
+        replica.address(),
+        primary.address(),
+        replica.file("both.crt").display()
+    ));
+    let (Coordinator { store, .. }, _) = busy_farm(&location);
+    let (state, epoch) = (store.load().unwrap(), store.epoch().unwrap());
+
+    primary.crash();
+    let error = Store::open(&location).err().unwrap();
+    assert!(error.may_pass(), "{error}");
+    replica.sql("postgres", "SELECT pg_promote()");
+    let store = open(&location);
+    assert_eq!(store.load().unwrap(), state);
+    assert!(store.epoch().unwrap() > epoch);
+}
