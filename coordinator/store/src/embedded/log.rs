@@ -64,7 +64,7 @@ impl Log<'_> {
     fn pages(&self, first: u64) -> impl Iterator<Item = Result<(u64, Vec<CaseResult>)>> {
         self.0.range(Table::Log.key().number(first)..Table::Log.key().end()).map(|entry| {
             let (key, value) = entry?;
-            Ok((key::last_number(&key), codec::decode_all(&value)?))
+            Ok((key::last_number(&key), codec::decode(&value)?))
         })
     }
 
@@ -92,7 +92,7 @@ impl Log<'_> {
                 continue;
             }
             let page = match self.0.get(Table::Log.key().number(found.cursor.0))? {
-                Some(page) => codec::decode_all::<CaseResult>(&page)?,
+                Some(page) => codec::decode::<Vec<CaseResult>>(&page)?,
                 // Retention has just removed both.
                 None if !self.0.contains_key(key)? => continue,
                 None => return Err(Error::Corrupt(format!("{} is missing", found.cursor))),
