@@ -12,7 +12,7 @@ use crate::troubles::Troubles;
 #[derive(Debug)]
 pub(super) struct Tested {
     pub setup: Setup,
-    pub runtimes: BTreeSet<String>,
+    pub runtimes: Vec<String>,
     pub counts: Counts,
 }
 
@@ -91,7 +91,9 @@ impl Digest {
         let new =
             || Tested { setup: setup.clone(), runtimes: [].into(), counts: Counts::default() };
         let tested = self.devices.entry((node.clone(), setup.device.clone())).or_insert_with(new);
-        tested.runtimes.insert(setup.runtime.clone());
+        if let Err(place) = tested.runtimes.binary_search(&setup.runtime) {
+            tested.runtimes.insert(place, setup.runtime.clone());
+        }
         tested.counts.add(outcome, 1);
         let is_compared = |name| {
             let metrics =

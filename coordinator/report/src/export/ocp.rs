@@ -1,6 +1,6 @@
 //! OCP Test & Validation output 2.0: one test run, with a step for each cell.
 
-use gpufarm_model::{CaseResult, Class, DeviceId, NodeName, Outcome, Setup, Timestamp, Verdict};
+use gpufarm_model::{CaseResult, Class, DeviceId, NodeName, Outcome, Timestamp, Verdict};
 use serde_json::{Value, json};
 
 use super::{Depth, Digest, Export, facts, or_empty};
@@ -40,34 +40,31 @@ fn hardware_id(node: &NodeName, device: &DeviceId) -> String {
     format!("{node}/{device}")
 }
 
-/// The members of one of `dutInfo`'s arrays, as text: for a fleet, a tree of them would be far larger.
-fn infos<const N: usize>(
-    digest: &Digest,
-    of: impl Fn(&NodeName, String, &Setup) -> [Value; N],
-) -> String {
-    let all = digest
-        .devices
-        .iter()
-        .flat_map(|((node, device), tested)| of(node, hardware_id(node, device), &tested.setup));
-    all.fold(String::new(), |text, mut info| {
-        tidy(&mut info);
-        let comma = if text.is_empty() { "" } else { "," };
-        text + comma + &info.to_string()
-    })
+/// Appends one of `dutInfo`'s arrays member by member: for a fleet, a tree of them would be far larger.
+fn push_array(text: &mut String, name: &str, members: impl Iterator<Item = Value>) {
+    *text += &format!(r#","{name}":["#);
+    for (index, mut member) in members.enumerate() {
+        tidy(&mut member);
+        *text += if index == 0 { "" } else { "," };
+        *text += &member.to_string();
+    }
+    *text += "]";
 }
 
-fn dut_info(digest: &Digest) -> String {
-    let hardware = infos(digest, |node, id, setup| {
-        [json!({
+fn push_dut_info(text: &mut String, digest: &Digest) {
+    let devices = digest.devices.iter();
+    let devices = devices.map(|((node, device), it)| (node, hardware_id(node, device), &it.setup));
+    let hardware = devices.clone().map(|(node, id, setup)| {
+        json!({
             "hardwareInfoId": id,
             "name": setup.model,
             "partType": setup.kind,
             "serialNumber": setup.serial,
             "location": setup.pci,
             "computerSystem": node,
-        })]
+        })
     });
-    let software = infos(digest, |node, id, setup| {
+    let software = devices.flat_map(|(node, id, setup)| {
         let versions = [
             ("driver", "SYSTEM", Some(&setup.driver)),
             ("vbios", "FIRMWARE", setup.vbios.as_ref()),
@@ -82,10 +79,10 @@ fn dut_info(digest: &Digest) -> String {
             })
         })
     });
-    let id = digest.run.id;
-    format!(
-        r#"{{"dutInfoId":"gpufarm-run-{id}","hardwareInfos":[{hardware}],"softwareInfos":[{software}]}}"#
-    )
+    *text += &format!(r#"{{"dutInfoId":"gpufarm-run-{}""#, digest.run.id);
+    push_array(text, "hardwareInfos", hardware);
+    push_array(text, "softwareInfos", software);
+    *text += "}";
 }
 
 impl Export for Ocp {
@@ -108,7 +105,9 @@ impl Export for Ocp {
         let version = self.line(run.created, "schemaVersion", json!({"major": 2, "minor": 0}));
         let start = self.line(run.created, "testRunArtifact", start);
         let (before, after) = start.rsplit_once("{}").unwrap_or_default();
-        [&*version, before, &dut_info(digest), after].concat()
+        let mut text = version + before;
+        push_dut_info(&mut text, digest);
+        text + after
     }
 
     fn cell(&mut self, digest: &Digest, result: &CaseResult) -> String {
