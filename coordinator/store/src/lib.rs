@@ -17,6 +17,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 pub use self::backend::ResultPage;
+pub use self::embedded::exists as exists_in;
 pub use self::error::{Error, Result};
 pub use self::postgres::Database;
 pub use self::store::Store;
@@ -27,16 +28,6 @@ pub enum Location {
     /// In sled, under a data folder.
     Folder(PathBuf),
     Database(Box<Database>),
-}
-
-impl Location {
-    /// Whether opening it might find a store, instead of making one.
-    pub fn may_hold_a_store(&self) -> bool {
-        match self {
-            Self::Folder(data) => embedded::exists(data),
-            Self::Database(_) => true,
-        }
-    }
 }
 
 /// Never shows a password.

@@ -61,12 +61,13 @@ impl Backup {
 }
 
 fn copy_folder(data: PathBuf, file: &File) -> Result<()> {
-    let location = Location::Folder(data);
-    if !location.may_hold_a_store() {
+    if !gpufarm_store::exists_in(&data) {
+        let data = data.display();
         return Err(Failure::input(format!(
-            "there is no store in {location}: give a coordinator's --data"
+            "there is no store in {data}: give a coordinator's --data"
         )));
     }
+    let location = Location::Folder(data);
     backup::write(&Store::open(&location)?, BufWriter::new(file), now())?;
     Ok(())
 }
