@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use gpufarm_model::text::clip;
 use gpufarm_model::{
-    Attempt, Backend, Burn, CaseResult, Cause, Class, Device, Family, FindingCode, Outcome, Params,
+    Attempt, Backend, Burn, CaseResult, Cause, Class, Device, FindingCode, Outcome, Params,
     Purpose, ResultId, RunId, Scope, Setup, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::Knowledge;
 use crate::bitmap::Bitmap;
+use crate::load::Load;
 use crate::triage::Signature;
 
 const SITTING_SPAN: Duration = Duration::from_secs(600);
 const SITTINGS_KEPT: usize = 64;
-const STINTS_KEPT: usize = 32;
 const MESSAGES_KEPT: usize = 8;
 const STALLS_KEPT: usize = 8;
 
@@ -46,17 +46,6 @@ pub(crate) struct Sitting {
     pub since: Timestamp,
     pub passed: Bitmap,
     pub unsupported: Bitmap,
-}
-
-/// The time that one run kept the device under load, in shards that passed.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stint {
-    pub run: RunId,
-    /// Hardware cases are a load for any purpose, and conformance cases for their own alone.
-    pub family: Family,
-    pub versions: Versions,
-    pub since: Timestamp,
-    pub time: Duration,
 }
 
 /// A failure that still stands.
@@ -137,7 +126,7 @@ impl From<Measure> for (usize, f64, u64, Mark) {
 pub struct Evidence {
     /// Each variant and back end is in one of these at most.
     pub(crate) sittings: Vec<Sitting>,
-    pub(crate) stints: Vec<Stint>,
+    pub(crate) load: Load,
     pub(crate) measures: Vec<Measure>,
     pub(crate) faults: Vec<Fault>,
     /// When it hung, crashed or needed a reset: the last few times, oldest first.
@@ -256,38 +245,10 @@ impl Evidence {
         self.measures.push(Measure { series, value, run: attempt.run, mark });
     }
 
-    pub(crate) fn add_load(
-        &mut self,
-        run: RunId,
-        family: Family,
-        versions: Versions,
-        time: Duration,
-        now: Timestamp,
-    ) {
-        self.stints.retain(|stint| stint.versions == versions);
-        match self.stints.iter_mut().find(|stint| stint.run == run) {
-            Some(stint) => stint.time += time,
-            None => self.stints.push(Stint { run, family, versions, since: now - time, time }),
-        }
-        // Sweeps must not crowd a burn-in out, so it is the shortest that goes.
-        if self.stints.len() > STINTS_KEPT {
-            self.stints[..STINTS_KEPT].sort_by_key(|stint| stint.time);
-            self.stints.remove(0);
-        }
-    }
-
-    /// The time under load on the device's present versions, in runs that began after `since`.
-    pub(crate) fn load(&self, device: &Device, since: Timestamp, least: Family) -> Duration {
-        let counts = |stint: &&Stint| {
-            stint.versions.are_those_of(device) && stint.since >= since && stint.family >= least
-        };
-        self.stints.iter().filter(counts).map(|stint| stint.time).sum()
-    }
-
     /// What a board takes with it to another node: its faults, and none of its passes.
     pub(crate) fn moved(&self) -> Self {
-        let (sittings, stints, measures, burn) = Default::default();
-        Self { sittings, stints, measures, burn, ..self.clone() }
+        let (sittings, load, measures, burn) = Default::default();
+        Self { sittings, load, measures, burn, ..self.clone() }
     }
 
     fn note_stall(&mut self, at: Timestamp, signature: Option<Signature>) {

@@ -15,6 +15,7 @@ mod farm;
 mod fleet;
 pub mod health;
 mod knowledge;
+mod load;
 mod node;
 mod peers;
 mod places;

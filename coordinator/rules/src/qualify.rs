@@ -173,7 +173,7 @@ impl Standard {
             unsupported: 0,
             waived: 0,
             open: 0,
-            load: evidence.load(device, self.since, self.load),
+            load: evidence.load.time(device, self.since, self.load),
             has_baseline: false,
             reasons: judge.device_findings(node, device, &evidence),
         };

@@ -24,9 +24,8 @@ impl Retention {
     pub fn spare(&mut self, node: &NodeFacts) {
         for (device, evidence) in &node.evidence {
             let passes = evidence.sittings.iter().map(|sitting| sitting.run);
-            let loads = evidence.stints.iter().map(|stint| stint.run);
-            for run in passes.chain(loads).chain(evidence.measures.iter().map(|figure| figure.run))
-            {
+            let figures = evidence.measures.iter().map(|figure| figure.run);
+            for run in passes.chain(evidence.load.runs()).chain(figures) {
                 self.cited.entry(run).or_default().insert(device.clone());
             }
         }

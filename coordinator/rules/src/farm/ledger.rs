@@ -181,7 +181,7 @@ impl Farm {
     ) -> Option<()> {
         let (versions, now) =
             (Versions::of(self.nodes.get(name)?.facts.record.device(device)?), self.now);
-        self.evidence_mut(name, device)?.add_load(run, family, versions, time, now);
+        self.evidence_mut(name, device)?.load.add(run, family, versions, time, now);
         Some(())
     }
 

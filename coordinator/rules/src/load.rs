@@ -1,0 +1,100 @@
+//! The time for which a device has been under verified load, on its present versions.
+
+use std::time::Duration;
+
+use gpufarm_model::{Device, Family, RunId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::Versions;
+
+const STINTS_KEPT: usize = 32;
+
+/// The time that one run kept the device under load, in shards that passed. Every device of a farm
+/// comes to have the most that is kept, so it is small, and its fields go unnamed.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(u64, Family, Timestamp, u64)", into = "(u64, Family, Timestamp, u64)")]
+struct Stint {
+    run: RunId,
+    /// Hardware cases are a load for any purpose, and conformance cases for their own alone.
+    family: Family,
+    since: Timestamp,
+    nanos: u64,
+}
+
+impl From<(u64, Family, Timestamp, u64)> for Stint {
+    fn from((run, family, since, nanos): (u64, Family, Timestamp, u64)) -> Self {
+        Self { run: RunId(run), family, since, nanos }
+    }
+}
+
+impl From<Stint> for (u64, Family, Timestamp, u64) {
+    fn from(Stint { run, family, since, nanos }: Stint) -> Self {
+        (run.0, family, since, nanos)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Load {
+    versions: Option<Versions>,
+    stints: Vec<Stint>,
+}
+
+impl Load {
+    /// Takes in a shard that has just ended. On other versions, the count starts afresh.
+    pub fn add(
+        &mut self,
+        run: RunId,
+        family: Family,
+        versions: Versions,
+        time: Duration,
+        now: Timestamp,
+    ) {
+        if self.versions.as_ref() != Some(&versions) {
+            *self = Self { versions: Some(versions), stints: Vec::new() };
+        }
+        let nanos = time.as_nanos().try_into().unwrap_or(u64::MAX);
+        if let Some(stint) = self.stints.iter_mut().find(|stint| stint.run == run) {
+            stint.nanos = stint.nanos.saturating_add(nanos);
+            return;
+        }
+        // Sweeps must not crowd a burn-in out, so it is the shortest that goes.
+        if self.stints.len() == STINTS_KEPT {
+            self.stints.sort_by_key(|stint| stint.nanos);
+            self.stints.remove(0);
+        }
+        self.stints.reserve_exact(1);
+        self.stints.push(Stint { run, family, since: now - time, nanos });
+    }
+
+    /// The time on the device's present versions, in runs that began after `since`.
+    pub fn time(&self, device: &Device, since: Timestamp, least: Family) -> Duration {
+        let is_current = self.versions.as_ref().is_some_and(|own| own.are_those_of(device));
+        let counts = |stint: &&Stint| is_current && stint.since >= since && stint.family >= least;
+        self.stints.iter().filter(counts).map(|stint| Duration::from_nanos(stint.nanos)).sum()
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = RunId> {
+        self.stints.iter().map(|stint| stint.run)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::farm::tests::sim::gpu;
+
+    #[test]
+    fn a_burn_in_outlasts_any_number_of_short_runs_but_no_change_of_driver() {
+        let (mut load, old) = (Load::default(), gpu("a-0"));
+        let mut add = |run, device: &Device, seconds| {
+            let time = Duration::from_secs(seconds);
+            load.add(RunId(run), Family::Hardware, Versions::of(device), time, Timestamp(1 << 40));
+            assert!(load.stints.capacity() <= STINTS_KEPT);
+            load.time(&old, Timestamp(0), Family::Hardware).as_secs()
+        };
+        assert_eq!([add(1, &old, 600), add(1, &old, 400)], [600, 1000]);
+        assert_eq!((2..1000).map(|run| add(run, &old, 1)).max(), Some(1031));
+        assert_eq!(add(1000, &Device { driver: "later".into(), ..old.clone() }, 5), 0);
+        assert_eq!(add(1001, &old, 7), 7);
+    }
+}
