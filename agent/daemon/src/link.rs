@@ -21,25 +21,34 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Well within the coordinator's lease, so that its restart costs no node its work.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
+/// What this process keeps from one connection to the next.
+struct Acquaintance {
+    instance: u64,
+    latest: Epoch,
+    /// A coordinator has taken its catalogue.
+    is_introduced: bool,
+}
+
 pub async fn keep(
     node: &Arc<Node>,
     mut admission: Admission<'_>,
     connected: &watch::Sender<bool>,
 ) -> Error {
-    let instance = fastrand::u64(..);
-    let mut latest = Epoch::UNSHARED;
+    let mut known =
+        Acquaintance { instance: fastrand::u64(..), latest: Epoch::UNSHARED, is_introduced: false };
     let mut pause = FIRST_PAUSE;
     let mut last_complaint = String::new();
     loop {
         let error = match admission.connect().await {
             Ok(link) => {
-                let Err(status) = session(node, &link, instance, &mut latest, connected).await;
-                if let Code::AlreadyExists | Code::FailedPrecondition | Code::PermissionDenied =
-                    status.code()
-                {
-                    return Error::Refused(status.message().into());
+                let Err(status) = session(node, &link, &mut known, connected).await;
+                match status.code() {
+                    Code::AlreadyExists | Code::FailedPrecondition | Code::PermissionDenied => {
+                        return Error::Refused(status.message().into());
+                    }
+                    Code::Aborted if std::mem::take(&mut known.is_introduced) => continue,
+                    _ => ClientError::new(&link.address, &status),
                 }
-                ClientError::new(&link.address, &status)
             }
             Err(error) => error,
         };
@@ -63,8 +72,7 @@ pub async fn keep(
 async fn session(
     node: &Arc<Node>,
     link: &Link,
-    instance: u64,
-    latest: &mut Epoch,
+    known: &mut Acquaintance,
     connected: &watch::Sender<bool>,
 ) -> Result<Infallible, Status> {
     let mut discoveries = node.monitor.discoveries();
@@ -75,10 +83,10 @@ async fn session(
             agent_version: VERSION.into(),
             labels: node.config.labels.clone(),
             inventory: discoveries.borrow_and_update().inventory.clone(),
-            catalogue: node.config.catalogue.clone(),
+            catalogue: (!known.is_introduced).then(|| node.config.catalogue.clone()),
             transient: node.config.transient,
             boot: node.config.boot.clone(),
-            instance,
+            instance: known.instance,
             spool: state.spool.id(),
             spool_head: state.spool.head(),
             running: state.running.keys().copied().collect(),
@@ -91,6 +99,7 @@ async fn session(
     let mut client = AgentClient::new(link.channel.clone());
     let orders = client.attach(ReceiverStream::new(receiver)).await?.into_inner();
     tracing::info!("connected to {} as {}", link.address, node.config.name);
+    known.is_introduced = true;
     connected.send_replace(true);
 
     let report = async {
@@ -122,7 +131,7 @@ async fn session(
     tokio::select! {
         // The coordinator's own word on why the stream ended is the better one.
         biased;
-        ended = obey(node, orders, latest) => ended,
+        ended = obey(node, orders, &mut known.latest) => ended,
         ended = report => ended,
         never = keep_renewing(link.clone()) => match never {},
     }

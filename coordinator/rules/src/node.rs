@@ -34,6 +34,8 @@ pub struct NodeRecord {
     pub(crate) agent_version: String,
     /// Unset until its agent first connects.
     pub(crate) catalogue: Option<CatalogueId>,
+    /// The agent's process, whose catalogue that is.
+    pub(crate) instance: u64,
     pub(crate) transient: bool,
     pub(crate) inventory: Inventory,
     pub(crate) absent: Vec<Absentee>,
@@ -77,6 +79,7 @@ impl NodeRecord {
             own_labels: Labels::new(),
             agent_version: String::new(),
             catalogue: None,
+            instance: 0,
             transient: false,
             inventory: Inventory::default(),
             absent: Vec::new(),

@@ -19,7 +19,7 @@ use tonic::{Code, Request, Status};
 
 use crate::access::gate::Peer;
 use crate::allowance::{Allowances, Cost};
-use crate::engine::{Engine, stopping};
+use crate::engine::{Engine, Rebuff, stopping};
 use crate::framing::{Messages, Replies, Room, Share};
 use crate::intake;
 use crate::listener::Line;
@@ -137,21 +137,22 @@ impl Agents {
         session: Session,
         share: Share,
     ) -> Result<(), Status> {
-        let Err((Session { node, id, mut heard, orders, .. }, hello)) =
-            self.engine.attach(hello, session.clone(), None).await?
-        else {
-            return Ok(());
-        };
-        drop((orders, share));
-        heard.mark_unchanged();
-        let is_alive = matches!(timeout(HEARTBEAT * 2, heard.changed()).await, Ok(Ok(())));
-        if !is_alive && self.engine.attach(hello, session, Some(id)).await?.is_ok() {
-            return Ok(());
+        let mut answer = self.engine.attach(hello, session.clone(), None).await?;
+        drop(share);
+        if let Err(Rebuff::Rival(Session { id, heard, orders, .. }, hello)) = answer {
+            drop(orders);
+            let displaces = (!shows_life(heard).await).then_some(id);
+            answer = self.engine.attach(hello, session.clone(), displaces).await?;
         }
-        tracing::warn!("refused a second agent named {node}");
-        Err(Status::already_exists(format!(
-            "another agent named {node} is connected: stop it, or give another --name"
-        )))
+        answer.map_err(|rebuff| match rebuff {
+            Rebuff::NoCatalogue => Status::aborted("the hello must have this agent's catalogue"),
+            Rebuff::Rival(Session { node, .. }, _) => {
+                tracing::warn!("refused a second agent named {node}");
+                Status::already_exists(format!(
+                    "another agent named {node} is connected: stop it, or give another --name"
+                ))
+            }
+        })
     }
 
     async fn listen(
@@ -176,6 +177,11 @@ impl Agents {
             }
         }
     }
+}
+
+async fn shows_life(mut heard: watch::Receiver<()>) -> bool {
+    heard.mark_unchanged();
+    matches!(timeout(HEARTBEAT * 2, heard.changed()).await, Ok(Ok(())))
 }
 
 /// What a message tells the engine, and what each part of it costs its sender.

@@ -23,8 +23,12 @@ use crate::{Error, now, stopped};
 const QUEUE: usize = 256;
 const TICK: Duration = Duration::from_millis(250);
 
-/// The session of another agent that has the name, and the hello that was turned away for it.
-pub type Rival = (Session, Box<Hello>);
+/// Why a hello was turned away.
+pub enum Rebuff {
+    /// The agent with this session has the name. The hello comes back, to be tried again.
+    Rival(Session, Box<Hello>),
+    NoCatalogue,
+}
 
 enum Command {
     Attach {
@@ -32,7 +36,7 @@ enum Command {
         session: Session,
         /// A namesake's session that has shown no sign of life.
         displaces: Option<SessionId>,
-        reply: oneshot::Sender<Result<(), Rival>>,
+        reply: oneshot::Sender<Result<(), Rebuff>>,
     },
     /// Dropped if the session has been superseded.
     FromAgent(NodeName, SessionId, Event, Share),
@@ -135,7 +139,7 @@ impl Engine {
         hello: Box<Hello>,
         session: Session,
         displaces: Option<SessionId>,
-    ) -> Result<Result<(), Rival>, Status> {
+    ) -> Result<Result<(), Rebuff>, Status> {
         self.ask(|reply| Command::Attach { hello, session, displaces, reply }).await
     }
 
@@ -211,7 +215,10 @@ impl Core {
                 let rival =
                     holder.filter(|h| h.instance != session.instance && Some(h.id) != displaces);
                 if let Some(rival) = rival.cloned() {
-                    return self.reply(reply, Err((rival, hello)));
+                    return self.reply(reply, Err(Rebuff::Rival(rival, hello)));
+                }
+                if self.farm.lacks_catalogue_for(&hello) {
+                    return self.reply(reply, Err(Rebuff::NoCatalogue));
                 }
                 self.sessions.insert(session);
                 self.step(Event::Connected(hello)).ok();

@@ -16,6 +16,7 @@ mod reader;
 mod sessions;
 mod streams;
 mod term;
+mod turnstile;
 mod upkeep;
 mod web;
 
@@ -38,6 +39,7 @@ use crate::listener::Listener;
 use crate::operators::Operators;
 pub use crate::term::Candidacy;
 use crate::term::Term;
+use crate::turnstile::Turnstile;
 use crate::web::Site;
 
 #[derive(Debug, Clone)]
@@ -141,5 +143,5 @@ async fn lead(
         .add_service(Agents::new(engine.clone()))
         .add_service(OperatorServer::new(Operators { engine: engine.clone(), reader, upkeep }))
         .prepare();
-    Ok(Listener { access, engine, routes }.serve(socket).await)
+    Ok(Listener { access, engine, routes, turnstile: Turnstile::new() }.serve(socket).await)
 }

@@ -23,6 +23,7 @@ use crate::access::Access;
 use crate::access::gate::{Peer, Standing};
 use crate::engine::Engine;
 use crate::now;
+use crate::turnstile::Turnstile;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// The first byte of a TLS connection, with which no HTTP/2 connection begins.
@@ -48,6 +49,7 @@ pub struct Listener {
     pub access: Access,
     pub engine: Engine,
     pub routes: Routes,
+    pub turnstile: Turnstile,
 }
 
 impl Listener {
@@ -78,8 +80,9 @@ impl Listener {
             Box::pin(self.converse(stream, Peer { standing, address })).await;
             return Ok(());
         };
-        let handshake = Box::pin(timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)));
-        let stream = Box::new(handshake.await?.inspect_err(|why| note_refusal(address, why))?);
+        let handshake = async { timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await };
+        let Some(stream) = Box::pin(self.turnstile.pass(handshake)).await else { return Ok(()) };
+        let stream = Box::new(stream?.inspect_err(|why| note_refusal(address, why))?);
         let standing = Standing::of(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
         let peer = Peer { standing, address };
         let is_news = |claim: &&_| self.access.registry().greet(claim, now()).is_some();

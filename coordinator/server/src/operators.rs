@@ -162,7 +162,7 @@ impl pb::operator_server::Operator for Operators {
 
     async fn list_nodes(&self, request: Request<pb::NodeFilter>) -> Reply<Self::ListNodesStream> {
         let (mut pages, reader) =
-            (self.reader.nodes(take(request)?).await?.with_retired(), self.reader.clone());
+            (self.reader.nodes(take(request)?)?.with_retired(), self.reader.clone());
         stream(|sink| async move {
             while let Some(page) = pages.next().await? {
                 sink.send(page.into_iter().map(|node| reader.view(node)).collect::<Vec<_>>())
@@ -180,12 +180,11 @@ impl pb::operator_server::Operator for Operators {
     ) -> Reply<Self::GetHealthStream> {
         let request = request.into_inner();
         let detail = if request.brief { Detail::Brief } else { Detail::Full };
-        let mut pages =
-            self.reader.nodes(NodeFilter::from_wire(request.nodes)?).await?.with_strangers();
+        let mut pages = self.reader.nodes(NodeFilter::from_wire(request.nodes)?)?.with_strangers();
         let reader = self.reader.clone();
         stream(|sink| async move {
             while let Some(page) = pages.next().await? {
-                sink.send(reader.health(&*reader.knowledge().await?, &page, detail)).await?;
+                sink.send(reader.health(&*reader.knowledge()?, &page, detail)).await?;
             }
             Ok(())
         })
@@ -196,12 +195,12 @@ impl pb::operator_server::Operator for Operators {
     async fn qualify(&self, request: Request<pb::QualifyRequest>) -> Reply<Self::QualifyStream> {
         let request: QualifyRequest = take(request)?;
         let reader = self.reader.clone();
-        let mut pages = reader.nodes(request.nodes.clone()).await?.with_strangers();
+        let mut pages = reader.nodes(request.nodes.clone())?.with_strangers();
         stream(|sink| async move {
             // Even with no node there is a part, which names the standard.
             let mut page = Some(Vec::new());
             while let Some(nodes) = page {
-                let knowledge = reader.knowledge().await?;
+                let knowledge = reader.knowledge()?;
                 let standard = reader.standard(&request, &knowledge)?;
                 sink.send([standard.apply(&reader.judge(&knowledge), &nodes)]).await?;
                 page = pages.next().await?;

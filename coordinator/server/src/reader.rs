@@ -155,7 +155,7 @@ impl Reader {
     }
 
     /// Naming only nodes that are unknown is taken for a mistake.
-    pub async fn nodes(&self, filter: NodeFilter) -> Result<NodePages, Status> {
+    pub fn nodes(&self, filter: NodeFilter) -> Result<NodePages, Status> {
         let known = &self.fleet()?.nodes;
         if let Some(first) = filter.names.first()
             && !filter.names.iter().any(|name| known.contains_key(name))
@@ -195,7 +195,7 @@ impl Reader {
     }
 
     /// To be read after the nodes that it is applied to, whose evidence refers into it.
-    pub async fn knowledge(&self) -> Result<Arc<Knowledge>, Status> {
+    pub fn knowledge(&self) -> Result<Arc<Knowledge>, Status> {
         Ok(self.fleet()?.knowledge.clone())
     }
 

@@ -88,7 +88,7 @@ impl Upkeep {
         let mut retention = Retention::new(now() - age);
         // After this, the nodes' evidence has all that came before the horizon.
         self.engine.request(Event::Tick).await?;
-        let mut nodes = self.reader.nodes(NodeFilter::default()).await?.with_retired();
+        let mut nodes = self.reader.nodes(NodeFilter::default())?.with_retired();
         while let Some(page) = nodes.next().await? {
             page.iter().for_each(|node| retention.spare(node));
         }

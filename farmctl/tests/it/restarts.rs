@@ -167,3 +167,14 @@ fn a_second_agent_of_the_same_name_is_refused() {
     second.wait().exits(4).says("another agent named").says("--name");
     submit(&farm, "--suite rng/raw", 0);
 }
+
+#[test]
+fn a_running_agent_introduces_itself_again_to_a_coordinator_with_a_new_store() {
+    let mut farm = farm(1, 1);
+    farm.await_agent_log("@1", "connected to");
+    farm.kill_coordinator();
+    std::fs::remove_dir_all(farm.folder().join("coordinator")).unwrap();
+    farm.start_coordinator();
+    eventually("the agent", || (connected(&farm) == [true]).then_some(()));
+    assert_eq!(counts(&submit(&farm, RNG, 0)), "pass 3");
+}

@@ -39,7 +39,7 @@ pub fn hello() -> pb::Hello {
         agent_version: "scripted".into(),
         labels: Labels::new(),
         inventory: Inventory { devices: vec![gpu()], ..Inventory::default() },
-        catalogue: gpufarm_suites::catalogue(),
+        catalogue: Some(gpufarm_suites::catalogue()),
         transient: false,
         instance: 1,
         boot: "first".into(),
@@ -54,23 +54,9 @@ fn unnumbered(record: Record) -> pb::Spooled {
 }
 
 pub fn result(shard: &Shard, task: usize, observation: Observation) -> pb::Spooled {
-    let task = &shard.tasks[task];
-    let attempt = Attempt {
-        run: shard.run,
-        setup: Some(Setup::new(&gpu(), shard.backend, "scripted")),
-        backend: Some(shard.backend),
-        case: task.case.clone(),
-        scope: shard.scope,
-        case_version: 1,
-        round: shard.round,
-        number: task.attempt,
-        purpose: task.purpose,
-        seed: shard.seed,
-        params: task.params.clone(),
-        duration: Default::default(),
-        observation,
-        telemetry: None,
-    };
+    let setup = Setup::new(&gpu(), shard.backend, "scripted");
+    let attempt = shard.attempt(&shard.tasks[task], None, setup, observation);
+    let attempt = Attempt { case_version: 1, ..attempt };
     unnumbered(Record::Result(shard.id, Box::new(attempt)))
 }
 

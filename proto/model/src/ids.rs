@@ -34,6 +34,10 @@ macro_rules! serde_as_text {
             }
         }
 
+        serde_as_text!(@read $name);
+    };
+    (@read $name:ident) => {
+
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
@@ -79,7 +83,13 @@ macro_rules! name {
             }
         }
 
-        serde_as_text!($name);
+        impl Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.0)
+            }
+        }
+
+        serde_as_text!(@read $name);
     };
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Backend, CaseName, Catalogue, DeviceId, Inventory, Labels, LogLine, NodeName, Params,
-    Purpose, RunId, Scope, Seed, ShardId, SpoolId,
+    Attempt, Backend, CaseName, CaseSpec, Catalogue, DeviceId, Inventory, Labels, LogLine,
+    NodeName, Observation, Params, Purpose, RunId, Scope, Seed, Setup, ShardId, SpoolId,
 };
 
 /// What an agent says first, on every connection.
@@ -16,7 +16,8 @@ pub struct Hello {
     pub agent_version: String,
     pub labels: Labels,
     pub inventory: Inventory,
-    pub catalogue: Catalogue,
+    /// Left out by a process that has been let in before, since it is most of the message.
+    pub catalogue: Option<Catalogue>,
     /// The agent lives for one `farmctl run`, so nobody should wait for it to return.
     pub transient: bool,
     /// Drawn at random by each agent process, which tells a reconnection from a namesake.
@@ -67,6 +68,36 @@ pub struct Shard {
     pub safeguards: Safeguards,
     /// Until the run's deadline. It is relative, since clocks differ.
     pub time_left: Duration,
+}
+
+impl Shard {
+    /// An attempt at one of its tasks, as yet without a duration or telemetry. `spec` is the case
+    /// as the node has it.
+    pub fn attempt(
+        &self,
+        task: &Task,
+        spec: Option<&CaseSpec>,
+        setup: Setup,
+        observation: Observation,
+    ) -> Attempt {
+        let resolved = spec.and_then(|spec| spec.resolve(&task.params).ok());
+        Attempt {
+            run: self.run,
+            setup: Some(setup),
+            backend: Some(self.backend),
+            case: task.case.clone(),
+            scope: self.scope,
+            case_version: spec.map_or(0, |spec| spec.version),
+            round: self.round,
+            number: task.attempt,
+            purpose: task.purpose,
+            seed: self.seed,
+            params: resolved.unwrap_or_else(|| task.params.clone()),
+            duration: Duration::ZERO,
+            observation,
+            telemetry: None,
+        }
+    }
 }
 
 /// The last word on a shard.

@@ -39,21 +39,34 @@ pub struct Link {
     renewal: Option<(Folder, Timestamp)>,
 }
 
+/// The addresses, with the credentials as they were when it was made.
+#[derive(Debug)]
+pub struct Dialler {
+    addresses: Addresses,
+    tls: Option<Arc<ClientConfig>>,
+    renewal: Option<(Folder, Timestamp)>,
+}
+
 impl Coordinators {
     pub async fn connect(&self) -> Result<Link> {
-        let is_needed = |_: &&Folder| self.addresses.0.iter().any(|to| to.wants_tls(true));
+        self.dialler()?.connect().await
+    }
+
+    pub fn dialler(&self) -> Result<Dialler> {
+        let addresses = self.addresses.clone();
+        let is_needed = |_: &&Folder| addresses.0.iter().any(|to| to.wants_tls(true));
         let Some(folder) = self.credentials.as_ref().filter(is_needed) else {
-            return self.find_leader(None).await;
+            return Ok(Dialler { addresses, tls: None, renewal: None });
         };
         let credentials = folder.credentials()?;
-        let link = self.find_leader(Some(tls::client(&credentials)?)).await?;
-        let renewal = credentials.certificate.renewal().filter(|_| link.address.wants_tls(true));
-        Ok(Link { renewal: renewal.map(|due| (folder.clone(), due)), ..link })
+        let renewal = credentials.certificate.renewal().map(|due| (folder.clone(), due));
+        Ok(Dialler { addresses, tls: Some(tls::client(&credentials)?), renewal })
     }
 
     /// Shows no certificate, and trusts only the CA with this digest.
     pub async fn connect_as_newcomer(&self, pin: Digest) -> Result<Link> {
-        self.find_leader(Some(tls::newcomer(pin)?)).await
+        let (addresses, tls) = (self.addresses.clone(), Some(tls::newcomer(pin)?));
+        Dialler { addresses, tls, renewal: None }.connect().await
     }
 
     /// Trades a token for credentials: those of `node`, or else of the person whom it names.
@@ -75,13 +88,21 @@ impl Coordinators {
         folder.enrol(&issued)?;
         Ok(certificate.claim()?)
     }
+}
+
+impl Dialler {
+    pub async fn connect(&self) -> Result<Link> {
+        let link = self.find_leader().await?;
+        let renewal = self.renewal.clone().filter(|_| link.address.wants_tls(true));
+        Ok(Link { renewal, ..link })
+    }
 
     /// Tries every address at once, so that one which never answers holds up nothing.
-    async fn find_leader(&self, tls: Option<Arc<ClientConfig>>) -> Result<Link> {
+    async fn find_leader(&self) -> Result<Link> {
         if let [only] = &self.addresses.0[..] {
-            return Link::open(only.clone(), tls).await;
+            return Link::open(only.clone(), self.tls.clone()).await;
         }
-        let probe = |address: &Address| Link::probe(address.clone(), tls.clone());
+        let probe = |address: &Address| Link::probe(address.clone(), self.tls.clone());
         let mut probes: JoinSet<_> = self.addresses.0.iter().map(probe).collect();
         let (mut causes, mut telling) = (Vec::new(), None);
         while let Some(Ok(probed)) = probes.join_next().await {
@@ -113,9 +134,14 @@ impl Link {
         Ok(Self { channel, address, renewal: None })
     }
 
-    /// A standby answers everything with UNAVAILABLE, so even a refusal shows a leader.
+    /// Only a leader completes a handshake. Without TLS there is none, so it takes a call, of which
+    /// even a refusal shows a leader.
     async fn probe(address: Address, tls: Option<Arc<ClientConfig>>) -> Result<Self> {
+        let shakes_hands = address.wants_tls(tls.is_some());
         let link = Self::open(address, tls).await?;
+        if shakes_hands {
+            return Ok(link);
+        }
         let mut health = HealthClient::new(link.channel.clone());
         let answer = timeout(dial::SILENCE, health.check(HealthCheckRequest::default())).await;
         let answer = answer.map_err(|_| ClientError::unreachable(&link.address, "no answer"))?;

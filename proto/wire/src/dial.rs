@@ -19,6 +19,8 @@ use crate::{Address, ClientError};
 /// A frozen coordinator's kernel still accepts connections, and only silence gives it away. A quiet
 /// connection is pinged after this long, and dropped after as long again.
 pub const SILENCE: Duration = Duration::from_secs(5);
+/// How far a list may run ahead of its reader.
+const WINDOW_BYTES: u32 = 256 << 10;
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -35,6 +37,7 @@ pub async fn channel(
     let endpoint = (Endpoint::from_shared(address.url(false)).map_err(failed)?)
         .origin(origin)
         .timeout(Duration::from_secs(60))
+        .initial_stream_window_size(WINDOW_BYTES)
         .http2_keep_alive_interval(SILENCE)
         .keep_alive_timeout(SILENCE);
     let target = address.clone();
@@ -66,7 +69,7 @@ fn explain(address: &Address, error: &io::Error) -> ClientError {
     let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref()) else {
         return match error.kind() {
             io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof => {
-                ClientError::unreachable(address, "it hung up, as a standby does")
+                ClientError::unreachable(address, "it hung up: it stands by, or is overloaded")
             }
             _ => ClientError::unreachable(address, error),
         };

@@ -23,7 +23,7 @@ use std::time::Duration;
 pub use address::{Address, Addresses};
 pub use client::{Client, Items};
 pub use convert::{Malformed, Wire};
-pub use coordinators::{Coordinators, Link};
+pub use coordinators::{Coordinators, Dialler, Link};
 pub use error::ClientError;
 
 /// For gRPC reflection.

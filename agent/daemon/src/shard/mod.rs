@@ -344,24 +344,8 @@ impl Runner<'_> {
         seen: Observation,
         duration: Duration,
     ) -> Attempt {
-        let shard = self.shard;
         let spec = self.node.config.catalogue.get(&task.case);
-        let resolved = spec.and_then(|spec| spec.resolve(&task.params).ok());
-        Attempt {
-            run: shard.run,
-            setup: Some(Setup::new(device, shard.backend, VERSION)),
-            backend: Some(shard.backend),
-            case: task.case.clone(),
-            scope: shard.scope,
-            case_version: spec.map_or(0, |spec| spec.version),
-            round: shard.round,
-            number: task.attempt,
-            purpose: task.purpose,
-            seed: shard.seed,
-            params: resolved.unwrap_or_else(|| task.params.clone()),
-            duration,
-            observation: seen,
-            telemetry: None,
-        }
+        let setup = Setup::new(device, self.shard.backend, VERSION);
+        Attempt { duration, ..self.shard.attempt(task, spec, setup, seen) }
     }
 }

@@ -47,12 +47,22 @@ impl Farm {
             && self.now >= self.settled.max(node.facts.contact.last_seen + self.settings.lease)
     }
 
+    /// Whether the hello leaves out a catalogue that is not on record. It must not be stepped.
+    pub fn lacks_catalogue_for(&self, hello: &Hello) -> bool {
+        let record = self.nodes.get(&hello.node).map(|node| &node.facts.record);
+        let is_known = record.is_some_and(|r| r.has_connected() && r.instance == hello.instance);
+        hello.catalogue.is_none() && !is_known
+    }
+
     pub(super) fn connect(&mut self, hello: Hello) {
         let name = hello.node;
-        let catalogue = self.intern(hello.catalogue);
+        let catalogue = hello.catalogue.map(|catalogue| self.intern(catalogue));
+        let stored = self.nodes.get(&name).filter(|_| !self.changes.nodes.contains(&name));
+        let stored = stored.map(|node| node.facts.record.clone());
         let node = self.node_mut(&name);
         let record = Arc::make_mut(&mut node.facts.record);
-        (record.agent_version, record.catalogue) = (hello.agent_version, Some(catalogue));
+        (record.agent_version, record.instance) = (hello.agent_version, hello.instance);
+        record.catalogue = catalogue.or(record.catalogue);
         (record.transient, record.boot, record.silent) = (hello.transient, hello.boot, None);
         let vitals = record.vitals.clone();
         record.take_labels(hello.labels);
@@ -79,6 +89,14 @@ impl Farm {
         self.survey(&name, hello.inventory);
         self.deliver(&name, Vec::new());
         self.orders.extend(unwanted.into_iter().map(|id| (name.clone(), Order::Stop(id))));
+
+        // After a failover the whole fleet comes back at once, and nearly all of it as it was.
+        if let Some((node, stored)) = self.nodes.get_mut(&name).zip(stored)
+            && node.facts.record == stored
+        {
+            node.facts.record = stored;
+            self.changes.nodes.remove(&name);
+        }
     }
 
     pub(super) fn survey(&mut self, name: &NodeName, inventory: Inventory) {

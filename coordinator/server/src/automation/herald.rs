@@ -91,9 +91,9 @@ impl Herald {
     }
 
     async fn look(&self, filter: NodeFilter) -> Result<Vec<(NodeName, Standing, String)>, Status> {
-        let (mut pages, mut nodes) = (self.reader.nodes(filter).await?, Vec::new());
+        let (mut pages, mut nodes) = (self.reader.nodes(filter)?, Vec::new());
         while let Some(page) = pages.next().await? {
-            let knowledge = self.reader.knowledge().await?;
+            let knowledge = self.reader.knowledge()?;
             for (facts, health) in
                 page.iter().zip(self.reader.health(&knowledge, &page, Detail::Brief))
             {

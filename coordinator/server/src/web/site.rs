@@ -80,11 +80,11 @@ impl Site {
         &self,
         filter: NodeFilter,
     ) -> Result<(Vec<NodeFacts>, Arc<Knowledge>), Refusal> {
-        let (mut pages, mut nodes) = (self.reader.nodes(filter).await?, Vec::new());
+        let (mut pages, mut nodes) = (self.reader.nodes(filter)?, Vec::new());
         while let Some(page) = pages.next().await? {
             nodes.extend(page);
         }
-        Ok((nodes, self.reader.knowledge().await?))
+        Ok((nodes, self.reader.knowledge()?))
     }
 
     pub(super) fn members(&self, nodes: &[NodeFacts], knowledge: &Knowledge) -> Vec<Member> {

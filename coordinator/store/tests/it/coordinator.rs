@@ -72,7 +72,7 @@ impl Coordinator {
             agent_version: String::new(),
             labels: [("rack\0".into(), "'); --\0".into())].into(),
             inventory: Inventory { devices: vec![gpu(node)], ..Inventory::default() },
-            catalogue: catalogue(),
+            catalogue: Some(catalogue()),
             transient: false,
             instance: 1,
             boot: "first".into(),
@@ -94,25 +94,17 @@ impl Coordinator {
         let result = |task: &Task| {
             let outcome =
                 if task.case.as_str() == "sort/900" { Outcome::Fail } else { Outcome::Pass };
+            // With what neither SQL's text nor JSON can hold.
+            let seen = Observation {
+                metrics: [("rate\0".into(), f64::INFINITY), ("time".into(), 0.1 + 0.2)].into(),
+                ..Observation::new(outcome, "é'\0".repeat(100))
+            };
+            let setup = Setup::new(&gpu(node), shard.backend, "");
             let attempt = Attempt {
-                run: shard.run,
-                setup: Some(Setup::new(&gpu(node), shard.backend, "")),
-                backend: Some(shard.backend),
-                case: task.case.clone(),
-                scope: shard.scope,
                 case_version: 1,
-                round: 1,
-                number: 1,
-                purpose: task.purpose,
                 seed: Seed(u64::MAX),
-                params: Params::default(),
                 duration: Duration::from_micros(1500),
-                // With what neither SQL's text nor JSON can hold.
-                observation: Observation {
-                    metrics: [("rate\0".into(), f64::INFINITY), ("time".into(), 0.1 + 0.2)].into(),
-                    ..Observation::new(outcome, "é'\0".repeat(100))
-                },
-                telemetry: None,
+                ..shard.attempt(task, None, setup, seen)
             };
             Record::Result(shard.id, Box::new(attempt))
         };

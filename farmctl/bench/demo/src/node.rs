@@ -90,7 +90,7 @@ impl Node {
                 ("row".into(), format!("row{}", rack / 12 + 1)),
             ]),
             inventory: Inventory { devices: self.devices.clone(), ..Inventory::default() },
-            catalogue: (*self.catalogue).clone(),
+            catalogue: Some((*self.catalogue).clone()),
             transient: false,
             instance: 1,
             boot: "first".into(),
@@ -160,22 +160,9 @@ impl Node {
         let (duration, is_load) =
             (spec.estimate + spec.dwell(&params), spec.family == Family::Hardware);
         self.loaded[gpu] += if is_load { duration.as_secs_f64() } else { 0.0 };
-        Some(Attempt {
-            run: shard.run,
-            setup: Some(Setup::new(&self.devices[gpu], shard.backend, "simulated")),
-            backend: Some(shard.backend),
-            case: task.case.clone(),
-            scope: shard.scope,
-            case_version: spec.version,
-            round: shard.round,
-            number: task.attempt,
-            purpose: task.purpose,
-            seed: shard.seed,
-            params,
-            duration,
-            observation: self.observe(spec, gpu),
-            telemetry: is_load.then(|| self.trace(spec, gpu)),
-        })
+        let setup = Setup::new(&self.devices[gpu], shard.backend, "simulated");
+        let attempt = shard.attempt(task, Some(spec), setup, self.observe(spec, gpu));
+        Some(Attempt { duration, telemetry: is_load.then(|| self.trace(spec, gpu)), ..attempt })
     }
 
     fn observe(&self, spec: &CaseSpec, gpu: usize) -> Observation {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gpufarm_model::{Order, Shard, ShardEnd};
-use gpufarm_wire::{Coordinators, DELIVERY_BYTES, HEARTBEAT, Wire, pb};
+use gpufarm_wire::{DELIVERY_BYTES, Dialler, HEARTBEAT, Wire, pb};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -76,18 +76,21 @@ pub struct Agent {
     running: VecDeque<Step>,
     spool: VecDeque<Step>,
     acknowledged: u64,
+    is_introduced: bool,
+    vitals: Vec<u8>,
 }
 
 impl Agent {
     pub fn new(node: Node, shared: Arc<Shared>) -> Self {
-        Self { node, shared, running: VecDeque::new(), spool: VecDeque::new(), acknowledged: 0 }
+        let (running, spool, vitals) = (VecDeque::new(), VecDeque::new(), node.vitals());
+        Self { node, shared, running, spool, acknowledged: 0, is_introduced: false, vitals }
     }
 
-    pub async fn live(mut self, coordinators: Coordinators) {
+    pub async fn live(mut self, dialler: Dialler) {
         let mut pause = Duration::ZERO;
         loop {
             let mut presence = self.shared.presence();
-            let Err(why) = self.session(&coordinators, &mut presence).await;
+            let Err(why) = self.session(&dialler, &mut presence).await;
             if presence.leave(&why) {
                 pause = Duration::ZERO;
             }
@@ -100,15 +103,12 @@ impl Agent {
         self.acknowledged + self.spool.len() as u64
     }
 
-    async fn session(
-        &mut self,
-        coordinators: &Coordinators,
-        presence: &mut Presence,
-    ) -> Result<Infallible> {
-        let mut client = tonic::client::Grpc::new(coordinators.connect().await?.channel);
+    async fn session(&mut self, dialler: &Dialler, presence: &mut Presence) -> Result<Infallible> {
+        let mut client = tonic::client::Grpc::new(dialler.connect().await?.channel);
         let (sender, receiver) = mpsc::channel(2);
         let running = self.running.iter().map(|Step(job, _)| job.shard.id).collect();
-        let hello = self.node.hello(&self.shared.common, running, self.head());
+        let catalogue = (!self.is_introduced).then(|| self.shared.common.catalogue.clone());
+        let hello = self.node.hello(catalogue, running, self.head());
         sender.try_send(Sent { hello: Some(hello), ..Sent::default() })?;
         client.ready().await?;
         let (request, path) = (ReceiverStream::new(receiver), "/gpufarm.v1.Agent/Attach");
@@ -117,7 +117,8 @@ impl Agent {
             client.streaming(tonic::Request::new(request), PathAndQuery::from_static(path), codec);
         let mut orders = orders.await?.into_inner();
         presence.enter();
-        sender.send(Sent { vitals: Some(self.node.vitals()), ..Sent::default() }).await?;
+        self.is_introduced = true;
+        sender.send(Sent { vitals: Some(self.vitals.clone()), ..Sent::default() }).await?;
 
         let (mut sent, mut heartbeat) = (self.acknowledged, Instant::now() + HEARTBEAT);
         loop {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use gpufarm_wire::Coordinators;
+use gpufarm_wire::Dialler;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -41,8 +41,8 @@ impl Shared {
         })
     }
 
-    pub fn launch(self: &Arc<Self>, node: Node, coordinators: Coordinators) {
-        tokio::spawn(Agent::new(node, self.clone()).live(coordinators));
+    pub fn launch(self: &Arc<Self>, node: Node, dialler: Dialler) {
+        tokio::spawn(Agent::new(node, self.clone()).live(dialler));
     }
 
     /// How long a case takes.

@@ -22,14 +22,13 @@ const TRACES: usize = 4096;
 pub struct Common {
     /// Each with the part of its attempts that the catalogue gives.
     cases: HashMap<CaseName, (CaseSpec, Vec<u8>)>,
-    encoded_catalogue: Vec<u8>,
+    pub catalogue: Catalogue,
     traces: Vec<Vec<u8>>,
 }
 
 impl Common {
     pub fn new() -> Self {
         let catalogue = gpufarm_suites::catalogue();
-        let hello = pb::Hello { catalogue: catalogue.clone().to_wire(), ..pb::Hello::default() };
         let trace = |_| pb::Attempt { telemetry: trace().to_wire(), ..pb::Attempt::default() };
         let traces = (0..TRACES).map(trace).map(|attempt| attempt.encode_to_vec()).collect();
         let prepare = |spec: CaseSpec| {
@@ -41,8 +40,8 @@ impl Common {
             };
             (spec.name.clone(), (spec, attempt.encode_to_vec()))
         };
-        let cases = catalogue.cases.into_iter().map(prepare).collect();
-        Self { cases, encoded_catalogue: hello.encode_to_vec(), traces }
+        let cases = catalogue.cases.iter().cloned().map(prepare).collect();
+        Self { cases, catalogue, traces }
     }
 }
 
@@ -110,13 +109,18 @@ impl Node {
         Ok(Self { number, name: format!("node{number:05}").parse()?, devices })
     }
 
-    pub fn hello(&self, common: &Common, running: Vec<ShardId>, spool_head: u64) -> Vec<u8> {
+    pub fn hello(
+        &self,
+        catalogue: Option<Catalogue>,
+        running: Vec<ShardId>,
+        spool_head: u64,
+    ) -> Vec<u8> {
         let hello: pb::Hello = Hello {
             node: self.name.clone(),
             agent_version: "simulated".into(),
             labels: Labels::from([("rack".into(), (self.number / 32).to_string())]),
             inventory: Inventory { devices: self.devices.clone(), ..Inventory::default() },
-            catalogue: Catalogue::default(),
+            catalogue,
             transient: false,
             instance: 1,
             boot: "first".into(),
@@ -125,7 +129,7 @@ impl Node {
             running,
         }
         .to_wire();
-        [&hello.encode_to_vec()[..], &common.encoded_catalogue].concat()
+        hello.encode_to_vec()
     }
 
     pub fn vitals(&self) -> Vec<u8> {

@@ -82,7 +82,7 @@ impl Bench {
         for number in 0..self.nodes {
             let node = Node::new(number)?;
             let coordinators = self.site.coordinators(self.site.certify(&node.name)?)?;
-            self.fleet.launch(node, coordinators);
+            self.fleet.launch(node, coordinators.dialler()?);
             // A fleet is enrolled by degrees. `restart` has it come all at once.
             reach(&self.fleet.connections, number.saturating_sub(200)).await?;
         }
@@ -251,9 +251,11 @@ impl Bench {
         self.leader.kill().await?;
         let began = Instant::now();
         self.leader = standby;
+        reach(&self.fleet.workers, workers + 1).await?;
+        let first = seconds(began);
         reach(&self.fleet.workers, workers + self.nodes).await?;
         println!(
-            "failover: every agent has had a result acknowledged {:.1} s after the kill",
+            "failover: an agent has had a result acknowledged {first:.1} s after the kill, and every agent after {:.1} s",
             seconds(began)
         );
 

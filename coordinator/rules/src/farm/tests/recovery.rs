@@ -176,3 +176,23 @@ fn a_reboot_names_only_the_cases_that_were_running() {
     sim.connect(Hello { boot: "second".into(), ..hello("a", 2) });
     assert!(sim.health("a").findings[0].message.ends_with("while running sort/a"));
 }
+
+#[test]
+fn a_process_that_comes_back_needs_no_catalogue_and_rewrites_no_record() {
+    let mut sim = Sim::new(&[("a", 1)]);
+    sim.restart();
+    let brief = |node, instance| Hello { catalogue: None, instance, ..hello(node, 1) };
+    let lacks =
+        [("a", 1), ("a", 2), ("b", 1)].map(|(n, i)| sim.farm.lacks_catalogue_for(&brief(n, i)));
+    assert_eq!(lacks, [false, true, true]);
+
+    let mut rewritten = |hello| {
+        sim.farm.step(sim.now, Event::Connected(Box::new(hello))).unwrap();
+        sim.farm.take_batch().records.nodes.len()
+    };
+    assert_eq!(rewritten(brief("a", 1)), 0);
+    assert_eq!(rewritten(Hello { boot: "second".into(), ..brief("a", 1) }), 1);
+    let run = sim.submit(suite("sort"));
+    sim.drain(all_pass);
+    assert_eq!(counts(&sim.summary(run)), "pass 4");
+}

@@ -73,7 +73,7 @@ pub fn hello(node: &str, gpus: usize) -> Hello {
         agent_version: "1".into(),
         labels: Labels::new(),
         inventory: inventory((0..gpus).map(|index| gpu(&format!("{node}-{index}"))).collect()),
-        catalogue: catalogue(),
+        catalogue: Some(catalogue()),
         transient: false,
         instance: 1,
         boot: "first".into(),
@@ -400,22 +400,10 @@ pub fn records(shard: &Shard, judge: impl Fn(&str, &str) -> Outcome) -> Vec<Reco
     let mut records = vec![Record::Started(shard.id)];
     for task in &shard.tasks {
         for device in &shard.devices {
-            let attempt = Attempt {
-                run: shard.run,
-                setup: Some(Setup::new(&gpu(device.as_str()), shard.backend, "1")),
-                backend: Some(shard.backend),
-                case: task.case.clone(),
-                scope: shard.scope,
-                case_version: 1,
-                round: shard.round,
-                number: task.attempt,
-                purpose: task.purpose,
-                seed: shard.seed,
-                params: catalogue().get(&task.case).unwrap().resolve(&task.params).unwrap(),
-                duration: Duration::from_secs(1),
-                observation: Observation::new(judge(device.as_str(), task.case.as_str()), ""),
-                telemetry: None,
-            };
+            let setup = Setup::new(&gpu(device.as_str()), shard.backend, "1");
+            let seen = Observation::new(judge(device.as_str(), task.case.as_str()), "");
+            let attempt = shard.attempt(task, catalogue().get(&task.case), setup, seen);
+            let attempt = Attempt { duration: Duration::from_secs(1), ..attempt };
             records.push(Record::Result(shard.id, Box::new(attempt)));
         }
     }

@@ -1,0 +1,98 @@
+//! Lets TLS handshakes through a few at a time. If a fleet that dials at once were all served
+//! together, each handshake would take longer than its client waits, and all would be wasted.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::timeout;
+
+const AT_ONCE: usize = 32;
+/// Leaves time for the handshake within the five seconds that a client waits.
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
+/// A client that takes longer goes on outside, and holds up nobody.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
+
+pub struct Turnstile {
+    turns: Semaphore,
+    freed: Notify,
+}
+
+struct Turn<'a>(&'a Turnstile);
+
+impl Drop for Turn<'_> {
+    /// The newest goes first, so that an operator's command need not wait for the whole fleet.
+    fn drop(&mut self) {
+        self.0.turns.add_permits(1);
+        self.0.freed.notify_last();
+    }
+}
+
+impl Turnstile {
+    pub fn new() -> Self {
+        Self { turns: Semaphore::new(AT_ONCE), freed: Notify::new() }
+    }
+
+    /// Nothing, if its turn did not come in time. The handshake is then never begun.
+    pub async fn pass<T>(&self, handshake: impl Future<Output = T>) -> Option<T> {
+        let turn = timeout(LONGEST_WAIT, self.turn()).await.ok()?;
+        let mut handshake = pin!(handshake);
+        let ended = timeout(LONGEST_TURN, &mut handshake).await;
+        drop(turn);
+        Some(match ended {
+            Ok(ended) => ended,
+            Err(_) => handshake.await,
+        })
+    }
+
+    async fn turn(&self) -> Turn<'_> {
+        loop {
+            if let Ok(permit) = self.turns.try_acquire() {
+                permit.forget();
+                return Turn(self);
+            }
+            self.freed.notified().await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+    use std::sync::Arc;
+
+    use tokio::sync::mpsc;
+    use tokio::task::{JoinSet, yield_now};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_newest_goes_first() {
+        let (turnstile, mut turns) = (Arc::new(Turnstile::new()), Vec::new());
+        for _ in 0..AT_ONCE {
+            turns.push(turnstile.turn().await);
+        }
+        let (sender, mut order) = mpsc::channel(3);
+        for number in 0..3 {
+            let (turnstile, sender) = (turnstile.clone(), sender.clone());
+            tokio::spawn(async move { turnstile.pass(sender.send(number)).await });
+            yield_now().await;
+        }
+        turns.pop();
+        let order = [order.recv().await, order.recv().await, order.recv().await];
+        assert_eq!(order, [Some(2), Some(1), Some(0)]);
+    }
+
+    #[tokio::test]
+    async fn clients_that_stall_hold_up_nobody() {
+        let (turnstile, mut stalled) = (Arc::new(Turnstile::new()), JoinSet::new());
+        for turnstile in vec![turnstile.clone(); AT_ONCE] {
+            stalled.spawn(async move { turnstile.pass(pending::<()>()).await });
+        }
+        while turnstile.turns.available_permits() > 0 {
+            yield_now().await;
+        }
+        assert_eq!(turnstile.pass(async { 7 }).await, Some(7));
+        assert!(stalled.try_join_next().is_none());
+    }
+}
