@@ -7,6 +7,7 @@ mod agents;
 mod audit;
 mod comparison;
 mod decisions;
+mod deliveries;
 mod dispatch;
 mod inquiries;
 mod ledger;

@@ -1,17 +1,19 @@
 //! Health: a pure function of what is stored about a node, the policy, and the time.
 
+mod detail;
+mod faults;
+mod passes;
+
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gpufarm_model::text::counted;
 use gpufarm_model::{
-    CaseName, Class, Device, DeviceHealth, Family, Figure, Finding, FindingCode, Health,
-    NodeHealth, Outcome, Remedy, SuiteStanding, Timestamp, format_duration, format_figure,
+    CaseName, Device, DeviceHealth, Family, Finding, FindingCode, Health, NodeHealth, Timestamp,
+    format_duration, format_figure,
 };
 
 use crate::bitmap::Bitmap;
-use crate::evidence::{Fault, Incident, Mark, Measure, Sitting};
+use crate::evidence::{Fault, Incident, Mark, Measure};
 use crate::node::Absence;
 use crate::{Evidence, Knowledge, NodeFacts, NodeRecord, telemetry};
 
@@ -48,10 +50,6 @@ pub struct Judge<'a> {
 
 fn worst<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Health {
     findings.into_iter().map(|finding| finding.state).max().unwrap_or(Health::Healthy)
-}
-
-fn holds(sitting: &Sitting, variants: &Bitmap) -> bool {
-    sitting.passed.intersects(variants) || sitting.unsupported.intersects(variants)
 }
 
 pub(crate) fn describe_slowness(measure: &Measure, knowledge: &Knowledge) -> String {
@@ -211,17 +209,6 @@ impl<'a> Judge<'a> {
         reasons
     }
 
-    /// Drops the incidents after which the device has passed again, which shows that the reset or
-    /// the reboot has worked.
-    pub(crate) fn lift_incidents(&self, device: &Device, evidence: &mut Evidence) {
-        let mut incidents = std::mem::take(&mut evidence.incidents);
-        incidents.retain(|incident| {
-            incident.code.remedy() == Remedy::ReturnToVendor
-                || !self.lacking(device, evidence, incident.at).is_empty()
-        });
-        evidence.incidents = incidents;
-    }
-
     fn ago(&self, then: Timestamp) -> String {
         format!(
             "{} ago",
@@ -231,63 +218,6 @@ impl<'a> Judge<'a> {
 
     fn case_name(&self, key: usize) -> &str {
         self.knowledge.cases.name(key).map_or("a case", CaseName::as_str)
-    }
-
-    /// One finding for each kind of failure that stands.
-    fn faults<'f>(&self, faults: impl Iterator<Item = &'f Fault>) -> Vec<Finding> {
-        let mut by_code = BTreeMap::<FindingCode, Vec<&Fault>>::new();
-        for fault in faults {
-            let code = if fault.is_software(self.knowledge) {
-                FindingCode::SoftwareFault
-            } else {
-                fault.code
-            };
-            by_code.entry(code).or_default().push(fault);
-        }
-        let describe = |(code, faults): (FindingCode, Vec<&Fault>)| {
-            let first = faults.iter().find(|fault| fault.class.is_some()).unwrap_or(&faults[0]);
-            let did = match first.code {
-                FindingCode::WrongAnswer => "gave a wrong answer",
-                FindingCode::Hang => "hung",
-                FindingCode::Crash => "crashed",
-                _ => "failed",
-            };
-            let mut message = format!(
-                "{} on {} {did} {}",
-                self.case_name(first.case),
-                first.backend,
-                self.ago(first.at)
-            );
-            if !first.message.is_empty() {
-                message += &format!(": {}", first.message);
-            }
-            let others: Bitmap =
-                faults.iter().map(|fault| fault.case).filter(|&case| case != first.case).collect();
-            if !others.is_empty() {
-                message += &format!(" (and {} likewise)", counted(others.len(), "more case"));
-            }
-            let triage = if code == FindingCode::SoftwareFault {
-                Some(Class::Software)
-            } else {
-                first.class
-            };
-            let finding =
-                Finding { result: Some(first.result), triage, ..Finding::new(code, message) };
-            match (code, triage) {
-                (_, Some(Class::Software)) => finding.advising("peers fail alike, so mend the driver or the runtime, and test again"),
-                (FindingCode::WrongAnswer, Some(Class::Intermittent)) => {
-                    finding.advising("drain the node and run a burn-in; return the GPU if that fails, or else `farmctl clear` it")
-                }
-                (FindingCode::WrongAnswer, Some(Class::Inconclusive) | None) => {
-                    finding.advising("drain the node, and replay the case on a peer; if that passes, return this GPU")
-                }
-                (FindingCode::SiteTest | FindingCode::SiteNodeTest, _) => {
-                    finding.advising("drain the node, and run the test's command there to see all that it says")
-                }
-                _ => finding,
-            }
-        };
-        by_code.into_iter().map(describe).collect()
     }
 
     /// What keeps the device from being tested, if anything does.
@@ -310,89 +240,6 @@ impl<'a> Judge<'a> {
                 unreachable(format!("the runtime that listed it stopped working {ago}{how}"))
             },
         })
-    }
-
-    /// The required cases that the device has not come through on its driver, later than `after`.
-    fn lacking(
-        &self,
-        device: &Device,
-        evidence: &Evidence,
-        after: Timestamp,
-    ) -> Vec<&(&CaseName, Bitmap)> {
-        let counts =
-            |sitting: &&Sitting| sitting.versions.driver == device.driver && sitting.since > after;
-        let valid: Vec<_> = evidence.sittings.iter().filter(counts).collect();
-        let earned = valid.iter().any(|sitting| !sitting.passed.is_empty());
-        let is_held = |variants| earned && valid.iter().any(|sitting| holds(sitting, variants));
-        self.required.iter().filter(|(_, variants)| !is_held(variants)).collect()
-    }
-
-    /// What the device has yet to pass, and the likeliest reason why.
-    fn gap(&self, node: &NodeRecord, device: &Device, evidence: &Evidence) -> Option<Finding> {
-        let oldest = self.now - self.freshness;
-        let lacking = self.lacking(device, evidence, oldest);
-        let (first, variants) = lacking.first()?;
-        let earlier = evidence.sittings.iter().filter(|sitting| holds(sitting, variants));
-        let (missing, all) = (lacking.len(), self.required.len());
-        let (code, message) = match earlier.max_by_key(|sitting| sitting.since) {
-            Some(Sitting { versions, .. }) if versions.driver != device.driver => (
-                FindingCode::DriverChanged,
-                format!("last passed on driver {}, and now has {}", versions.driver, device.driver),
-            ),
-            Some(sitting) if sitting.since <= oldest => {
-                let (ago, limit) = (self.ago(sitting.since), format_duration(self.freshness));
-                (
-                    FindingCode::EvidenceStale,
-                    format!("last passed {ago}, and a pass counts for {limit}"),
-                )
-            }
-            _ if missing == all => (FindingCode::Untested, "has passed no quick case yet".into()),
-            _ => (
-                FindingCode::Untested,
-                format!("has yet to pass {missing} of {all} quick cases, such as {first}"),
-            ),
-        };
-        Some(
-            Finding::new(code, message)
-                .advising(format!("run `farmctl submit --nodes {}`", node.name)),
-        )
-    }
-
-    fn figure(&self, measure: &Measure) -> Option<Figure> {
-        let (series, baseline) = self.knowledge.series.get(measure.series)?;
-        Some(Figure {
-            case: self.knowledge.cases.name(series.variant)?.clone(),
-            backend: series.backend,
-            metric: series.metric.clone(),
-            unit: series.unit.clone(),
-            value: measure.value,
-            peers: baseline.peers,
-            median: baseline.median,
-            relative: baseline.relative(measure.value, series.better),
-            slow: measure.mark == Mark::Slow,
-        })
-    }
-
-    /// For each suite its worst standing failure, or else its latest pass.
-    fn standings(&self, evidence: &Evidence) -> Vec<SuiteStanding> {
-        let mut suites = BTreeMap::<&str, (Outcome, Timestamp)>::new();
-        let mut note = |case: usize, outcome: Outcome, at: Timestamp| {
-            let Some(name) = self.knowledge.cases.name(case) else { return };
-            let standing = suites.entry(name.suite()).or_insert((outcome, at));
-            if outcome == standing.0 {
-                standing.1 = standing.1.max(at);
-            } else if outcome.worst(standing.0) == outcome {
-                *standing = (outcome, at);
-            }
-        };
-        for sitting in &evidence.sittings {
-            sitting.passed.iter().for_each(|case| note(case, Outcome::Pass, sitting.since));
-            sitting.unsupported.iter().for_each(|c| note(c, Outcome::Unsupported, sitting.since));
-        }
-        evidence.faults.iter().for_each(|fault| note(fault.case, fault.outcome(), fault.at));
-        let standing =
-            |(suite, (outcome, at)): (&str, _)| SuiteStanding { suite: suite.into(), outcome, at };
-        suites.into_iter().map(standing).collect()
     }
 }
 

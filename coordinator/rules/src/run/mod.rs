@@ -1,10 +1,12 @@
 //! A run that has not ended: its cells, its rounds and its verdict.
 
+mod inquiries;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use gpufarm_model::{
-    Attempt, Backend, CaseName, CaseRequest, Class, Coverage, DeviceId, Floor, Limits, NodeFilter,
+    Attempt, Backend, CaseName, CaseRequest, Coverage, DeviceId, Floor, Limits, NodeFilter,
     NodeName, Observation, Outcome, Pacing, Purpose, RunId, RunState, RunSummary, Selection,
     ShardId, Task, Timestamp, Verdict,
 };
@@ -144,69 +146,6 @@ impl Run {
 
     pub fn case_index(&self, case: &CaseName) -> Option<usize> {
         self.case_index.get(case).copied()
-    }
-
-    pub fn add_inquiry(&mut self, inquiry: Inquiry) {
-        self.pending.insert(self.inquiries.len());
-        self.changed_inquiries.insert(self.inquiries.len());
-        self.inquiries.push(inquiry);
-        self.summary.inquiries += 1;
-    }
-
-    pub fn inquiry_mut(&mut self, index: usize) -> &mut Inquiry {
-        self.changed_inquiries.insert(index);
-        &mut self.inquiries[index]
-    }
-
-    pub fn close_inquiry(&mut self, index: usize, stage: Stage) -> &Inquiry {
-        self.pending.remove(&index);
-        self.summary.inquiries = self.pending.len() as u32;
-        self.inquiry_mut(index).stage = stage;
-        &self.inquiries[index]
-    }
-
-    /// What an inquiry comes to. A failure that any peer has been spared is not the software's.
-    pub fn finding(&self, inquiry: &Inquiry) -> Option<(Class, String)> {
-        let was_spared = || {
-            self.inquiries
-                .iter()
-                .any(|other| other.signature() == inquiry.signature() && other.has_sound_peer())
-        };
-        match inquiry.finding()? {
-            (Class::Software, _) if was_spared() => {
-                Some((Class::Inconclusive, "these peers fail alike, but another has passed".into()))
-            }
-            finding => Some(finding),
-        }
-    }
-
-    /// Whether an earlier inquiry has already found fault with the same device.
-    pub fn has_answer_for(&self, inquiry: &Inquiry) -> bool {
-        let is_answer = |earlier: &Inquiry| match earlier.class() {
-            None | Some(Class::Software) => false,
-            Some(Class::Slow) => inquiry.signature().is_none(),
-            Some(_) => true,
-        };
-        self.inquiries
-            .iter()
-            .any(|earlier| is_answer(earlier) && earlier.subject() == inquiry.subject())
-    }
-
-    /// Whether an open inquiry may yet make this one needless.
-    pub fn must_wait(&self, inquiry: &Inquiry) -> bool {
-        let is_alike = |other: &Inquiry| {
-            inquiry.signature().is_some() && other.signature() == inquiry.signature()
-        };
-        let may_be_software =
-            || !self.inquiries.iter().any(|other| is_alike(other) && other.has_sound_peer());
-        let mut open = self
-            .pending
-            .iter()
-            .map(|&index| &self.inquiries[index])
-            .filter(|other| matches!(other.stage, Stage::Open { .. }));
-        open.any(|other| {
-            other.subject() == inquiry.subject() || (is_alike(other) && may_be_software())
-        })
     }
 
     pub fn target_mut(&mut self, target: usize) -> &mut Target {

@@ -1,0 +1,48 @@
+//! What a full report adds for each device. No state rests on it.
+
+use std::collections::BTreeMap;
+
+use gpufarm_model::{Figure, Outcome, SuiteStanding, Timestamp};
+
+use super::Judge;
+use crate::Evidence;
+use crate::evidence::{Mark, Measure};
+
+impl Judge<'_> {
+    pub(super) fn figure(&self, measure: &Measure) -> Option<Figure> {
+        let (series, baseline) = self.knowledge.series.get(measure.series)?;
+        Some(Figure {
+            case: self.knowledge.cases.name(series.variant)?.clone(),
+            backend: series.backend,
+            metric: series.metric.clone(),
+            unit: series.unit.clone(),
+            value: measure.value,
+            peers: baseline.peers,
+            median: baseline.median,
+            relative: baseline.relative(measure.value, series.better),
+            slow: measure.mark == Mark::Slow,
+        })
+    }
+
+    /// For each suite its worst standing failure, or else its latest pass.
+    pub(super) fn standings(&self, evidence: &Evidence) -> Vec<SuiteStanding> {
+        let mut suites = BTreeMap::<&str, (Outcome, Timestamp)>::new();
+        let mut note = |case: usize, outcome: Outcome, at: Timestamp| {
+            let Some(name) = self.knowledge.cases.name(case) else { return };
+            let standing = suites.entry(name.suite()).or_insert((outcome, at));
+            if outcome == standing.0 {
+                standing.1 = standing.1.max(at);
+            } else if outcome.worst(standing.0) == outcome {
+                *standing = (outcome, at);
+            }
+        };
+        for sitting in &evidence.sittings {
+            sitting.passed.iter().for_each(|case| note(case, Outcome::Pass, sitting.since));
+            sitting.unsupported.iter().for_each(|c| note(c, Outcome::Unsupported, sitting.since));
+        }
+        evidence.faults.iter().for_each(|fault| note(fault.case, fault.outcome(), fault.at));
+        let standing =
+            |(suite, (outcome, at)): (&str, _)| SuiteStanding { suite: suite.into(), outcome, at };
+        suites.into_iter().map(standing).collect()
+    }
+}

@@ -1,0 +1,76 @@
+//! Which of the required cases a device has passed, and since when.
+
+use gpufarm_model::{CaseName, Device, Finding, FindingCode, Remedy, Timestamp, format_duration};
+
+use super::Judge;
+use crate::bitmap::Bitmap;
+use crate::evidence::Sitting;
+use crate::{Evidence, NodeRecord};
+
+fn holds(sitting: &Sitting, variants: &Bitmap) -> bool {
+    sitting.passed.intersects(variants) || sitting.unsupported.intersects(variants)
+}
+
+impl Judge<'_> {
+    /// What the device has yet to pass, and the likeliest reason why.
+    pub(super) fn gap(
+        &self,
+        node: &NodeRecord,
+        device: &Device,
+        evidence: &Evidence,
+    ) -> Option<Finding> {
+        let oldest = self.now - self.freshness;
+        let lacking = self.lacking(device, evidence, oldest);
+        let (first, variants) = lacking.first()?;
+        let earlier = evidence.sittings.iter().filter(|sitting| holds(sitting, variants));
+        let (missing, all) = (lacking.len(), self.required.len());
+        let (code, message) = match earlier.max_by_key(|sitting| sitting.since) {
+            Some(Sitting { versions, .. }) if versions.driver != device.driver => (
+                FindingCode::DriverChanged,
+                format!("last passed on driver {}, and now has {}", versions.driver, device.driver),
+            ),
+            Some(sitting) if sitting.since <= oldest => {
+                let (ago, limit) = (self.ago(sitting.since), format_duration(self.freshness));
+                (
+                    FindingCode::EvidenceStale,
+                    format!("last passed {ago}, and a pass counts for {limit}"),
+                )
+            }
+            _ if missing == all => (FindingCode::Untested, "has passed no quick case yet".into()),
+            _ => (
+                FindingCode::Untested,
+                format!("has yet to pass {missing} of {all} quick cases, such as {first}"),
+            ),
+        };
+        Some(
+            Finding::new(code, message)
+                .advising(format!("run `farmctl submit --nodes {}`", node.name)),
+        )
+    }
+
+    /// Drops the incidents after which the device has passed again, which shows that the reset or
+    /// the reboot has worked.
+    pub(crate) fn lift_incidents(&self, device: &Device, evidence: &mut Evidence) {
+        let mut incidents = std::mem::take(&mut evidence.incidents);
+        incidents.retain(|incident| {
+            incident.code.remedy() == Remedy::ReturnToVendor
+                || !self.lacking(device, evidence, incident.at).is_empty()
+        });
+        evidence.incidents = incidents;
+    }
+
+    /// The required cases that the device has not come through on its driver, later than `after`.
+    fn lacking(
+        &self,
+        device: &Device,
+        evidence: &Evidence,
+        after: Timestamp,
+    ) -> Vec<&(&CaseName, Bitmap)> {
+        let counts =
+            |sitting: &&Sitting| sitting.versions.driver == device.driver && sitting.since > after;
+        let valid: Vec<_> = evidence.sittings.iter().filter(counts).collect();
+        let earned = valid.iter().any(|sitting| !sitting.passed.is_empty());
+        let is_held = |variants| earned && valid.iter().any(|sitting| holds(sitting, variants));
+        self.required.iter().filter(|(_, variants)| !is_held(variants)).collect()
+    }
+}
