@@ -134,7 +134,7 @@ proptest! {
             group: Some(key.clone()),
             label: Some(Label { key, value }),
             state: Some(Health::Degraded),
-            cause: Some(FindingCode::Hang),
+            code: Some(FindingCode::Hang),
             away: true,
         };
         prop_assert_eq!(query.url(|_| {})["/?".len()..].parse(), Ok(query));

@@ -86,7 +86,7 @@ fn a_device_that_supports_nothing_has_earned_no_pass() {
 #[test]
 fn a_case_that_an_agent_lacks_is_not_run() {
     let mut older = hello("a", 1);
-    older.catalogue.cases.retain(|case| case.name.as_str() != "sort/d");
+    older.catalogue.as_mut().unwrap().cases.retain(|case| case.name.as_str() != "sort/d");
     let mut sim = Sim::new(&[("b", 1)]);
     sim.connect(older);
     assert_eq!(counts(&sim.run(suite("sort"), all_pass)), "pass 7, not_run 1");
