@@ -85,6 +85,16 @@ impl AgentConfig {
     }
 }
 
+/// The config file that is read unless another is named.
+pub fn usual_file() -> Option<PathBuf> {
+    let folders = [user_folder("XDG_CONFIG_HOME", ".config"), Some("/etc/gpufarm".into())];
+    folders
+        .into_iter()
+        .flatten()
+        .map(|folder| folder.join("config.toml"))
+        .find(|path| path.exists())
+}
+
 /// What every command is given.
 #[derive(Debug)]
 pub struct Context {
@@ -101,13 +111,6 @@ impl Context {
         credentials: Option<PathBuf>,
         path: Option<&Path>,
     ) -> Result<Self> {
-        let usual = [user_folder("XDG_CONFIG_HOME", ".config"), Some("/etc/gpufarm".into())];
-        let usual = usual
-            .into_iter()
-            .flatten()
-            .map(|folder| folder.join("config.toml"))
-            .find(|path| path.exists());
-        let path = path.or(usual.as_deref());
         let refuse = |why: &dyn std::fmt::Display| {
             Failure::input(format!(
                 "config file {}: {why}",

@@ -78,7 +78,8 @@ fn main() -> ExitCode {
         gpufarm_worker::main();
     }
     let cli = Cli::parse();
-    let context = Context::load(cli.coordinator, cli.credentials, cli.config.as_deref());
+    let file = cli.config.or_else(config::usual_file).filter(|_| cli.command.reads_config());
+    let context = Context::load(cli.coordinator, cli.credentials, file.as_deref());
     let ended = context.and_then(|context| {
         output::start_log(cli.command.is_service());
         let mut runtime = tokio::runtime::Builder::new_multi_thread();

@@ -103,6 +103,11 @@ commands! {
 }
 
 impl Command {
+    /// A slip in the config file must not leave a test on a job's GPU.
+    pub fn reads_config(&self) -> bool {
+        !matches!(self, Self::Vacate(_) | Self::Completions(_) | Self::ManPages(_))
+    }
+
     pub fn is_service(&self) -> bool {
         matches!(self, Self::Coordinator(_) | Self::Agent(_))
     }
