@@ -34,7 +34,7 @@ pub enum Table {
     Credentials = b'm',
     /// By number.
     Audit = b'u',
-    /// In sled, pages of results, each under the id of its last. New keys only ever ascend.
+    /// In sled, where each page of results lies, under the id of its last result.
     Log = b'l',
     /// In sled, by run and page: whether any of the run's results there is trouble.
     LogIndex = b'i',

@@ -54,7 +54,11 @@ impl Folder {
         self.path.join("sled")
     }
 
-    /// Syncs the entries that lead to the files which sled has just created.
+    pub fn results(&self) -> PathBuf {
+        self.path.join("results")
+    }
+
+    /// Syncs the entries that lead to the files which have just been created.
     pub fn sync_layout(&self) -> io::Result<()> {
         let sled = self.sled();
         let folders = sled.ancestors().take(3).map(Path::to_owned);

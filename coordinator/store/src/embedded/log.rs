@@ -1,18 +1,20 @@
-//! Results in sled: packed into pages under ascending keys, with an index by run.
+//! Results, packed into pages. sled has their places under ascending keys, and an index by run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::{CaseResult, ResultId, RunId};
+use gpufarm_rules::Batch;
 
+use super::pages::{Pages, Place, Tail};
 use crate::codec::{self, Packer};
 use crate::key::{self, Key, Table};
 use crate::layout::Writes;
 use crate::{Error, Result, ResultPage};
 
-/// Compressed, this comes to a few KiB, and sixteen such values fit one of sled's pages.
-const PAGE_BYTES: usize = 24 << 10;
+/// Before compression. One result is found by decoding this much.
+const PAGE_BYTES: usize = 64 << 10;
 /// The pages that one query reads at most.
-const PAGES_PER_QUERY: usize = 16;
+const PAGES_PER_QUERY: usize = 6;
 
 fn index_key(run: RunId, page: u64) -> Key {
     Table::LogIndex.key().number(run.0).number(page)
@@ -35,16 +37,20 @@ impl Page {
         self.packer.push(result)
     }
 
-    fn write(self, number: u64, writes: &mut Writes) {
-        let value = (!self.troubled.is_empty()).then(|| self.packer.finish());
-        writes.values.insert(Table::Log.key().number(number), value);
+    fn write(self, number: u64, tail: &mut Tail, writes: &mut Writes) -> Result<()> {
+        let key = Table::Log.key().number(number);
+        if self.troubled.is_empty() {
+            writes.remove(key);
+            return Ok(());
+        }
         for (run, troubled) in self.troubled {
             writes.values.insert(index_key(run, number), Some(vec![u8::from(troubled)]));
         }
+        writes.put(key, &tail.push(&self.packer.finish()))
     }
 }
 
-pub fn append(results: &[CaseResult], writes: &mut Writes) -> Result<()> {
+fn pack(results: &[CaseResult], tail: &mut Tail, writes: &mut Writes) -> Result<()> {
     let mut results = results.iter().peekable();
     while results.peek().is_some() {
         let (mut page, mut last) = (Page::new(), 0);
@@ -52,28 +58,45 @@ pub fn append(results: &[CaseResult], writes: &mut Writes) -> Result<()> {
             page.push(result)?;
             last = result.id.0;
         }
-        page.write(last, writes);
+        page.write(last, tail, writes)?;
     }
     Ok(())
 }
 
-pub struct Log<'a>(pub &'a sled::Tree);
+pub struct Log<'a> {
+    pub tree: &'a sled::Tree,
+    pub pages: Pages<'a>,
+}
 
 impl Log<'_> {
     /// The pages that may hold `first` and what follows it, each with its number.
-    fn pages(&self, first: u64) -> impl Iterator<Item = Result<(u64, Vec<CaseResult>)>> {
-        self.0.range(Table::Log.key().number(first)..Table::Log.key().end()).map(|entry| {
+    fn places(&self, first: u64) -> impl Iterator<Item = Result<(u64, Place)>> {
+        self.tree.range(Table::Log.key().number(first)..Table::Log.key().end()).map(|entry| {
             let (key, value) = entry?;
             Ok((key::last_number(&key), codec::decode(&value)?))
         })
     }
 
+    fn read(&self, place: Place) -> Result<Vec<CaseResult>> {
+        codec::decode(&self.pages.read(place)?)
+    }
+
+    /// Syncs the pages that the batch makes, and adds their places to `writes`. Returns those of
+    /// the pages that they replace, which may be freed after the commit.
+    pub fn prepare(&self, batch: &Batch, writes: &mut Writes) -> Result<Vec<Place>> {
+        let mut tail = self.pages.tail()?;
+        let replaced = self.forget(&batch.forgotten, &mut tail, writes)?;
+        pack(&batch.results, &mut tail, writes)?;
+        self.pages.append(&tail)?;
+        Ok(replaced)
+    }
+
     pub fn after(&self, after: ResultId, wanted: usize) -> Result<Vec<CaseResult>> {
-        let (mut found, mut pages) = (Vec::new(), self.pages(after.0.saturating_add(1)));
+        let (mut found, mut places) = (Vec::new(), self.places(after.0.saturating_add(1)));
         while found.len() < wanted
-            && let Some((_, results)) = pages.next().transpose()?
+            && let Some((_, place)) = places.next().transpose()?
         {
-            found.extend(results.into_iter().filter(|result| result.id > after));
+            found.extend(self.read(place)?.into_iter().filter(|result| result.id > after));
         }
         Ok(found)
     }
@@ -82,7 +105,7 @@ impl Log<'_> {
         let keys = index_key(run, after.0).successor()..Table::LogIndex.key().number(run.0).end();
         let mut found = ResultPage { results: Vec::new(), cursor: after, is_last: true };
         let mut pages_read = 0;
-        for entry in self.0.range(keys) {
+        for entry in self.tree.range(keys) {
             if pages_read == PAGES_PER_QUERY {
                 return Ok(ResultPage { is_last: false, ..found });
             }
@@ -91,10 +114,10 @@ impl Log<'_> {
             if only_trouble && *troubled == [0] {
                 continue;
             }
-            let page = match self.0.get(Table::Log.key().number(found.cursor.0))? {
-                Some(page) => codec::decode::<Vec<CaseResult>>(&page)?,
+            let page = match self.tree.get(Table::Log.key().number(found.cursor.0))? {
+                Some(place) => self.read(codec::decode(&place)?)?,
                 // Retention has just removed both.
-                None if !self.0.contains_key(key)? => continue,
+                None if !self.tree.contains_key(key)? => continue,
                 None => return Err(Error::Corrupt(format!("{} is missing", found.cursor))),
             };
             found.results.extend(page.into_iter().filter(|r| r.id > after && r.attempt.run == run));
@@ -104,21 +127,27 @@ impl Log<'_> {
     }
 
     /// Writes again, under the same numbers, the pages that hold any of `ids`.
-    pub fn forget(&self, ids: &BTreeSet<ResultId>, writes: &mut Writes) -> Result<()> {
-        let mut next = ids.first();
+    fn forget(
+        &self,
+        ids: &BTreeSet<ResultId>,
+        tail: &mut Tail,
+        writes: &mut Writes,
+    ) -> Result<Vec<Place>> {
+        let (mut next, mut replaced) = (ids.first(), Vec::new());
         while let Some(id) = next
-            && let Some((number, results)) = self.pages(id.0).next().transpose()?
+            && let Some((number, place)) = self.places(id.0).next().transpose()?
         {
             let mut page = Page::new();
-            for result in &results {
+            for result in &self.read(place)? {
                 writes.remove(index_key(result.attempt.run, number));
                 if !ids.contains(&result.id) {
                     page.push(result)?;
                 }
             }
-            page.write(number, writes);
+            page.write(number, tail, writes)?;
+            replaced.push(place);
             next = ids.range(ResultId(number + 1)..).next();
         }
-        Ok(())
+        Ok(replaced)
     }
 }

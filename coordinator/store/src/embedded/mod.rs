@@ -2,6 +2,7 @@
 
 mod folder;
 mod log;
+mod pages;
 
 use std::ops::Range;
 use std::path::Path;
@@ -12,6 +13,7 @@ use gpufarm_rules::Batch;
 use self::folder::Folder;
 pub use self::folder::exists;
 use self::log::Log;
+use self::pages::PageFile;
 use crate::backend::{Backend, Direction};
 use crate::key::Key;
 use crate::layout::Writes;
@@ -22,6 +24,7 @@ const CACHE_BYTES: u64 = 64 << 20;
 #[derive(Debug)]
 pub struct Sled {
     db: sled::Db,
+    results: PageFile,
     folder: Folder,
 }
 
@@ -35,9 +38,13 @@ impl Sled {
     pub fn open(data: &Path) -> Result<Self> {
         let folder = Folder::open(data)?;
         let config = sled::Config::new().path(folder.sled()).cache_capacity(CACHE_BYTES);
-        let db = config.open()?;
+        let (db, results) = (config.open()?, PageFile::open(&folder.results())?);
         folder.sync_layout().map_err(sled::Error::Io)?;
-        Ok(Self { db, folder })
+        Ok(Self { db, results, folder })
+    }
+
+    fn read_log(&self) -> Log<'_> {
+        Log { tree: &self.db, pages: self.results.pages() }
     }
 
     fn sync(&self) -> Result<()> {
@@ -52,8 +59,7 @@ impl Backend for Sled {
     }
 
     fn commit(&self, mut writes: Writes, batch: &Batch) -> Result<()> {
-        Log(&self.db).forget(&batch.forgotten, &mut writes)?;
-        log::append(&batch.results, &mut writes)?;
+        let replaced = self.read_log().prepare(batch, &mut writes)?;
         let mut changes = sled::Batch::default();
         for prefix in writes.prefixes {
             for key in self.db.scan_prefix(prefix).keys() {
@@ -67,7 +73,9 @@ impl Backend for Sled {
             }
         }
         self.db.apply_batch(changes)?;
-        self.sync()
+        self.sync()?;
+        self.results.free(replaced);
+        Ok(())
     }
 
     fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
@@ -91,11 +99,11 @@ impl Backend for Sled {
     }
 
     fn log(&self, after: ResultId, wanted: usize) -> Result<Vec<CaseResult>> {
-        Log(&self.db).after(after, wanted)
+        self.read_log().after(after, wanted)
     }
 
     fn results(&self, run: RunId, only_trouble: bool, after: ResultId) -> Result<ResultPage> {
-        Log(&self.db).of_run(run, only_trouble, after)
+        self.read_log().of_run(run, only_trouble, after)
     }
 
     fn erase(&self, last: &Key) -> Result<()> {
@@ -106,6 +114,7 @@ impl Backend for Sled {
             }
         }
         self.db.remove(last)?;
-        self.sync()
+        self.sync()?;
+        self.results.clear()
     }
 }

@@ -1,9 +1,15 @@
 //! What sled alone must do.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
+use gpufarm_model::{ResultFilter, ResultId, RunId};
+use gpufarm_rules::Batch;
 use gpufarm_store::{Error, Store};
 use tempfile::TempDir;
+
+use crate::coordinator::{CASES, Coordinator, busy_farm};
+use crate::{folder, open};
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
@@ -11,6 +17,48 @@ fn a_newer_format_is_refused_untouched() {
     let store = data.path().join("store");
     fs::create_dir(&store).unwrap();
     fs::write(store.join("format"), "2\n").unwrap();
-    assert!(matches!(Store::open(&crate::folder(&data)), Err(Error::Format { .. })));
+    assert!(matches!(Store::open(&folder(&data)), Err(Error::Format { .. })));
     assert_eq!(fs::read_dir(store).unwrap().count(), 1);
+}
+
+#[test]
+fn a_page_that_a_crash_cut_off_is_passed_over() {
+    let data = TempDir::new().unwrap();
+    let (_, shards) = busy_farm(&folder(&data));
+    let file = data.path().join("store/results");
+    let bytes = fs::read(&file).unwrap();
+    fs::write(&file, [&bytes, &bytes[..100]].concat()).unwrap();
+
+    let mut coordinator = Coordinator::open(&folder(&data));
+    coordinator.connect("a", vec![shards[0].id]);
+    coordinator.finish("a", &shards[0]);
+    let count = |run| coordinator.results(RunId(run), &ResultFilter::default()).0.len();
+    assert_eq!([count(1), count(2)], [2 * CASES, shards[0].tasks.len()]);
+}
+
+#[test]
+fn a_page_that_is_damaged_or_gone_is_an_error() {
+    let data = TempDir::new().unwrap();
+    drop(busy_farm(&folder(&data)));
+    let (store, file) = (open(&folder(&data)), data.path().join("store/results"));
+    let mut bytes = fs::read(&file).unwrap();
+    assert!(store.result(ResultId(1)).unwrap().is_some());
+    bytes[100] ^= 1;
+    for bytes in [&bytes[..], &[]] {
+        fs::write(&file, bytes).unwrap();
+        let error = store.result(ResultId(1)).unwrap_err();
+        assert!(error.to_string().contains("store/results"), "{error}");
+    }
+}
+
+#[test]
+fn results_that_are_forgotten_give_their_space_back() {
+    let data = TempDir::new().unwrap();
+    let (Coordinator { store, .. }, _) = busy_farm(&folder(&data));
+    let blocks = || data.path().join("store/results").metadata().unwrap().blocks();
+    let before = blocks();
+    let forgotten = (2..=2 * CASES as u64).map(ResultId).collect();
+    store.commit(&Batch { forgotten, ..Batch::default() }).unwrap();
+    assert!(blocks() < before / 2, "{} of {before}", blocks());
+    assert!(store.result(ResultId(1)).unwrap().is_some());
 }

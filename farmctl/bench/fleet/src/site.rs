@@ -86,7 +86,10 @@ impl Site {
             Some(server) => {
                 server.sql("postgres", "SELECT pg_database_size('postgres')").parse()?
             }
-            None => self.data.path().join("farm/store/sled/db").metadata()?.len(),
+            None => {
+                let size = |file| self.data.path().join("farm/store").join(file).metadata();
+                size("sled/db")?.len() + size("results")?.len()
+            }
         };
         Ok(bytes >> 20)
     }
