@@ -38,7 +38,12 @@ impl Sled {
     pub fn open(data: &Path) -> Result<Self> {
         let folder = Folder::open(data)?;
         let config = sled::Config::new().path(folder.sled()).cache_capacity(CACHE_BYTES);
-        let (db, results) = (config.open()?, PageFile::open(&folder.results())?);
+        let db = config.open().map_err(|error| match error.to_string() {
+            // The threads of a sled that was just dropped keep its own lock a moment longer than ours.
+            why if why.contains("could not acquire lock") => Error::InUse(data.into()),
+            why => Error::Disk(why),
+        })?;
+        let results = PageFile::open(&folder.results())?;
         folder.sync_layout().map_err(sled::Error::Io)?;
         Ok(Self { db, results, folder })
     }

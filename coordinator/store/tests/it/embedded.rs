@@ -62,3 +62,12 @@ fn results_that_are_forgotten_give_their_space_back() {
     assert!(blocks() < before / 2, "{} of {before}", blocks());
     assert!(store.result(ResultId(1)).unwrap().is_some());
 }
+
+#[test]
+fn a_folder_that_sled_has_yet_to_let_go_of_is_in_use() {
+    let data = TempDir::new().unwrap();
+    drop(open(&folder(&data)));
+    let file = fs::File::open(data.path().join("store/sled/db")).unwrap();
+    file.lock().unwrap();
+    assert!(matches!(Store::open(&folder(&data)), Err(Error::InUse(_))));
+}
