@@ -25,7 +25,9 @@ impl AmdSystem {
                 "uevent",
                 &format!("DRIVER=amdgpu\nPCI_SLOT_NAME={}", Self::slot(board)),
             );
-            system.set(board, "serial_number", &farm.named(&format!("SN-{name}-{board}")));
+            // Boards' locks are host-wide, so even those of `.`, the test's own node, have its prefix.
+            let serial = format!("SN-{}-{board}", name.replace('.', "@"));
+            system.set(board, "serial_number", &farm.named(&serial));
             for (file, text) in [
                 ("vbios_version", "113-D65209"),
                 ("ras/umc_err_count", "ue: 0\nce: 0"),
