@@ -15,6 +15,20 @@ pub enum Direction {
     Descending,
 }
 
+impl Direction {
+    /// The first `limit` of these entries, which ascend, when they are taken in this direction.
+    pub fn first<T>(
+        self,
+        limit: usize,
+        entries: impl DoubleEndedIterator<Item = Result<T>>,
+    ) -> Result<Vec<T>> {
+        match self {
+            Self::Ascending => entries.take(limit).collect(),
+            Self::Descending => entries.rev().take(limit).collect(),
+        }
+    }
+}
+
 /// A stretch of a run's results.
 #[derive(Debug, Default)]
 pub struct ResultPage {

@@ -38,6 +38,8 @@ pub enum Table {
     Log = b'l',
     /// In sled, by run and page: whether any of the run's results there is trouble.
     LogIndex = b'i',
+    /// In sled, how far the journal is committed.
+    Journal = b'j',
 }
 
 /// Sorts as its parts do.
@@ -49,6 +51,10 @@ impl Table {
         let mut bytes = Vec::with_capacity(64);
         bytes.push(self as u8);
         Key(bytes)
+    }
+
+    pub fn has(self, key: &Key) -> bool {
+        key.0.first() == Some(&(self as u8))
     }
 }
 

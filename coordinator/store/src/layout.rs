@@ -12,7 +12,7 @@ use crate::{Result, codec};
 pub struct Writes {
     /// Where there is no value, the key is removed.
     pub values: BTreeMap<Key, Option<Vec<u8>>>,
-    /// Every key that begins with one of these is removed.
+    /// Every key that begins with one of these is removed. They are of the working state alone.
     pub prefixes: Vec<Key>,
 }
 
@@ -24,6 +24,10 @@ impl Writes {
 
     pub fn remove(&mut self, key: Key) {
         self.values.insert(key, None);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty() && self.prefixes.is_empty()
     }
 }
 

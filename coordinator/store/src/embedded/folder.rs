@@ -54,8 +54,21 @@ impl Folder {
         self.path.join("sled")
     }
 
-    pub fn results(&self) -> PathBuf {
-        self.path.join("results")
+    pub fn results(&self) -> io::Result<File> {
+        self.file("results")
+    }
+
+    pub fn journal(&self) -> io::Result<[File; 2]> {
+        Ok([self.file("journal.1")?, self.file("journal.2")?])
+    }
+
+    fn file(&self, name: &str) -> io::Result<File> {
+        File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(self.path.join(name))
     }
 
     /// Syncs the entries that lead to the files which have just been created.

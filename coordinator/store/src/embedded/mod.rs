@@ -1,35 +1,49 @@
-//! The embedded store, on sled.
+//! The embedded store. sled holds what is looked up, and a commit counts once sled has it. Results
+//! and the scheduler's working state lie in files beside it, which are synced first.
 
 mod folder;
+mod journal;
 mod log;
 mod pages;
 
+use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use gpufarm_model::{CaseResult, Epoch, ResultId, RunId};
 use gpufarm_rules::Batch;
 
 use self::folder::Folder;
 pub use self::folder::exists;
+use self::journal::{Journal, Mark};
 use self::log::Log;
 use self::pages::PageFile;
 use crate::backend::{Backend, Direction};
-use crate::key::Key;
+use crate::key::{Key, Table};
 use crate::layout::Writes;
-use crate::{Error, Result, ResultPage};
+use crate::{Error, Result, ResultPage, codec};
 
-const CACHE_BYTES: u64 = 64 << 20;
+const CACHE_BYTES: u64 = 8 << 20;
 
 #[derive(Debug)]
 pub struct Sled {
     db: sled::Db,
     results: PageFile,
+    /// Unset until it is read, and after a failure, which may have left it ahead of sled.
+    journal: Mutex<Option<Journal>>,
     folder: Folder,
 }
 
 impl From<sled::Error> for Error {
     fn from(error: sled::Error) -> Self {
+        Self::Disk(error.to_string())
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
         Self::Disk(error.to_string())
     }
 }
@@ -43,9 +57,35 @@ impl Sled {
             why if why.contains("could not acquire lock") => Error::InUse(data.into()),
             why => Error::Disk(why),
         })?;
-        let results = PageFile::open(&folder.results())?;
-        folder.sync_layout().map_err(sled::Error::Io)?;
-        Ok(Self { db, results, folder })
+        let results = PageFile::new(folder.results()?);
+        folder.journal()?;
+        folder.sync_layout()?;
+        Ok(Self { db, results, journal: Mutex::default(), folder })
+    }
+
+    fn with_journal<T>(&self, work: impl FnOnce(&mut Journal) -> Result<T>) -> Result<T> {
+        let mut slot = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut journal = match slot.take() {
+            Some(journal) => journal,
+            None => Journal::open(self.folder.journal()?, self.journal_mark()?)?,
+        };
+        work(&mut journal).inspect(|_| *slot = Some(journal))
+    }
+
+    fn journal_mark(&self) -> Result<Mark> {
+        self.db.get(Table::Journal.key())?.map_or(Ok(Mark::default()), |mark| codec::decode(&mark))
+    }
+
+    fn apply(&self, values: BTreeMap<Key, Option<Vec<u8>>>) -> Result<()> {
+        let mut changes = sled::Batch::default();
+        for (key, value) in values {
+            match value {
+                Some(value) => changes.insert(key.0, value),
+                None => changes.remove(key.0),
+            }
+        }
+        self.db.apply_batch(changes)?;
+        self.sync()
     }
 
     fn read_log(&self) -> Log<'_> {
@@ -54,7 +94,7 @@ impl Sled {
 
     fn sync(&self) -> Result<()> {
         self.db.flush()?;
-        Ok(self.folder.sync().map_err(sled::Error::Io)?)
+        Ok(self.folder.sync()?)
     }
 }
 
@@ -65,25 +105,24 @@ impl Backend for Sled {
 
     fn commit(&self, mut writes: Writes, batch: &Batch) -> Result<()> {
         let replaced = self.read_log().prepare(batch, &mut writes)?;
-        let mut changes = sled::Batch::default();
-        for prefix in writes.prefixes {
-            for key in self.db.scan_prefix(prefix).keys() {
-                changes.remove(key?);
-            }
+        let working = Journal::take_own(&mut writes);
+        if working.is_empty() {
+            self.apply(writes.values)?;
+        } else {
+            self.with_journal(|journal| {
+                writes.put(Table::Journal.key(), &journal.append(working)?)?;
+                self.apply(writes.values)?;
+                journal.empty_spare()
+            })?;
         }
-        for (key, value) in writes.values {
-            match value {
-                Some(value) => changes.insert(key.0, value),
-                None => changes.remove(key.0),
-            }
-        }
-        self.db.apply_batch(changes)?;
-        self.sync()?;
         self.results.free(replaced);
         Ok(())
     }
 
     fn get(&self, key: &Key) -> Result<Option<Vec<u8>>> {
+        if journal::holds(key) {
+            return self.with_journal(|journal| journal.get(key));
+        }
         Ok(self.db.get(key)?.map(|value| value.to_vec()))
     }
 
@@ -93,14 +132,14 @@ impl Backend for Sled {
         direction: Direction,
         limit: usize,
     ) -> Result<Vec<(Key, Vec<u8>)>> {
+        if journal::holds(&keys.start) {
+            return self.with_journal(|journal| direction.first(limit, journal.range(keys)));
+        }
         let entries = self.db.range(keys).map(|entry| {
             let (key, value) = entry?;
             Ok((Key(key.to_vec()), value.to_vec()))
         });
-        match direction {
-            Direction::Ascending => entries.take(limit).collect(),
-            Direction::Descending => entries.rev().take(limit).collect(),
-        }
+        direction.first(limit, entries)
     }
 
     fn log(&self, after: ResultId, wanted: usize) -> Result<Vec<CaseResult>> {
@@ -120,6 +159,8 @@ impl Backend for Sled {
         }
         self.db.remove(last)?;
         self.sync()?;
+        *self.journal.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        self.folder.journal()?.iter().try_for_each(|file| file.set_len(0))?;
         self.results.clear()
     }
 }

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use rustix::fs::{FallocateFlags, fallocate};
@@ -42,14 +41,9 @@ impl Tail {
     }
 }
 
-fn failed(error: std::io::Error) -> Error {
-    Error::Disk(error.to_string())
-}
-
 impl PageFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
-        Ok(Self(file.map_err(failed)?.into()))
+    pub fn new(file: File) -> Self {
+        Self(file.into())
     }
 
     pub fn pages(&self) -> Pages<'_> {
@@ -69,7 +63,7 @@ impl PageFile {
     }
 
     pub fn clear(&self) -> Result<()> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).set_len(0).map_err(failed)
+        Ok(self.0.write().unwrap_or_else(PoisonError::into_inner).set_len(0)?)
     }
 }
 
@@ -88,7 +82,7 @@ impl Pages<'_> {
 
     /// For the one thread that commits.
     pub fn tail(&self) -> Result<Tail> {
-        Ok(Tail { start: self.0.metadata().map_err(failed)?.len(), bytes: Vec::new() })
+        Ok(Tail { start: self.0.metadata()?.len(), bytes: Vec::new() })
     }
 
     /// Returns once the pages would survive a loss of power. Only then may sled hear of them.
@@ -96,6 +90,7 @@ impl Pages<'_> {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.0.write_all_at(bytes, *start).and_then(|()| self.0.sync_data()).map_err(failed)
+        self.0.write_all_at(bytes, *start)?;
+        Ok(self.0.sync_data()?)
     }
 }

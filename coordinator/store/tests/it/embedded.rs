@@ -71,3 +71,37 @@ fn a_folder_that_sled_has_yet_to_let_go_of_is_in_use() {
     file.lock().unwrap();
     assert!(matches!(Store::open(&folder(&data)), Err(Error::InUse(_))));
 }
+
+#[test]
+fn a_journal_that_is_damaged_or_gone_is_an_error() {
+    let data = TempDir::new().unwrap();
+    drop(busy_farm(&folder(&data)));
+    let file = data.path().join("store/journal.1");
+    let sound = fs::read(&file).unwrap();
+    let flipped = |at: usize| [&sound[..at], &[!sound[at]], &sound[at + 1..]].concat();
+    let (cut, zeroed) = (sound[..sound.len() - 1].to_vec(), vec![0; sound.len()]);
+    for bytes in [flipped(0), flipped(4), flipped(100), cut, zeroed, Vec::new()] {
+        fs::write(&file, bytes).unwrap();
+        let error = open(&folder(&data)).load().unwrap_err();
+        assert!(error.to_string().contains("store/journal"), "{error}");
+    }
+}
+
+#[test]
+fn state_that_is_written_again_and_again_takes_no_more_room() {
+    let data = TempDir::new().unwrap();
+    let (Coordinator { store, .. }, _) = busy_farm(&folder(&data));
+    let mut records = store.load().unwrap();
+    let target = records.targets[0].clone();
+    records.targets.extend((100..2100).map(|index| (target.0, index, target.2.clone())));
+    let batch = Batch { records, ..Batch::default() };
+    let size = |file| data.path().join("store").join(file).metadata().unwrap().len();
+    let mut sizes = Vec::new();
+    for _ in 0..40 {
+        store.commit(&batch).unwrap();
+        sizes.push(size("journal.1") + size("journal.2") + size("sled/db"));
+    }
+    assert!(sizes.iter().all(|&size| size < 8 << 20) && !sizes.is_sorted(), "{sizes:?}");
+    drop(store);
+    assert_eq!(open(&folder(&data)).load().unwrap(), batch.records);
+}

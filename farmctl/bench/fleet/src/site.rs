@@ -87,8 +87,12 @@ impl Site {
                 server.sql("postgres", "SELECT pg_database_size('postgres')").parse()?
             }
             None => {
-                let size = |file| self.data.path().join("farm/store").join(file).metadata();
-                size("sled/db")?.len() + size("results")?.len()
+                let size =
+                    |file| Ok(self.data.path().join("farm/store").join(file).metadata()?.len());
+                ["sled/db", "results", "journal.1", "journal.2"]
+                    .into_iter()
+                    .map(size)
+                    .sum::<Result<u64>>()?
             }
         };
         Ok(bytes >> 20)
