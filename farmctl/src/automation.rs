@@ -14,7 +14,7 @@ use crate::config::ServerConfig;
 use crate::exit::{Failure, Result};
 use crate::select;
 
-const MOST_SHARE: f64 = 0.05;
+const MAX_DRAINED_SHARE: f64 = 0.05;
 const MAX_PARALLEL: usize = 16;
 
 #[derive(Debug, Default, Deserialize)]
@@ -28,7 +28,7 @@ pub struct OnChangeTable {
     drain_degraded: bool,
     /// The share of the fleet that it may have drained at once, and one node at least. By default,
     /// 0.05.
-    most_share: Option<f64>,
+    max_drained_share: Option<f64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -59,14 +59,16 @@ pub fn read(config: &ServerConfig) -> Result<Automation> {
 
 impl OnChangeTable {
     fn read(&self) -> Result<OnChange> {
-        let most_share = self.most_share.unwrap_or(MOST_SHARE);
-        if !(most_share > 0.0 && most_share <= 1.0) {
-            return Err(Failure::input("most_share is a share of the fleet: write 5% as 0.05"));
+        let max_drained_share = self.max_drained_share.unwrap_or(MAX_DRAINED_SHARE);
+        if !(max_drained_share > 0.0 && max_drained_share <= 1.0) {
+            return Err(Failure::input(
+                "max_drained_share is a share of the fleet: write 5% as 0.05",
+            ));
         }
         if self.command.is_empty() && !self.dry_run {
             return Err(Failure::input("on_change has no `command`: give one, or dry_run = true"));
         }
-        let terms = Terms { drain_degraded: self.drain_degraded, most_share };
+        let terms = Terms { drain_degraded: self.drain_degraded, max_drained_share };
         Ok(OnChange { command: self.command.clone(), dry_run: self.dry_run, terms })
     }
 }

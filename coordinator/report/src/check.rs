@@ -20,7 +20,7 @@ pub struct Check {
 impl Check {
     pub fn json(&self) -> Value {
         let run = self.run.as_ref().map(crate::runs::json);
-        json!({"verdict": self.verdict, "gpus": self.gpus, "reasons": self.findings, "run": run})
+        json!({"verdict": self.verdict, "gpus": self.gpus, "reasons": self.findings, "tests": run})
     }
 
     /// Its first line will do as a scheduler's reason.

@@ -19,6 +19,12 @@ pub fn text(act: Act, decided: &Decided) -> String {
     match act {
         Act::Clear => format!("Cleared {subject}, which is unknown until it passes again.\n"),
         Act::Hold => format!("Holding {subject} until `farmctl release`.\n"),
+        Act::Release if decided.nodes.is_empty() => {
+            "No such node is held, so nothing has changed.\n".into()
+        }
+        Act::Reinstate if decided.nodes.is_empty() => {
+            "That is not retired, so nothing has changed.\n".into()
+        }
         Act::Release => format!("Released {subject}.\n"),
         Act::Retire => format!("Retired {subject}. `farmctl reinstate` brings it back.\n"),
         Act::Reinstate => format!("Reinstated {subject}.\n"),
@@ -47,7 +53,7 @@ impl<'a> Waivers<'a> {
                 "waiver": waiver.number.to_string(),
                 "nodes": nodes,
                 "device": waiver.device,
-                "cases": waiver.terms.cases,
+                "suites": waiver.terms.suites,
                 "codes": waiver.terms.codes,
                 "owner": waiver.terms.owner,
                 "reason": waiver.reason,
@@ -63,7 +69,7 @@ impl<'a> Waivers<'a> {
         for (Waiver { number, device, reason, terms }, nodes) in self.0.values() {
             let device = device.as_ref().map(|id| format!(" {}", short(id))).unwrap_or_default();
             let excused = terms
-                .cases
+                .suites
                 .iter()
                 .map(ToString::to_string)
                 .chain(terms.codes.iter().map(ToString::to_string));

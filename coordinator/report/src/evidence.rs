@@ -74,7 +74,7 @@ impl Evidence {
             ..node
         };
         let node = self.node.clone().zip(self.present()).map(alone);
-        json!(health::json(node.as_slice()))["nodes"][0]["devices"][0].clone()
+        json!(health::json(node.as_slice(), false))["nodes"][0]["devices"][0].clone()
     }
 
     fn triage_json(&self) -> Value {

@@ -19,7 +19,7 @@ pub fn json(history: &History) -> Value {
         })
     };
     json!({
-        "device": device_json(&history.device),
+        "board": device_json(&history.device),
         "node": history.node,
         "events": history.events.iter().map(event).collect::<Value>(),
     })

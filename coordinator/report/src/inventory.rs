@@ -14,7 +14,7 @@ fn gpus(rows: &[Declaration]) -> u64 {
 
 pub fn json(rows: &[Declaration]) -> Value {
     let nodes: BTreeSet<_> = rows.iter().flat_map(|row| &row.nodes).collect();
-    let row = |row: &Declaration| json!({"nodes": hostlist::fold(&row.nodes), "expected": row.expectation});
+    let row = |row: &Declaration| json!({"hostlist": hostlist::fold(&row.nodes), "expected": row.expectation});
     json!({"nodes": nodes, "gpus": gpus(rows), "rows": rows.iter().map(row).collect::<Value>()})
 }
 

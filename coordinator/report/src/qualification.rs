@@ -52,8 +52,8 @@ pub fn json(report: &Qualification, since: Option<Timestamp>) -> Value {
             "kind": device.kind,
             "model": device.model,
             "serial": device.serial,
-            "cells": {"passed": device.passed, "unsupported": device.unsupported, "waived": device.waived, "open": device.open},
-            "load_seconds": device.load.as_secs(),
+            "counts": {"passed": device.passed, "unsupported": device.unsupported, "waived": device.waived, "open": device.open},
+            "load_ms": device.load.as_millis(),
             "has_baseline": device.has_baseline,
             "reasons": device.reasons,
         })
@@ -68,10 +68,10 @@ pub fn json(report: &Qualification, since: Option<Timestamp>) -> Value {
     };
     let mut value = json!({
         "verdict": report.verdict(),
-        "profile": report.title,
+        "title": report.title,
         "hash": report.hash,
-        "cases": report.cases,
-        "duration_seconds": report.duration.map(|duration| duration.as_secs_f64()),
+        "case_count": report.cases,
+        "duration_ms": report.duration.map(|duration| duration.as_millis()),
         "since": since.map(|since| since.to_string()),
         "at": report.at.to_string(),
     });

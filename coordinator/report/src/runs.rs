@@ -17,15 +17,15 @@ pub fn json(run: &RunSummary) -> Value {
         "title": run.title,
         "coverage": run.coverage,
         "seed": run.seed,
-        "duration_seconds": run.duration.map(|duration| duration.as_secs_f64()),
-        "nodes": run.nodes,
-        "devices": run.devices,
-        "cpu_devices": run.cpu_devices,
+        "duration_ms": run.duration.map(|duration| duration.as_millis()),
+        "node_count": run.nodes,
+        "device_count": run.devices,
+        "cpu_device_count": run.cpu_devices,
         "created": run.created.to_string(),
         "deadline": run.deadline.to_string(),
         "ended": run.ended.map(|at| at.to_string()),
         "notes": run.notes,
-        "inquiries": run.inquiries,
+        "inquiry_count": run.inquiries,
         "diagnoses": run.diagnoses,
         "pruned": run.pruned(),
     })
@@ -115,7 +115,7 @@ fn diagnoses(run: &RunSummary) -> String {
     let mut table = Table::new(&["CLASS", "NODE", "DEVICE", "CASE", "DETAIL"]);
     for found in run.diagnoses.iter().take(SHOWN) {
         let (class, node, case) =
-            (bold(found.class), found.node.to_string(), found.case.to_string());
+            (bold(found.triage), found.node.to_string(), found.case.to_string());
         table.row([class, node, short(&found.device).into(), case, safe(&found.message)]);
     }
     match run.diagnoses.len() {

@@ -70,7 +70,7 @@ impl Troubles {
             json!({
                 "outcome": signature.outcome,
                 "message": signature.message,
-                "results": group.results,
+                "result_count": group.results,
                 "cases": group.cases,
                 "places": places.collect::<Value>(),
                 "first": crate::results::json(&group.first),

@@ -49,7 +49,7 @@ impl fmt::Display for Action {
 pub struct Terms {
     pub drain_degraded: bool,
     /// Of the fleet, that may be drained at once.
-    pub most_share: f64,
+    pub max_drained_share: f64,
 }
 
 /// All that a node's next announcement depends on.
@@ -94,7 +94,7 @@ impl Terms {
     /// One at least, or a small farm could never drain.
     pub fn most_drained(self, fleet: usize) -> usize {
         // The nudge keeps 29% of 100 from coming to 28.
-        ((fleet as f64 * self.most_share + 1e-9) as usize).max(1)
+        ((fleet as f64 * self.max_drained_share + 1e-9) as usize).max(1)
     }
 
     /// The action that is due, and what will then have been told. A node is resumed only if it was
@@ -119,7 +119,7 @@ mod tests {
 
     use super::*;
 
-    const TERMS: Terms = Terms { drain_degraded: false, most_share: 0.29 };
+    const TERMS: Terms = Terms { drain_degraded: false, max_drained_share: 0.29 };
 
     /// Each step is a state, whether the node is on hold, and whether there is room to drain it.
     fn actions(terms: Terms, steps: &[(Health, bool, bool)]) -> String {

@@ -52,6 +52,11 @@ pub(crate) struct Sitting {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fault {
     pub case: usize,
+    /// The heaviest in which it has shown. No lighter pass lifts it.
+    pub variant: usize,
+    /// A lighter variant has passed since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lighter_pass: bool,
     pub backend: Backend,
     pub code: FindingCode,
     /// The first result that showed it.
@@ -163,10 +168,13 @@ impl Evidence {
             let alarms = result.alarms.iter().map(|alarm| (alarm.code, &alarm.message, None));
             let own = fault_code(attempt)
                 .map(|code| (code, &attempt.observation.message, Some(Signature::of(attempt))));
+            let variant = knowledge.cases.intern_attempt(attempt);
             for (code, message, signature) in alarms.chain(own) {
                 let (result, at, message) = (result.id, result.at, message.clone());
                 let fault = Fault {
                     case,
+                    variant,
+                    has_lighter_pass: false,
                     backend,
                     code,
                     result,
@@ -180,12 +188,7 @@ impl Evidence {
             }
         } else if let Some(variant) = passed {
             self.sitting(setup, backend, result).passed.insert(variant);
-            self.faults.retain(|fault| {
-                let is_for_good =
-                    matches!(fault.code, FindingCode::WrongAnswer | FindingCode::BadLink)
-                        && !fault.is_software(knowledge);
-                (fault.case, fault.backend) != (case, backend) || is_for_good
-            });
+            self.lift_faults(case, variant, backend, knowledge);
         } else {
             self.sitting(setup, backend, result).unsupported.insert(case);
         }
@@ -202,6 +205,18 @@ impl Evidence {
         self.sittings.iter_mut().for_each(|sitting| sitting.unsupported.remove(variant));
         self.sitting(setup, backend, result).unsupported.insert(variant);
         self.prune_sittings();
+    }
+
+    fn lift_faults(&mut self, case: usize, passed: usize, backend: Backend, knowledge: &Knowledge) {
+        self.faults.retain_mut(|fault| {
+            let is_for_good = matches!(fault.code, FindingCode::WrongAnswer | FindingCode::BadLink)
+                && !fault.is_software(knowledge);
+            if (fault.case, fault.backend) != (case, backend) || is_for_good {
+                return true;
+            }
+            fault.has_lighter_pass = !knowledge.cases.covers(passed, fault.variant);
+            fault.has_lighter_pass
+        });
     }
 
     fn prune_sittings(&mut self) {
@@ -284,7 +299,15 @@ impl Evidence {
         let is_like = |other: &Fault| {
             (other.case, other.backend, other.code) == (fault.case, fault.backend, fault.code)
         };
-        if self.faults.iter().any(|other| is_like(other) && other.signature == fault.signature) {
+        if let Some(same) = self
+            .faults
+            .iter_mut()
+            .find(|other| is_like(other) && other.signature == fault.signature)
+        {
+            if knowledge.cases.covers(fault.variant, same.variant) {
+                same.variant = fault.variant;
+            }
+            same.has_lighter_pass = false;
             return false;
         }
         // The first of a kind is kept, and the latest too, since triage may yet excuse the first.

@@ -74,6 +74,11 @@ impl CaseTable {
         &self.variants[variant].1
     }
 
+    /// Whether one variant of a case is at least as heavy as another.
+    pub fn covers(&self, variant: usize, other: usize) -> bool {
+        self.weight_of(variant).covers(self.weight_of(other))
+    }
+
     pub fn key(&self, name: &CaseName) -> Option<usize> {
         self.by_case.get(name)?.first().copied()
     }

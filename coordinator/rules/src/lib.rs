@@ -10,6 +10,7 @@ pub mod announce;
 mod bitmap;
 mod charts;
 pub mod check;
+mod criteria;
 mod evidence;
 mod farm;
 mod fleet;

@@ -22,6 +22,8 @@ const NEVER_CONNECTED: &str =
 pub(crate) struct Candidate<'a> {
     pub record: &'a NodeRecord,
     pub connected: bool,
+    /// For longer than its lease.
+    pub is_away: bool,
     pub occupied: bool,
 }
 
@@ -74,7 +76,11 @@ pub(crate) fn lay_out<'a>(
     }
 
     let mut models = BTreeMap::<&NodeName, (&String, &Candidate<'a>)>::new();
-    for (subject, devices) in served {
+    for (subject, mut devices) in served {
+        // Cells that only they could take would wait until the deadline.
+        if devices.iter().any(|(node, _)| !node.is_away) {
+            devices.retain(|(node, _)| !node.is_away);
+        }
         let is_allowed =
             |backend: &Backend| request.selection.backend.is_none_or(|only| only == *backend);
         let backends = devices.iter().flat_map(|(_, device)| device.backends()).filter(is_allowed);

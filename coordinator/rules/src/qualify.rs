@@ -338,7 +338,7 @@ impl<'a> Excuses<'a> {
     }
 
     fn cover_all(&self) -> bool {
-        self.0.iter().any(|waiver| waiver.terms.cases.is_empty() && waiver.terms.codes.is_empty())
+        self.0.iter().any(|waiver| waiver.terms.suites.is_empty() && waiver.terms.codes.is_empty())
     }
 
     fn cover_case(&self, case: &CaseName) -> bool {
@@ -346,7 +346,7 @@ impl<'a> Excuses<'a> {
             || self
                 .0
                 .iter()
-                .flat_map(|waiver| &waiver.terms.cases)
+                .flat_map(|waiver| &waiver.terms.suites)
                 .any(|pattern| pattern.names(case))
     }
 

@@ -23,7 +23,7 @@ struct OnNode {
 pub struct Rerun {
     coverage: Coverage,
     /// A device that fell short of a duration goes through all of it again.
-    has_duration: bool,
+    pub(crate) has_duration: bool,
     nodes: BTreeMap<NodeName, OnNode>,
     /// Under `once`, where the place is of no account.
     anywhere: Cells,
@@ -59,7 +59,7 @@ impl Rerun {
             .insert(cell);
     }
 
-    /// Gives `request` the earlier run's selection and seed, and the nodes that had trouble.
+    /// Gives `request` the earlier run's selection, seed and pacing, and the nodes that had trouble.
     pub fn complete(
         &self,
         request: &mut RunRequest,
@@ -78,6 +78,10 @@ impl Rerun {
         let (force, no_triage) = (request.selection.force, request.selection.no_triage);
         request.selection = Selection { seed: Some(run.seed), force, no_triage, ..plan.selection };
         request.coverage = run.coverage;
+        request.pacing.canary = request.pacing.canary.or(plan.pacing.canary);
+        if request.pacing.max_parallel.is_empty() {
+            request.pacing.max_parallel = plan.pacing.max_parallel;
+        }
         let names = &mut request.nodes.names;
         if run.coverage == Coverage::Every {
             let asked_for = |name: &&NodeName| names.is_empty() || names.contains(*name);

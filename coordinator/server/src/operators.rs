@@ -7,7 +7,7 @@ use gpufarm_model::{
     RunUpdate,
 };
 use gpufarm_rules::health::Detail;
-use gpufarm_rules::{Event, Rerun};
+use gpufarm_rules::{Event, Rerun, RunPlan};
 use gpufarm_wire::{Wire, pb};
 use tonic::{Request, Response, Status};
 
@@ -39,19 +39,21 @@ pub struct Operators {
 }
 
 impl Operators {
+    async fn plan(&self, run: RunId) -> Result<RunPlan, Status> {
+        let plan = self.reader.read(move |store| store.plan(run)).await?;
+        plan.ok_or_else(|| Status::data_loss(format!("the plan of run {run} is missing")))
+    }
+
     /// Fills in a request that repeats an earlier run, from what is stored of that.
     async fn rerun(&self, request: &mut RunRequest) -> Result<Option<Box<Rerun>>, Status> {
         let Some(id) = request.rerun_of else { return Ok(None) };
         let run = self.reader.run(id).await?;
-        let plan = self.reader.read(move |store| store.plan(id)).await?;
-        let plan =
-            plan.ok_or_else(|| Status::data_loss(format!("the plan of run {id} is missing")))?;
         let mut rerun = Box::new(Rerun::new(&run));
         let mut troubles = self.reader.results(id, ResultFilter::troubles(), ResultId::default());
         while let Some(page) = troubles.next().await? {
             page.iter().for_each(|trouble| rerun.add(trouble));
         }
-        rerun.complete(request, &run, plan).map_err(refused)?;
+        rerun.complete(request, &run, self.plan(id).await?).map_err(refused)?;
         Ok(Some(rerun))
     }
 }
@@ -69,6 +71,10 @@ impl pb::operator_server::Operator for Operators {
             run = self.reader.read(move |store| store.run_with_key(&key)).await?;
         }
         if run.is_none() {
+            if let Some(result) = request.replay_of {
+                let run = self.reader.result(result).await?.attempt.run;
+                self.plan(run).await?.lend_terms(&mut request.selection);
+            }
             let rerun = self.rerun(&mut request).await?;
             let event =
                 Event::Submit { request: Box::new(request), rerun, entropy: fastrand::u64(..) };
@@ -77,11 +83,11 @@ impl pb::operator_server::Operator for Operators {
         reply(self.reader.run(run.unwrap_or_default()).await?)
     }
 
-    async fn get_run(&self, request: Request<pb::RunRef>) -> Reply<pb::Run> {
+    async fn get_run(&self, request: Request<pb::GetRunRequest>) -> Reply<pb::Run> {
         reply(self.reader.run(Wire::from_wire(request.into_inner().run)?).await?)
     }
 
-    async fn cancel_run(&self, request: Request<pb::RunRef>) -> Reply<pb::Run> {
+    async fn cancel_run(&self, request: Request<pb::CancelRunRequest>) -> Reply<pb::Run> {
         let actor = Peer::of(&request)?.actor();
         let id = Wire::from_wire(request.into_inner().run)?;
         loop {
@@ -154,15 +160,20 @@ impl pb::operator_server::Operator for Operators {
         })
     }
 
-    async fn get_result(&self, request: Request<pb::ResultRef>) -> Reply<pb::CaseResult> {
+    async fn get_result(&self, request: Request<pb::GetResultRequest>) -> Reply<pb::CaseResult> {
         reply(self.reader.result(Wire::from_wire(request.into_inner().result)?).await?)
     }
 
     type ListNodesStream = Items<pb::Node>;
 
-    async fn list_nodes(&self, request: Request<pb::NodeFilter>) -> Reply<Self::ListNodesStream> {
-        let (mut pages, reader) =
-            (self.reader.nodes(take(request)?)?.with_retired(), self.reader.clone());
+    async fn list_nodes(
+        &self,
+        request: Request<pb::ListNodesRequest>,
+    ) -> Reply<Self::ListNodesStream> {
+        let (mut pages, reader) = (
+            self.reader.nodes(Wire::from_wire(request.into_inner().nodes)?)?.with_retired(),
+            self.reader.clone(),
+        );
         stream(|sink| async move {
             while let Some(page) = pages.next().await? {
                 sink.send(page.into_iter().map(|node| reader.view(node)).collect::<Vec<_>>())
@@ -211,7 +222,10 @@ impl pb::operator_server::Operator for Operators {
 
     type GetHistoryStream = Items<pb::History>;
 
-    async fn get_history(&self, request: Request<pb::DeviceRef>) -> Reply<Self::GetHistoryStream> {
+    async fn get_history(
+        &self,
+        request: Request<pb::GetHistoryRequest>,
+    ) -> Reply<Self::GetHistoryStream> {
         let (device, node) = self.reader.board(request.into_inner().device).await?;
         let reader = self.reader.clone();
         stream(|sink| async move {

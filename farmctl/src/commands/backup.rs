@@ -75,7 +75,7 @@ fn copy_folder(data: PathBuf, file: &File) -> Result<()> {
 pub fn tell(output: Output, did: &str, file: &Path, contents: Contents) -> Result {
     let (file, Contents { taken, nodes, runs, results }) = (file.to_string_lossy(), contents);
     output.show(
-        || json!({"file": file, "taken": taken.to_string(), "nodes": nodes, "runs": runs, "results": results}),
+        || json!({"file": file, "taken": taken.to_string(), "node_count": nodes, "run_count": runs, "result_count": results}),
         || {
             let [nodes, runs, results] = [(nodes, "node"), (runs, "run"), (results, "result")].map(|(n, noun)| counted(n, noun));
             format!("{did} {}: {nodes}, {runs} and {results}, as of {taken}.\n", safe(&file))

@@ -62,7 +62,7 @@ struct Tests {
     #[arg(long, requires = "active")]
     assume_idle: bool,
     /// Gives up on the tests after this long
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration, requires = "active")]
     deadline: Duration,
     #[command(flatten)]
     local: Local,

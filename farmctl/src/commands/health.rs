@@ -43,7 +43,7 @@ impl Health {
             self.output.format == Format::Text || (filter.names.is_empty() && !self.full);
         let mut nodes = client.health(filter.clone(), is_brief).await?.collect().await?;
         let is_about_one = nodes.len() == 1;
-        if is_about_one && is_brief {
+        if is_about_one && self.output.format == Format::Text {
             nodes = client.health(filter, false).await?.collect().await?;
         }
         let has_nodes = !nodes.is_empty();
@@ -57,7 +57,7 @@ impl Health {
             [] if has_nodes => "No node is in that state.\n".into(),
             nodes => health::fleet(nodes),
         };
-        self.output.show(|| health::json(&nodes), text)?;
+        self.output.show(|| health::json(&nodes, is_brief), text)?;
         Ok(Exit::Pass)
     }
 }

@@ -36,7 +36,7 @@ mod waive;
 mod waivers;
 mod watch;
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use gpufarm_model::{Act, Decision, RunId, RunSummary};
 use gpufarm_report::decisions;
 use gpufarm_wire::Client;
@@ -110,6 +110,23 @@ impl Command {
 
     pub fn is_service(&self) -> bool {
         matches!(self, Self::Coordinator(_) | Self::Agent(_))
+    }
+}
+
+// Nodes or a device, and why something is done with them.
+#[derive(Debug, Args)]
+struct Subject {
+    /// A hostlist, or a device by its id, the start of its id or its serial
+    #[arg(value_name = "HOSTLIST|DEVICE")]
+    name: String,
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+impl Subject {
+    fn decision(self, act: Act) -> Decision {
+        decision(act, self.name, self.reason)
     }
 }
 

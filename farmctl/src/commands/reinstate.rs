@@ -1,7 +1,7 @@
 use clap::Args;
 use gpufarm_model::Act;
 
-use super::{decide, decision};
+use super::{Subject, decide};
 use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
@@ -10,18 +10,14 @@ use crate::output::Output;
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl reinstate gpu017 --reason 'back from repair'")]
 pub struct Reinstate {
-    /// A hostlist, or a device by its id, the start of its id or its serial
-    #[arg(value_name = "HOSTLIST|DEVICE")]
-    subject: String,
-    /// Why, for the audit log
-    #[arg(long, value_name = "TEXT")]
-    reason: Option<String>,
+    #[command(flatten)]
+    subject: Subject,
     #[command(flatten)]
     output: Output,
 }
 
 impl Reinstate {
     pub async fn run(self, context: &Context) -> Result {
-        decide(context, decision(Act::Reinstate, self.subject, self.reason), self.output).await
+        decide(context, self.subject.decision(Act::Reinstate), self.output).await
     }
 }

@@ -5,7 +5,7 @@ use super::submit::Launch;
 use crate::config::Context;
 use crate::exit::{Failure, Result};
 
-/// Run a stored result's case again, with its seed and parameters
+/// Run a stored result's case again, with its seed, its parameters and its run's limits
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  farmctl replay res-4711\n  farmctl replay res-4711 --device GPU-5c89852c"

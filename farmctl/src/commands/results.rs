@@ -21,7 +21,7 @@ pub struct Results {
     run: RunId,
     /// Only those from these nodes
     #[arg(long, value_name = "HOSTLIST")]
-    nodes: Option<Hosts>,
+    nodes: Vec<Hosts>,
     /// Only those with this outcome: pass, unsupported, fail, timeout, crash, error or not_run
     #[arg(long, value_delimiter = ',')]
     outcome: Vec<Outcome>,
@@ -30,7 +30,7 @@ pub struct Results {
     troubles: bool,
     /// Also those that arrived after the run had ended
     #[arg(long)]
-    late: bool,
+    include_late: bool,
     /// How to write them
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
@@ -71,13 +71,13 @@ impl Format {
 impl Results {
     pub async fn run(self, context: &Context) -> Result {
         let filter = ResultFilter {
-            nodes: self.nodes.unwrap_or_default().0,
+            nodes: self.nodes.into_iter().flat_map(|hosts| hosts.0).collect(),
             outcomes: if self.troubles {
                 ResultFilter::troubles().outcomes
             } else {
                 self.outcome.into_iter().collect()
             },
-            include_late: self.late,
+            include_late: self.include_late,
             only_cells: self.troubles,
         };
         let client = context.client();

@@ -24,7 +24,7 @@ pub struct Submit {
     /// Ends the run after this long [default: an hour more than it should take]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     deadline: Option<Duration>,
-    /// Repeats only what failed or did not run in this run, with its selection and seed
+    /// Repeats only what failed or did not run in this run, with its selection, seed and pacing
     #[arg(long, value_name = "RUN", conflicts_with_all = [
         "coverage", "profile", "suite", "backend", "device", "seed", "param", "duration", "case_timeout",
     ])]

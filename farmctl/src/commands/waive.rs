@@ -46,7 +46,7 @@ impl Waive {
             None => (Act::Waive, self.subject.unwrap_or_default()),
         };
         let terms =
-            |(owner, expires)| WaiverTerms { owner, expires, cases: self.suite, codes: self.code };
+            |(owner, expires)| WaiverTerms { owner, expires, suites: self.suite, codes: self.code };
         let (terms, reason) =
             (self.owner.zip(self.expires).map(terms), self.reason.unwrap_or_default());
         decide(context, Decision { act, subject, reason, terms }, self.output).await

@@ -62,6 +62,7 @@ fn keys(source: &str, name: &str) -> Vec<Key> {
             let written = written.trim_start_matches("Option<").trim_start_matches("Vec<");
             let rust_type = match written.trim_end_matches([',', '>']) {
                 "String" if line.contains("Vec<") => "Vec<String>",
+                "Pattern" if line.contains("Vec<") => "Vec<Pattern>",
                 inner => inner,
             };
             keys.push(Key {
@@ -80,6 +81,7 @@ fn value(rust_type: &str) -> &'static str {
         "Vec<String>" => "array",
         "AddressList" => "text or array",
         "Pattern" => "pattern",
+        "Vec<Pattern>" => "pattern or array",
         "PathBuf" => "path",
         "Duration" => "duration",
         "bool" => "boolean",

@@ -22,7 +22,7 @@ fn qualify(farm: &Farm, flags: &str, exit: i32) -> [String; 3] {
 }
 
 fn diagnoses(run: &Value) -> Vec<String> {
-    distinct(items(&run["diagnoses"]), &["device", "class"]).into_iter().collect()
+    distinct(items(&run["diagnoses"]), &["device", "triage"]).into_iter().collect()
 }
 
 #[test]
@@ -59,7 +59,9 @@ fn a_fleet_is_accepted_from_the_roll_call_to_the_last_retest() {
     farm.ctl("hold @2 --reason riser").exits(0);
     farm.ctl("submit --profile accept.toml --nodes @2").exits(3).says("on hold");
     farm.faults("@2").clear(1);
-    farm.ctl("release @2").exits(0);
+    farm.ctl("release @[1-2]").exits(0).says(&farm.named("Released @2."));
+    farm.ctl("release @2").exits(0).says("nothing has changed");
+    farm.ctl("reinstate @2").exits(0).says("nothing has changed");
     farm.kill_agent("@3");
     farm.add("@3", Runtimes::pocl(2), "--include-cpu");
     farm.add("@4", Runtimes::pocl(2), "--include-cpu");
@@ -94,7 +96,7 @@ fn a_failure_of_every_device_fails_the_run_and_is_one_finding() {
         (0..2).for_each(|device| farm.faults(node).plant(device, Fault::IdleLaunch));
     }
     let run = submit(&farm, "--suite rng/raw", 1);
-    assert_eq!(distinct(items(&run["diagnoses"]), &["class"]), ["software".into()].into());
+    assert_eq!(distinct(items(&run["diagnoses"]), &["triage"]), ["software".into()].into());
     assert_eq!(states(&farm), ["unknown software_fault"; 6]);
     assert_eq!(farm.ctl("health").stdout.matches("[software_fault]").count(), 1);
     let attempts = farm.json("results 1");

@@ -54,7 +54,7 @@ fn draining_stops_at_its_share_and_is_not_repeated_after_a_restart() {
     farm.start_coordinator();
     add_sick_node(&mut farm, "@2");
     await_call(&farm, "note|@2|unhealthy|");
-    farm.coordinator().await_log("most_share allows only 1");
+    farm.coordinator().await_log("max_drained_share allows only 1");
     assert_eq!(drains(&farm), 1);
 
     farm.ctl("retire @1").exits(0);
@@ -113,7 +113,7 @@ fn a_sweep_comes_back_to_the_nodes_that_it_is_for() {
 fn a_slip_in_either_table_keeps_the_coordinator_from_starting() {
     let farm = Farm::idle(FARMCTL);
     for (config, cure) in [
-        ("[server.on_change]\ncommand = ['x']\nmost_share = 5", "write 5% as 0.05"),
+        ("[server.on_change]\ncommand = ['x']\nmax_drained_share = 5", "write 5% as 0.05"),
         ("[server.on_change]", "dry_run = true"),
         ("[[server.sweeps]]\nprofile = 'standrad'\nevery = '7d'", "nearest is \"standard\""),
         ("[[server.sweeps]]\nprofile = 'quick'", "every"),

@@ -44,7 +44,7 @@ fn hip_devices_run_and_the_cpu_beside_them_is_left_out() {
     );
     assert_eq!(items(&found["left_out"]).len(), 1);
     let run = farm.ctl_with(&runtimes, &format!("{RUN} {RNG} --format json")).exits(0).json();
-    assert_eq!((counts(&run).as_str(), &run["cpu_devices"]), ("pass 6", &0.into()));
+    assert_eq!((counts(&run).as_str(), &run["cpu_device_count"]), ("pass 6", &0.into()));
 }
 
 #[test]

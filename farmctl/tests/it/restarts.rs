@@ -144,7 +144,7 @@ fn a_burn_in_goes_on_after_a_reboot_and_the_node_does_not_qualify() {
     farm.start_agent("@1");
     let results = assert_counted_once(&farm, &farm.json(&format!("watch {run}")));
     assert_eq!(results[0]["purpose"], "retry");
-    assert!(farm.json("health")["nodes"][0]["devices"][0]["load_seconds"].as_u64() >= Some(1));
+    assert!(farm.json("health")["nodes"][0]["devices"][0]["load_ms"].as_u64() >= Some(1000));
     farm.ctl(&format!("qualify {burn}")).exits(1).says("[rebooted]");
 }
 

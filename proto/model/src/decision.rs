@@ -54,7 +54,7 @@ pub struct Note {
 pub struct WaiverTerms {
     pub owner: String,
     pub expires: Timestamp,
-    pub cases: Vec<Pattern>,
+    pub suites: Vec<Pattern>,
     pub codes: Vec<FindingCode>,
 }
 

@@ -21,7 +21,7 @@ worded! {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Diagnosis {
-    pub class: Class,
+    pub triage: Class,
     pub node: NodeName,
     pub device: DeviceId,
     pub case: CaseName,

@@ -89,7 +89,7 @@ pub struct ParamSpec {
     pub name: String,
     pub kind: ParamKind,
     pub default: String,
-    /// The least and the greatest value, written as values are.
+    /// The least and the most, written as values are.
     pub range: Option<(String, String)>,
     pub about: String,
 }
@@ -99,19 +99,19 @@ impl ParamSpec {
         Self { name: name.into(), kind, default: default.into(), range: None, about: about.into() }
     }
 
-    pub fn between(self, least: &str, greatest: &str) -> Self {
-        Self { range: Some((least.into(), greatest.into())), ..self }
+    pub fn between(self, least: &str, most: &str) -> Self {
+        Self { range: Some((least.into(), most.into())), ..self }
     }
 
     pub fn check(&self, value: &str) -> Result<(), ParamError> {
         let refuse =
             |wanted| ParamError::Value { name: self.name.clone(), value: value.into(), wanted };
         let number = self.kind.read(value).ok_or_else(|| refuse(self.kind.described().into()))?;
-        let Some((least, greatest)) = &self.range else { return Ok(()) };
-        if (self.kind.read(least)..=self.kind.read(greatest)).contains(&Some(number)) {
+        let Some((least, most)) = &self.range else { return Ok(()) };
+        if (self.kind.read(least)..=self.kind.read(most)).contains(&Some(number)) {
             Ok(())
         } else {
-            Err(refuse(format!("from {least} to {greatest}")))
+            Err(refuse(format!("from {least} to {most}")))
         }
     }
 }

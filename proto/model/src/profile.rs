@@ -30,7 +30,6 @@ pub struct Profile {
     pub limits: Limits,
     #[serde(default)]
     pub floors: Vec<Floor>,
-    /// Where entries overlap, the later one's parameters and timeout win.
     #[serde(default)]
     pub cases: Vec<ProfileEntry>,
 }
@@ -38,7 +37,8 @@ pub struct Profile {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProfileEntry {
-    /// Suites, starts of names, or globs. A whole name picks that case alone. Required.
+    /// Suites, starts of names, or globs. A whole name picks that case alone. Required. Where
+    /// entries overlap, the later one's parameters and timeout win.
     #[serde(rename = "match", deserialize_with = "one_or_more")]
     pub patterns: Vec<Pattern>,
     /// Each goes to those of the matched cases that take it. `farmctl suites` lists them.

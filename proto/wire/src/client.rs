@@ -71,11 +71,11 @@ impl Client {
     }
 
     pub async fn run(&self, run: RunId) -> Result<RunSummary> {
-        self.one(self.rpc().get_run(pb::RunRef { run: run.to_wire() }).await)
+        self.one(self.rpc().get_run(pb::GetRunRequest { run: run.to_wire() }).await)
     }
 
     pub async fn cancel(&self, run: RunId) -> Result<RunSummary> {
-        self.one(self.rpc().cancel_run(pb::RunRef { run: run.to_wire() }).await)
+        self.one(self.rpc().cancel_run(pb::CancelRunRequest { run: run.to_wire() }).await)
     }
 
     pub async fn watch(
@@ -108,11 +108,11 @@ impl Client {
     }
 
     pub async fn result(&self, result: ResultId) -> Result<CaseResult> {
-        self.one(self.rpc().get_result(pb::ResultRef { result: result.to_wire() }).await)
+        self.one(self.rpc().get_result(pb::GetResultRequest { result: result.to_wire() }).await)
     }
 
     pub async fn nodes(&self, filter: NodeFilter) -> Result<Items<NodeView, pb::Node>> {
-        self.many(self.rpc().list_nodes(Wire::<pb::NodeFilter>::to_wire(filter)).await)
+        self.many(self.rpc().list_nodes(pb::ListNodesRequest { nodes: filter.to_wire() }).await)
     }
 
     /// `brief` leaves out each device's suites, telemetry and figures.
@@ -133,7 +133,7 @@ impl Client {
     }
 
     pub async fn history(&self, device: String) -> Result<History> {
-        let parts = self.many(self.rpc().get_history(pb::DeviceRef { device }).await)?;
+        let parts = self.many(self.rpc().get_history(pb::GetHistoryRequest { device }).await)?;
         parts.joined(|whole: &mut History, part| whole.events.extend(part.events)).await
     }
 

@@ -45,7 +45,7 @@ impl Export for Csv {
             attempt.duration.as_millis().to_string(),
             or_empty(seen.cause),
             seen.mismatches.count.to_string(),
-            or_empty(digest.diagnosis(result).map(|found| found.class)),
+            or_empty(digest.diagnosis(result).map(|found| found.triage)),
             metrics.collect(),
             or_empty(replay(result)),
         ])

@@ -54,7 +54,7 @@ impl Export for Junit {
         let round = or_empty((attempt.round > 1).then(|| format!(", round {}", attempt.round)));
         let evidence = || {
             let found = digest.diagnosis(result);
-            let triage = found.map(|found| format!("triage: {}: {}", found.class, found.message));
+            let triage = found.map(|found| format!("triage: {}: {}", found.triage, found.message));
             let lines: Vec<_> = facts(result).iter().chain(&triage).map(|line| xml(line)).collect();
             lines.join("\n")
         };

@@ -152,9 +152,9 @@ impl Export for Ocp {
             }
         };
         step.extend(digest.diagnosis(result).map(|found| {
-            let is_open = matches!(found.class, Class::Software | Class::Inconclusive);
+            let is_open = matches!(found.triage, Class::Software | Class::Inconclusive);
             let kind = if is_open { "UNKNOWN" } else { "FAIL" };
-            diagnosis(kind, format!("triage_{}", found.class), &found.message)
+            diagnosis(kind, format!("triage_{}", found.triage), &found.message)
         }));
         step.push(("testStepEnd", json!({"status": status})));
         let line = |(key, body): (&str, Value)| {

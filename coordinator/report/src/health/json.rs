@@ -12,15 +12,19 @@ use serde_json::{Value, json};
 use crate::devices::DeviceJson;
 use crate::nodes::note_json;
 
-pub fn json(nodes: &[NodeHealth]) -> impl Serialize {
-    BTreeMap::from([("nodes", Nodes(nodes))])
+/// Brief health has no suites, figures or telemetry, which must not read as there being none.
+pub fn json(nodes: &[NodeHealth], is_brief: bool) -> impl Serialize {
+    BTreeMap::from([("nodes", Nodes { nodes, is_brief })])
 }
 
-struct Nodes<'a>(&'a [NodeHealth]);
+struct Nodes<'a> {
+    nodes: &'a [NodeHealth],
+    is_brief: bool,
+}
 
 impl Serialize for Nodes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(node))
+        serializer.collect_seq(self.nodes.iter().map(|own| node(own, self.is_brief)))
     }
 }
 
@@ -49,13 +53,19 @@ struct Device<'a> {
     device: DeviceJson<'a>,
     state: Health,
     reasons: &'a [Finding],
+    load_ms: u64,
+    #[serde(flatten)]
+    details: Option<Details<'a>>,
+}
+
+#[derive(Serialize)]
+struct Details<'a> {
     suites: Vec<Value>,
     figures: Vec<Value>,
-    load_seconds: u64,
     telemetry: Option<&'a BTreeMap<Gauge, f64>>,
 }
 
-fn node(node: &NodeHealth) -> Node<'_> {
+fn node(node: &NodeHealth, is_brief: bool) -> Node<'_> {
     let reasons = node.reasons().into_iter();
     Node {
         name: &node.name,
@@ -67,21 +77,27 @@ fn node(node: &NodeHealth) -> Node<'_> {
         reasons: reasons
             .map(|(device, finding)| Reason { finding, device: device.map(|device| &device.id) })
             .collect(),
-        devices: node.devices.iter().map(device).collect(),
+        devices: node.devices.iter().map(|health| device(health, is_brief)).collect(),
     }
 }
 
-fn device(health: &DeviceHealth) -> Device<'_> {
-    let suites = health.suites.iter();
+fn device(health: &DeviceHealth, is_brief: bool) -> Device<'_> {
     Device {
         device: (&health.device).into(),
         state: health.state,
         reasons: &health.reasons,
+        load_ms: health.load.as_millis() as u64,
+        details: (!is_brief).then(|| details(health)),
+    }
+}
+
+fn details(health: &DeviceHealth) -> Details<'_> {
+    let suites = health.suites.iter();
+    Details {
         suites: suites
             .map(|s| json!({"suite": s.suite, "outcome": s.outcome, "at": s.at.to_string()}))
             .collect(),
         figures: health.figures.iter().map(figure).collect(),
-        load_seconds: health.load.as_secs(),
         telemetry: health.reading.as_ref().map(|reading| &reading.gauges),
     }
 }

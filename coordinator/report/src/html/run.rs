@@ -99,7 +99,7 @@ pub fn trouble<'a>(
                 p { (counted(group.results, "result")) " alike, on " (hostlist::fold(nodes)) }
             }
             @if let Some(found) = diagnosis_of(run, first) {
-                p { "Triage: " b { (found.class) } " on " (found.node) " (" (prose(&found.message)) ")" }
+                p { "Triage: " b { (found.triage) } " on " (found.node) " (" (prose(&found.message)) ")" }
             }
             @if seen.outcome.is_failure() { pre { (facts(first).join("\n")) } }
             @if medium == Medium::Dashboard { p { "All of " (medium.result(first.id)) } }
@@ -117,7 +117,7 @@ pub fn triage<'a>(
             (header(&["Class", "Device", "Case", "Detail", "Attempts"]))
             @for found in diagnoses {
                 tr {
-                    td { b { (found.class) } }
+                    td { b { (found.triage) } }
                     td {
                         (medium.node(&found.node))
                         small { @if medium == Medium::Report { (found.device) } @else { (short(&found.device)) } }

@@ -13,7 +13,7 @@ const LONGEST_TEXT: usize = 32 << 10;
 impl Farm {
     /// Takes a step that somebody asked for, and logs it unless it is refused or is a repeat.
     pub fn act(&mut self, now: Timestamp, actor: Actor, event: Event) -> Result<Effects, Refusal> {
-        let last_run = self.counters.run;
+        let (last_run, is_decision) = (self.counters.run, matches!(event, Event::Decide(_)));
         let deed = match &event {
             Event::Submit { request, .. } => Some(Deed::new("submit", "", request_terms(request))),
             Event::Cancel(id) => (self.runs.get(id).map(|run| &run.summary))
@@ -35,7 +35,9 @@ impl Farm {
             | Event::Tick => None,
         };
         let effects = self.step(now, event)?;
-        let is_repeat = effects.submitted.is_some_and(|run| run <= last_run);
+        let is_repeat = effects.submitted.is_some_and(|run| run <= last_run)
+            || (is_decision
+                && effects.decided.as_ref().is_some_and(|decided| decided.nodes.is_empty()));
         if let Some(deed) = deed.filter(|_| !is_repeat) {
             let run = effects.submitted.map(|run| format!("run {run}"));
             let subject = run.or(effects.decided.as_ref().map(subject)).unwrap_or(deed.subject);
@@ -80,7 +82,7 @@ fn request_terms(request: &RunRequest) -> String {
 
 fn decision_terms(Decision { act, reason, terms, .. }: &Decision) -> String {
     let Some(terms) = terms.as_ref().filter(|_| *act == Act::Waive) else { return reason.clone() };
-    let cases = terms.cases.iter().map(ToString::to_string);
+    let cases = terms.suites.iter().map(ToString::to_string);
     let excused = cases.chain(terms.codes.iter().map(ToString::to_string));
     let excused = excused.reduce(|all, next| format!("{all}, {next}"));
     let excused = excused.as_deref().unwrap_or("everything");

@@ -95,7 +95,7 @@ impl Farm {
         }
         for (series, values) in values {
             let (series, baseline) = &mut self.knowledge.series[series];
-            *baseline = Baseline::of(values, series.kind, &self.runs[&id].plan.limits);
+            *baseline = Baseline::of(values, series.kind, &self.runs[&id].plan.criteria.limits);
         }
         self.changes.knowledge = true;
     }

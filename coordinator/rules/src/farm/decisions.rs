@@ -18,6 +18,16 @@ fn refuse<T>(why: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::Request(why.into()))
 }
 
+/// Only what was done can be undone.
+fn has_effect(act: Act, record: &NodeRecord, device: Option<&DeviceId>) -> bool {
+    match (act, device) {
+        (Act::Release, _) => record.hold.is_some(),
+        (Act::Reinstate, None) => record.retired.is_some(),
+        (Act::Reinstate, Some(device)) => record.retired_devices.contains(device),
+        _ => true,
+    }
+}
+
 impl Farm {
     pub(super) fn declare(
         &mut self,
@@ -59,13 +69,14 @@ impl Farm {
         if act == Act::RevokeWaiver {
             return self.revoke_waiver(&subject);
         }
-        let (nodes, device) = self.find_subject(&subject)?;
+        let (mut nodes, device) = self.find_subject(&subject)?;
         if device.is_some() && matches!(act, Act::Hold | Act::Release) {
             return refuse(format!(
                 "only a whole node can be held: name {}",
                 hostlist::fold(&nodes)
             ));
         }
+        nodes.retain(|name| has_effect(act, &self.nodes[name].facts.record, device.as_ref()));
         let waiver = match act {
             Act::Waive => Some(self.draft_waiver(&nodes, device.clone(), reason.clone(), terms)?),
             _ => None,
@@ -146,7 +157,7 @@ impl Farm {
                 .map(|c| &c.name)
         };
         if let Some(pattern) =
-            terms.cases.iter().find(|pattern| !known().any(|case| pattern.names(case)))
+            terms.suites.iter().find(|pattern| !known().any(|case| pattern.names(case)))
         {
             let hint = nearest_hint(
                 pattern.as_str(),

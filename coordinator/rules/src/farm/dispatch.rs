@@ -216,8 +216,9 @@ impl Farm {
             let run = &self.runs[&id];
             let inquiry = &run.inquiries[index];
             let task = run.task(inquiry.case, place as u32 + 2, inquiry.question.purpose());
-            let mut shard = self.shard(run, inquiry.round, inquiry.backend, devices, vec![task]);
-            shard.scope = run.plan.cases[inquiry.case].scope;
+            let scope = run.plan.cases[inquiry.case].scope;
+            let mut shard =
+                self.shard(run, inquiry.round, inquiry.backend, scope, devices, vec![task]);
             shard.time_left = shard.time_left.min(until.since(self.now));
             // A peer was never asked for, so it is not forced, and hardly waited for.
             if inquiry.probes[place].device != *inquiry.subject().1 {
@@ -250,9 +251,15 @@ impl Farm {
             run.task(case, attempt, run.purpose_of(attempt))
         };
         let devices = seats.iter().map(|seat| seat.device.clone()).collect();
-        let shard =
-            self.shard(run, target.round, backend, devices, cases.iter().map(task).collect());
-        self.issue(node, Shard { scope, ..shard }, seats, cases, None);
+        let shard = self.shard(
+            run,
+            target.round,
+            backend,
+            scope,
+            devices,
+            cases.iter().map(task).collect(),
+        );
+        self.issue(node, shard, seats, cases, None);
     }
 
     /// The shard that would be issued next.
@@ -261,17 +268,18 @@ impl Farm {
         run: &Run,
         round: u32,
         backend: Backend,
+        scope: Scope,
         devices: Vec<DeviceId>,
         tasks: Vec<Task>,
     ) -> Shard {
-        let (limits, force) = (&run.plan.limits, run.plan.selection.force);
+        let (limits, force) = (&run.plan.criteria.limits, run.plan.selection.force);
         Shard {
             id: ShardId(self.counters.shard.0 + 1),
             run: run.plan.id,
             round,
             seed: run.summary.seed.for_round(round),
             backend,
-            scope: Scope::Device,
+            scope,
             devices,
             tasks,
             safeguards: Safeguards {
@@ -305,6 +313,7 @@ impl Farm {
             boot: self.nodes[node].facts.record.boot.clone(),
             started: false,
             revoked: false,
+            criteria: None,
         };
         self.counters.shard = id;
         self.nodes.entry(node.clone()).and_modify(|node| _ = node.shards.insert(id, assignment));

@@ -270,7 +270,15 @@ impl Farm {
         (event.run, event.results) = (Some(id), attempts.clone());
         let diagnoses = &mut self.run_mut(id)?.summary.diagnoses;
         if diagnoses.len() < DIAGNOSES_KEPT {
-            diagnoses.push(Diagnosis { class, node, device, case, message, result, attempts });
+            diagnoses.push(Diagnosis {
+                triage: class,
+                node,
+                device,
+                case,
+                message,
+                result,
+                attempts,
+            });
         }
         Some(())
     }

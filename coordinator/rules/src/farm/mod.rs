@@ -9,6 +9,8 @@ mod comparison;
 mod decisions;
 mod deliveries;
 mod dispatch;
+mod evidence;
+mod history;
 mod inquiries;
 mod ledger;
 mod outages;

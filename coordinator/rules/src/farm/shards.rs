@@ -1,5 +1,6 @@
 //! A shard from its assignment to its end, and what becomes of the cells that it leaves open.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Farm;
 use crate::Seat;
 use crate::bitmap::Bitmap;
+use crate::criteria::Criteria;
 use crate::target::Subject;
 use crate::triage::Reply;
 
@@ -36,6 +38,9 @@ pub struct Assignment {
     pub(crate) started: bool,
     /// Its cells were taken back, since its lease or its run is over.
     pub(crate) revoked: bool,
+    /// Its run's, once it is revoked, since its results may come when the run is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) criteria: Option<Arc<Criteria>>,
 }
 
 impl Farm {
@@ -86,6 +91,7 @@ impl Farm {
         let mut revoked = Vec::new();
         for shard in node.shards.values_mut().filter(|shard| which(shard) && !shard.revoked) {
             shard.revoked = true;
+            shard.criteria = self.runs.get(&shard.run).map(|run| run.plan.criteria.clone());
             self.changes.shards.insert((name.clone(), shard.id));
             self.orders.extend(node.connected.then(|| (name.clone(), Order::Stop(shard.id))));
             revoked.push(shard.clone());

@@ -12,6 +12,7 @@ use gpufarm_model::{
 
 use super::{Farm, Node, Refusal};
 use crate::Rerun;
+use crate::criteria::Criteria;
 use crate::places::group_of;
 use crate::plan::{self, Candidate, Gap, Layout};
 use crate::run::{Run, RunPlan};
@@ -36,6 +37,7 @@ impl Farm {
         let (run, absences) = self.plan(request, rerun, entropy)?;
         let id = run.plan.id;
         self.counters.run = id;
+        self.put_off_deadlines(&run);
         self.to_dispatch.extend(run.seats.keys().cloned());
         self.changes.new_runs.insert(id);
         self.changes.runs.insert(id);
@@ -66,6 +68,7 @@ impl Farm {
             .map(|node| Candidate {
                 record: &node.facts.record,
                 connected: node.connected,
+                is_away: self.is_away(&node.facts.record.name),
                 occupied: node.facts.contact.occupied,
             })
             .collect();
@@ -76,7 +79,10 @@ impl Farm {
         let profile = selection.read_profile(self.settings.profiles)?;
         let cases = selection.cases(profile.as_ref(), &catalogue)?;
         let Profile { duration, limits, floors, .. } = profile.unwrap_or_default();
-        let duration = selection.duration.or(duration);
+        // A replay has its run's profile for the limits alone.
+        let is_replay =
+            request.replay_of.is_some() || rerun.is_some_and(|rerun| !rerun.has_duration);
+        let duration = selection.duration.or(duration.filter(|_| !is_replay));
         check(&request, duration, &nodes)?;
         let strangers = filter.names.iter().filter(|name| !self.nodes.contains_key(name));
         let layout = plan::lay_out(&request, rerun, &cases, &nodes, strangers.cloned().collect())?;
@@ -87,8 +93,13 @@ impl Farm {
         let estimate = (round + duration.unwrap_or_default())
             .saturating_mul(self.waves(&request, &layout))
             + canaries_first;
-        let queued_ahead = self.runs.values().filter(|run| run.summary.duration.is_none());
-        let queue: Duration = queued_ahead.map(|run| run.plan.estimate).sum();
+        // Runs with a duration take turns with each other, and make way for the rest.
+        let is_ahead = |run: &&Run| {
+            run.summary.duration.is_none()
+                || (duration.is_some() && run.shares_a_node_with(&layout.seats))
+        };
+        let queue: Duration =
+            self.runs.values().filter(is_ahead).map(|run| run.plan.estimate).sum();
         let mut summary = RunSummary {
             id: RunId(self.counters.run.0 + 1),
             state: RunState::Queued,
@@ -130,13 +141,26 @@ impl Farm {
             selection: request.selection,
             nodes: request.nodes,
             cases,
-            limits,
-            floors,
+            criteria: Criteria { limits, floors }.into(),
+            has_fixed_deadline: request.deadline.is_some(),
             pacing: request.pacing,
             estimate,
             shard_floor: self.counters.shard,
         };
         Ok((Run::new(plan, summary, layout.targets, layout.seats, Vec::new()), absences))
+    }
+
+    /// Gives the runs that will make way for a new one the time that they lose to it.
+    fn put_off_deadlines(&mut self, new: &Run) {
+        let yields = |run: &&mut Run| {
+            run.summary.duration.is_some()
+                && !run.plan.has_fixed_deadline
+                && run.shares_a_node_with(&new.seats)
+        };
+        for run in self.runs.values_mut().filter(yields) {
+            run.summary.deadline = run.summary.deadline + new.plan.estimate;
+            self.changes.runs.insert(run.plan.id);
+        }
     }
 
     /// Into how many turns the quotas divide the nodes.

@@ -38,6 +38,10 @@ impl Judge<'_> {
             if !first.message.is_empty() {
                 message += &format!(": {}", first.message);
             }
+            if first.has_lighter_pass {
+                let params = self.knowledge.cases.params(first.variant).join(", ");
+                message += &format!("; it has passed since, but has yet to with {params}");
+            }
             let others: Bitmap =
                 faults.iter().map(|fault| fault.case).filter(|&case| case != first.case).collect();
             if !others.is_empty() {

@@ -3,16 +3,18 @@
 mod inquiries;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Attempt, Backend, CaseName, CaseRequest, Coverage, DeviceId, Floor, Limits, NodeFilter,
-    NodeName, Observation, Outcome, Pacing, Purpose, RunId, RunState, RunSummary, Selection,
-    ShardId, Task, Timestamp, Verdict,
+    Attempt, Backend, CaseName, CaseRequest, Coverage, DeviceId, NodeFilter, NodeName, Observation,
+    Outcome, Pacing, Purpose, RunId, RunState, RunSummary, Selection, ShardId, Task, Timestamp,
+    Verdict,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::Target;
+use crate::criteria::Criteria;
 use crate::places::Places;
 use crate::target::{Gate, Lane, Subject};
 use crate::triage::{Inquiry, Signature, Stage};
@@ -26,17 +28,25 @@ pub struct RunPlan {
     pub selection: Selection,
     pub cases: Vec<CaseRequest>,
     pub(crate) nodes: NodeFilter,
-    pub(crate) limits: Limits,
-    pub(crate) floors: Vec<Floor>,
+    pub(crate) criteria: Arc<Criteria>,
     pub(crate) pacing: Pacing,
     pub(crate) purpose: Purpose,
     /// How long it should take, once its devices are free.
     pub(crate) estimate: Duration,
+    /// Whether the request set it, so that it never moves.
+    pub(crate) has_fixed_deadline: bool,
     /// Every shard of the run has a greater id.
     pub(crate) shard_floor: ShardId,
     /// The title of the sweep that made it.
-    #[serde(default)]
     pub(crate) sweep: Option<String>,
+}
+
+impl RunPlan {
+    /// Holds the replay of one of its results to the same limits, floors and timeout.
+    pub fn lend_terms(self, replay: &mut Selection) {
+        replay.profile = replay.profile.take().or(self.selection.profile_in_force());
+        replay.case_timeout = replay.case_timeout.or(self.selection.case_timeout);
+    }
 }
 
 /// A device that may serve a target.
@@ -123,6 +133,10 @@ impl Run {
 
     pub fn is_shared(&self) -> bool {
         self.summary.coverage == Coverage::Once
+    }
+
+    pub fn shares_a_node_with(&self, seats: &BTreeMap<NodeName, Vec<Seat>>) -> bool {
+        seats.keys().any(|node| self.seats.contains_key(node))
     }
 
     pub fn seats_on(&self, node: &NodeName) -> &[Seat] {

@@ -1,12 +1,11 @@
 //! Telemetry can fail a case whose answers were right, since ECC hides bad memory.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Alarm, Attempt, CaseName, Cause, FindingCode, Gauge, Limits, Outcome, Trace, Worded,
-    format_duration,
+    Alarm, Attempt, CaseName, Cause, FindingCode, Gauge, Limits, Observation, Outcome, Trace,
+    Worded, format_duration,
 };
 
 /// A link may slow down to save power, so it is judged only by the cases that keep it busy.
@@ -15,27 +14,18 @@ const LINK_LOADS: [&str; 3] =
 /// A case's first sample may come before its load, and its last comes after.
 const SAMPLES_UNDER_LOAD: u32 = 3;
 
-/// The alarms in an attempt's telemetry. Any alarm turns a pass into a failure.
-///
-/// `usual_links` is how many links the other boards of its node have up, if they agree.
-pub(crate) fn judge_attempt(
-    attempt: &mut Attempt,
+pub(crate) fn alarms_in(
+    attempt: &Attempt,
     limits: &Limits,
     usual_links: Option<f64>,
 ) -> Vec<Alarm> {
-    let Some(trace) = &attempt.telemetry else { return Vec::new() };
-    let alarms = alarms(&attempt.case, &attempt.observation.metrics, trace, limits, usual_links);
-    let seen = &mut attempt.observation;
-    if let Some(first) = alarms.first().filter(|_| !seen.outcome.is_failure()) {
-        (seen.outcome, seen.cause) = (Outcome::Fail, Some(Cause::Telemetry));
-        seen.message.clone_from(&first.message);
-    }
-    alarms
+    let alarms = |trace| alarms(&attempt.case, &attempt.observation, trace, limits, usual_links);
+    attempt.telemetry.as_ref().map(alarms).unwrap_or_default()
 }
 
 fn alarms(
     case: &CaseName,
-    metrics: &BTreeMap<String, f64>,
+    seen: &Observation,
     trace: &Trace,
     limits: &Limits,
     usual_links: Option<f64>,
@@ -45,13 +35,13 @@ fn alarms(
     let rose =
         |gauge, allowed| trace.counters.get(&gauge).copied().filter(|&count| count > allowed);
     let held = |gauge, least| trace.flags.get(&gauge).copied().filter(|&time| time >= least);
-    let seen = |gauge| held(gauge, Duration::ZERO).is_some();
+    let was_on = |gauge| held(gauge, Duration::ZERO).is_some();
     let most = |gauge| trace.levels.get(&gauge).map(|level| level.most);
 
     if let Some(count) = rose(Gauge::UncorrectedErrors, 0) {
         raise(FindingCode::UncorrectableError, counted(count, "new uncorrectable memory error"));
     }
-    if seen(Gauge::RemapFailed) {
+    if was_on(Gauge::RemapFailed) {
         raise(FindingCode::RemapFailed, "the board has failed to retire bad memory".into());
     }
     if let Some(count) = rose(Gauge::CorrectedErrors, limits.corrected_errors) {
@@ -59,9 +49,9 @@ fn alarms(
         raise(FindingCode::CorrectedErrors, format!("{errors}, where the limit is {limit}"));
     }
 
-    if seen(Gauge::HardwareThermalSlowdown) {
+    if was_on(Gauge::HardwareThermalSlowdown) {
         raise(FindingCode::ThermalSlowdown, "heat tripped the board's emergency slowdown".into());
-    } else if seen(Gauge::PowerBrake) {
+    } else if was_on(Gauge::PowerBrake) {
         raise(FindingCode::PowerBrake, "the power supply applied its brake".into());
     } else if let Some(time) = held(Gauge::ThermalSlowdown, limits.slowdown) {
         raise(
@@ -82,11 +72,14 @@ fn alarms(
         }
     }
 
-    if LINK_LOADS.contains(&case.as_str()) {
+    // A case that broke off may never have begun to copy.
+    let has_run = seen.outcome == Outcome::Pass || seen.cause == Some(Cause::OutOfLimit);
+    if has_run && LINK_LOADS.contains(&case.as_str()) {
         // A case that is over between two samples has read the link itself, in mid-copy.
         let under_load = |gauge: Gauge| {
             let sampled = most(gauge).filter(|_| trace.samples >= SAMPLES_UNDER_LOAD);
-            sampled.or_else(|| Some(metrics.get(gauge.word())?.max(most(gauge).unwrap_or(0.0))))
+            sampled
+                .or_else(|| Some(seen.metrics.get(gauge.word())?.max(most(gauge).unwrap_or(0.0))))
         };
         let short = |actual, best, limit: Option<u32>| {
             let expected = limit.map(f64::from).or(most(best))?;
@@ -132,7 +125,8 @@ mod tests {
     }
 
     fn codes(case: &str, trace: &Trace, limits: &Limits) -> String {
-        let alarms = alarms(&case.parse().unwrap(), &BTreeMap::new(), trace, limits, Some(18.0));
+        let alarms =
+            alarms(&case.parse().unwrap(), &Observation::pass(), trace, limits, Some(18.0));
         alarms.iter().map(|alarm| alarm.code.to_string()).collect()
     }
 
@@ -176,10 +170,23 @@ mod tests {
             Trace { samples: 1, ..trace(&[(Gauge::PcieWidth, 8), (Gauge::PcieBestWidth, 16)]) };
         let case = "transfer/duplex".parse().unwrap();
         let count = |width| {
-            alarms(&case, &[("pcie_width".into(), width)].into(), &idle, &Limits::default(), None)
-                .len()
+            let seen = Observation {
+                metrics: [("pcie_width".into(), width)].into(),
+                ..Observation::pass()
+            };
+            alarms(&case, &seen, &idle, &Limits::default(), None).len()
         };
         assert_eq!([8.0, 16.0].map(count), [1, 0]);
+    }
+
+    #[test]
+    fn a_link_is_not_judged_by_a_case_that_broke_off() {
+        let idle = trace(&[(Gauge::PcieGeneration, 1), (Gauge::PcieBestGeneration, 5)]);
+        let case = "transfer/duplex".parse().unwrap();
+        for outcome in [Outcome::Error, Outcome::NotRun, Outcome::Unsupported, Outcome::Timeout] {
+            let seen = Observation::new(outcome, "");
+            assert_eq!(alarms(&case, &seen, &idle, &Limits::default(), None), []);
+        }
     }
 
     #[test]

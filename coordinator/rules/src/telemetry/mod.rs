@@ -4,6 +4,6 @@ mod case;
 mod idle;
 mod log;
 
-pub(crate) use case::judge_attempt;
+pub(crate) use case::alarms_in;
 pub(crate) use idle::{standing_findings, usual_links};
 pub(crate) use log::meaning;

@@ -84,7 +84,9 @@ impl Herald {
             }
         }
         if withheld > 0 && !self.is_at_limit {
-            tracing::warn!("{withheld} more should be drained, but most_share allows only {most}");
+            tracing::warn!(
+                "{withheld} more should be drained, but max_drained_share allows only {most}"
+            );
         }
         self.is_at_limit = withheld > 0;
         Ok(judging)

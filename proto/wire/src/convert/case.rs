@@ -31,10 +31,10 @@ message!(CaseResult => pb::CaseResult { id, at, node, late, attempt, alarms });
 
 impl Wire<pb::ParamRange> for (String, String) {
     fn to_wire(self) -> pb::ParamRange {
-        pb::ParamRange { least: self.0, greatest: self.1 }
+        pb::ParamRange { least: self.0, most: self.1 }
     }
 
     fn from_wire(range: pb::ParamRange) -> Result<Self, Malformed> {
-        Ok((range.least, range.greatest))
+        Ok((range.least, range.most))
     }
 }

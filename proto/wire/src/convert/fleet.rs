@@ -13,7 +13,7 @@ enumeration!(EventKind => pb::EventKind {
 
 message!(Expectation => pb::Expectation { gpus, model, driver, vbios, serials, labels });
 message!(Declaration => pb::Declaration { nodes, expectation });
-message!(WaiverTerms => pb::WaiverTerms { owner, expires, cases, codes });
+message!(WaiverTerms => pb::WaiverTerms { owner, expires, suites, codes });
 message!(Decision => pb::Decision { act, subject, reason, terms });
 message!(Decided => pb::Decided { nodes, device, waiver });
 message!(Note => pb::Note { reason, since });

@@ -16,7 +16,7 @@ enumeration!(Class => pb::Class { Hardware, Intermittent, Software, Inconclusive
 
 message!(Quota => pb::Quota { label, nodes });
 message!(Pacing => pb::Pacing { max_parallel, canary });
-message!(Diagnosis => pb::Diagnosis { class, node, device, case, message, result, attempts });
+message!(Diagnosis => pb::Diagnosis { triage, node, device, case, message, result, attempts });
 message!(Figure => pb::Figure { case, backend, metric, unit, value, peers, median, relative, slow });
 message!(Selection => pb::Selection {
     profile, suites, backend, devices, seed, params, duration, case_timeout, force, no_triage,

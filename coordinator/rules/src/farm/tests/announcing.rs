@@ -7,7 +7,8 @@ use crate::announce::{Action, Announced, Standing, Terms};
 /// Tells what is due for node `a`, as the server would.
 fn announce(sim: &mut Sim) -> Option<Action> {
     let standing = Standing::new(&sim.farm.nodes[&name("a")].facts, &sim.health("a"), sim.now);
-    let (action, told) = Terms { drain_degraded: false, most_share: 1.0 }.next(standing, true)?;
+    let (action, told) =
+        Terms { drain_degraded: false, max_drained_share: 1.0 }.next(standing, true)?;
     sim.step(Event::Announce(name("a"), told));
     Some(action)
 }

@@ -240,3 +240,18 @@ fn no_retry_erases_wrong_data_on_a_link() {
     assert_eq!(sim.health("a").findings[0].code, FindingCode::BadLink);
     assert_eq!(sim.states("a"), ["healthy"; 2]);
 }
+
+#[test]
+fn no_lighter_pass_lifts_a_failure() {
+    let mut sim = tested(1);
+    let mut run = |steps, outcome| {
+        let mut request = suite("memory/b");
+        request.selection.params = Params::from_iter([("steps", steps)]);
+        sim.run(request, |_, _| outcome);
+        sim.health("a").reasons().first().map(|(_, reason)| reason.message.clone())
+    };
+    run("10", Outcome::Timeout);
+    assert!(!run("100", Outcome::Timeout).unwrap().contains("has passed since"));
+    assert!(run("99", Outcome::Pass).unwrap().ends_with("has yet to with steps=100"));
+    assert_eq!(run("100", Outcome::Pass), None);
+}

@@ -13,7 +13,7 @@ fn fleet(nodes: usize) -> Sim {
 fn classes(run: &RunSummary) -> Vec<String> {
     run.diagnoses
         .iter()
-        .map(|found| format!("{} {} {}", found.device, found.case, found.class))
+        .map(|found| format!("{} {} {}", found.device, found.case, found.triage))
         .collect()
 }
 
@@ -91,7 +91,7 @@ fn several_devices_that_fail_alike_are_hardware_while_any_peer_is_sound() {
         |device: &str, _: &str| if device == "n2-1" { Outcome::Pass } else { Outcome::Timeout };
     let run = sim.run(with_triage(suite("sort/a")), judge);
     assert_eq!(
-        run.diagnoses.iter().map(|found| found.class).collect::<Vec<_>>(),
+        run.diagnoses.iter().map(|found| found.triage).collect::<Vec<_>>(),
         [Class::Hardware; 5]
     );
 }

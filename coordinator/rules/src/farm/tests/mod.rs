@@ -2,6 +2,7 @@
 
 mod announcing;
 mod chaos;
+mod criteria;
 mod decisions;
 mod health;
 mod inquiries;

@@ -182,3 +182,11 @@ fn canaries_are_idle_nodes_and_one_that_a_job_takes_is_relieved() {
         assert!(counts(&sim.summary(run)).contains(expected), "{:?}", sim.summary(run));
     }
 }
+
+#[test]
+fn a_rerun_keeps_to_its_runs_quotas() {
+    let mut sim = racks();
+    let first = sim.run(paced(&["rack=1"], None, suite("sort/a")), |_, _| Outcome::Error);
+    sim.rerun(first.id).unwrap();
+    assert_eq!(working(&sim), "a1,b1");
+}

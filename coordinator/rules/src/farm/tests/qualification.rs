@@ -117,8 +117,12 @@ fn the_hash_changes_with_the_standard_and_with_nothing_else() {
 fn a_waiver_excuses_what_it_names_until_it_expires_and_leaves_health_alone() {
     let waive = |sim: &mut Sim, subject, cases: &[&str], codes: &[FindingCode]| {
         let cases = cases.iter().map(|case| case.parse().unwrap()).collect();
-        let terms =
-            WaiverTerms { owner: "ops".into(), expires: sim.now + DAY, cases, codes: codes.into() };
+        let terms = WaiverTerms {
+            owner: "ops".into(),
+            expires: sim.now + DAY,
+            suites: cases,
+            codes: codes.into(),
+        };
         sim.try_decide(Act::Waive, subject, Some(terms)).unwrap();
     };
     for (subject, cases, codes, verdict) in [

@@ -143,3 +143,25 @@ fn a_full_queue_refuses_a_run_until_one_has_ended() {
     sim.step(Event::Cancel(runs[500]));
     sim.submit(suite("sort/a"));
 }
+
+#[test]
+fn burn_ins_that_take_turns_have_the_time_for_it_unless_a_deadline_was_set() {
+    let mut sim = Sim::new(&[("a", 1), ("b", 1)]);
+    let on = |node| named(node, burn(10_000));
+    let fixed = sim.submit(RunRequest { deadline: Some(DAY), ..on("a") });
+    let runs = [on("a"), on("b"), on("a"), on("a")].map(|request| sim.submit(request));
+    let deadlines = runs.map(|run| sim.summary(run).deadline.since(sim.now).as_secs() / 10_000);
+    assert_eq!(deadlines, [4, 1, 4, 4]);
+    assert_eq!(sim.summary(fixed).deadline, sim.now + DAY);
+}
+
+#[test]
+fn once_does_not_wait_for_a_back_end_that_only_a_long_gone_node_has() {
+    let mut sim = Sim::new(&[("a", 1)]);
+    let mut both = gpu("gone-0");
+    both.access.push(Access { backend: Backend::OpenCl, runtime: String::new() });
+    sim.connect(Hello { inventory: inventory(vec![both]), ..hello("gone", 0) });
+    sim.disconnect("gone");
+    sim.wait(LEASE);
+    assert_eq!(sim.run(once(suite("sort")), all_pass).verdict, Some(Verdict::Pass));
+}

@@ -7,7 +7,7 @@ pub use gpufarm_model::*;
 
 use crate::health::{Detail, Judge, Policy};
 use crate::qualify::Standard;
-use crate::{Batch, Event, Farm, Records, Refusal, Rerun, Settings};
+use crate::{Batch, Event, Farm, Records, Refusal, Rerun, RunPlan, Settings};
 
 pub const LEASE: Duration = Duration::from_secs(15);
 pub const DAY: Duration = Duration::from_secs(86_400);
@@ -16,6 +16,10 @@ const PROFILES: &[(&str, &str)] = &[
     (
         "floored",
         "[[cases]]\nmatch = 'memory'\n[[floors]]\nmodel = 'g1'\nmatch = 'memory'\nmetric = 'rate'\nleast = 90",
+    ),
+    (
+        "narrow",
+        "duration = '1h'\nlimits.corrected_errors = 500\n[[cases]]\nmatch = 'memory'\n[[floors]]\nmodel = 'g1'\nmatch = 'memory'\nmetric = 'rate'\nleast = 90",
     ),
     ("strict", "[[cases]]\nmatch = 'sort'\nrequired = true"),
     ("burn", "[[cases]]\nmatch = 'sort'\n[[cases]]\nmatch = 'memory'\nrepeat = true"),
@@ -268,6 +272,11 @@ impl Sim {
         summaries.rev().find(|summary| summary.id == run).unwrap().clone()
     }
 
+    pub fn plan(&self, run: RunId) -> RunPlan {
+        let mut plans = self.batches.iter().flat_map(|batch| &batch.records.plans);
+        plans.find(|plan| plan.id == run).unwrap().clone()
+    }
+
     /// Starts the scheduler again from what was stored. Every agent is then disconnected.
     pub fn restart(&mut self) {
         macro_rules! latest {
@@ -347,18 +356,13 @@ impl Sim {
     /// Submits a rerun of an earlier run, as the server would.
     pub fn rerun(&mut self, earlier: RunId) -> Result<RunId, Refusal> {
         let summary = self.summary(earlier);
-        let plan = self
-            .batches
-            .iter()
-            .flat_map(|batch| &batch.records.plans)
-            .find(|plan| plan.id == earlier);
         let mut rerun = Rerun::new(&summary);
         let is_trouble = |result: &&CaseResult| {
             result.attempt.run == earlier && ResultFilter::troubles().admits(result)
         };
         self.results.iter().filter(is_trouble).for_each(|result| rerun.add(result));
         let mut request = RunRequest::default();
-        rerun.complete(&mut request, &summary, plan.unwrap().clone())?;
+        rerun.complete(&mut request, &summary, self.plan(earlier))?;
         let event =
             Event::Submit { request: Box::new(request), rerun: Some(Box::new(rerun)), entropy: 0 };
         self.try_step(event).map(Option::unwrap)

@@ -1,0 +1,46 @@
+//! What a run holds its attempts to, besides right answers.
+
+use gpufarm_model::{Alarm, Attempt, Cause, Floor, Limits, Outcome};
+use serde::{Deserialize, Serialize};
+
+use crate::telemetry;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Criteria {
+    pub limits: Limits,
+    pub floors: Vec<Floor>,
+}
+
+impl Criteria {
+    /// Fails an attempt whose figures or telemetry fall short, and returns the alarms in the latter.
+    ///
+    /// `usual_links` is how many links the other boards of its node have up, if they agree.
+    pub fn judge(&self, attempt: &mut Attempt, usual_links: Option<f64>) -> Vec<Alarm> {
+        if let Some(message) = self.breach(attempt) {
+            let seen = &mut attempt.observation;
+            (seen.outcome, seen.cause, seen.message) =
+                (Outcome::Fail, Some(Cause::OutOfLimit), message);
+        }
+        let alarms = telemetry::alarms_in(attempt, &self.limits, usual_links);
+        let seen = &mut attempt.observation;
+        if let Some(first) = alarms.first().filter(|_| !seen.outcome.is_failure()) {
+            seen.message = match seen.outcome {
+                Outcome::Error => {
+                    format!("{}; the case itself had an error: {}", first.message, seen.message)
+                }
+                _ => first.message.clone(),
+            };
+            (seen.outcome, seen.cause) = (Outcome::Fail, Some(Cause::Telemetry));
+        }
+        alarms
+    }
+
+    fn breach(&self, attempt: &Attempt) -> Option<String> {
+        let setup = attempt.setup.as_ref().filter(|_| attempt.outcome() == Outcome::Pass)?;
+        let mut floors = self
+            .floors
+            .iter()
+            .filter(|floor| floor.applies(&setup.model, &attempt.case, &floor.metric));
+        floors.find_map(|floor| floor.breach(*attempt.observation.metrics.get(&floor.metric)?))
+    }
+}
