@@ -30,14 +30,28 @@ where
     F: Future<Output = Result<(), Status>> + Send + 'static,
 {
     let (sender, receiver) = mpsc::channel(32);
-    let producing = produce(Sink(sender.clone()));
+    // On a task of its own, since a panic that only dropped the sender would pass for the list's end.
+    let mut producing = tokio::spawn(produce(Sink(sender.clone())));
     tokio::spawn(async move {
+        let broken = |_| Err(Status::internal("the coordinator failed in mid-answer: see its log"));
         tokio::select! {
-            () = sender.closed() => {}
-            produced = producing => if let Err(status) = produced {
+            () = sender.closed() => producing.abort(),
+            produced = &mut producing => if let Err(status) = produced.unwrap_or_else(broken) {
                 sender.send(Err(status)).await.ok();
             },
         }
     });
     Ok(Response::new(ReceiverStream::new(receiver)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_list_that_a_panic_cuts_short_ends_in_an_error() {
+        let answer = stream::<u32, _>(|_| async { panic!("in mid-list") });
+        let last = answer.unwrap().into_inner().into_inner().recv().await;
+        assert_eq!(last.unwrap().unwrap_err().code(), tonic::Code::Internal);
+    }
 }
