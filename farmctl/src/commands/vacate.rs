@@ -16,7 +16,7 @@ use crate::output::print;
 #[command(after_help = "Example:\n  farmctl vacate")]
 pub struct Vacate {
     /// Only the tests of these devices, by their ids or the starts of them
-    #[arg(long, value_name = "ID", num_args = 1.., value_delimiter = ',')]
+    #[arg(long, value_name = "ID", num_args = 1.., value_delimiter = ',', value_parser = start_of_id)]
     device: Vec<String>,
     /// Gives up after this long
     #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = parse_duration)]
@@ -25,8 +25,10 @@ pub struct Vacate {
 
 impl Vacate {
     pub async fn run(self, _: &Context) -> Result {
-        let is_meant =
-            |id: &str| self.device.is_empty() || self.device.iter().any(|own| id.starts_with(own));
+        let is_meant = |id: &str| {
+            self.device.is_empty()
+                || self.device.iter().any(|own| id.to_lowercase().starts_with(own))
+        };
         let vacated =
             gpufarm_daemon::vacate(is_meant, self.deadline).await.map_err(Failure::input)?;
         if let Some(id) = vacated.stuck.first() {
@@ -37,4 +39,11 @@ impl Vacate {
         print(&format!("Stopped {}.\n", counted(vacated.stopped, "test")))?;
         Ok(Exit::Pass)
     }
+}
+
+/// A test is known by its devices' ids alone, and another name must not pass for a device at rest.
+fn start_of_id(text: &str) -> std::result::Result<String, &'static str> {
+    text.contains('-')
+        .then(|| text.to_lowercase())
+        .ok_or("give an id from `farmctl devices`, such as GPU-5c89852c")
 }

@@ -64,10 +64,11 @@ fn a_job_that_comes_with_no_prolog_still_stops_a_running_test() {
 fn vacate_needs_no_agent_nor_config_to_stop_even_a_forced_test_which_is_then_requeued() {
     let farm = farm_that_asks();
     let (device, run) = (devices(&farm, "@1").remove(0), hold(&farm, "--force"));
-    farm.ctl("vacate --device another").exits(0).says("Stopped 0 tests");
+    farm.ctl("vacate --device 0000:3b:00.0").exits(2).says("give an id");
+    farm.ctl("vacate --device GPU-another").exits(0).says("Stopped 0 tests");
     farm.agent("@1").signal(Signal::STOP);
     farm.write("broken.toml", "[agent");
-    farm.ctl(&format!("vacate --device {device} --config broken.toml"))
+    farm.ctl(&format!("vacate --device {} --config broken.toml", device.to_uppercase()))
         .exits(0)
         .says("Stopped 1 test");
     farm.faults("@1").clear(0);
