@@ -16,7 +16,9 @@ const VICTIM: (&str, usize) = (NODES[1], 1);
 /// The nodes share this machine's cores, so they take turns, and their speeds stay comparable.
 const SUBMIT: &str = "submit --profile quick --max-parallel 1 --format json";
 
-fn faults() -> [(&'static str, Option<Fault>); 10] {
+/// Each with the run's verdict, and the state and the finding that its device must get.
+fn faults() -> [(&'static str, Option<Fault>, [&'static str; 3]); 10] {
+    let wrong = ["fail", "unhealthy", "wrong_answer"];
     let cell = |offset| Cell { allocation: 0, offset };
     let bad_unit = Fault::Patch {
         find: "#define fma_f32 fma".into(),
@@ -24,16 +26,20 @@ fn faults() -> [(&'static str, Option<Fault>); 10] {
             .into(),
     };
     [
-        ("none", None),
-        ("wrong bit", Some(Fault::WrongBit)),
-        ("stuck bit", Some(Fault::StuckBit { cell: cell(0x12_3454), bit: 9, value: true })),
-        ("aliased address", Some(Fault::Alias(cell(0x40), cell(0x20_0040)))),
-        ("bad compute unit", Some(bad_unit)),
-        ("dropped launch", Some(Fault::IdleLaunch)),
-        ("hang", Some(Fault::Hang)),
-        ("crash", Some(Fault::Crash)),
-        ("slow device", Some(Fault::Slow(Duration::from_millis(100)))),
-        ("vanished device", Some(Fault::Hidden)),
+        ("none", None, ["pass", "healthy", "-"]),
+        ("wrong bit", Some(Fault::WrongBit), wrong),
+        ("stuck bit", Some(Fault::StuckBit { cell: cell(0x12_3454), bit: 9, value: true }), wrong),
+        ("aliased address", Some(Fault::Alias(cell(0x40), cell(0x20_0040))), wrong),
+        ("bad compute unit", Some(bad_unit), wrong),
+        ("dropped launch", Some(Fault::IdleLaunch), wrong),
+        ("hang", Some(Fault::Hang), ["fail", "unhealthy", "hang"]),
+        ("crash", Some(Fault::Crash), ["fail", "unhealthy", "crash"]),
+        (
+            "slow device",
+            Some(Fault::Slow(Duration::from_millis(100))),
+            ["pass", "degraded", "slow"],
+        ),
+        ("vanished device", Some(Fault::Hidden), ["incomplete", "unhealthy", "device_missing"]),
     ]
 }
 
@@ -60,8 +66,8 @@ fn farm() -> Farm {
     farm
 }
 
-/// The cells of a row, and whether the blame was exact.
-fn trial(fault: Option<Fault>) -> ([String; 6], bool) {
+/// The cells of a row, and whether the blame was as expected and fell on nothing else.
+fn trial(fault: Option<Fault>, expected: [&str; 3]) -> ([String; 6], bool) {
     let (mut farm, (node, index)) = (farm(), VICTIM);
     let victim = &farm.json(&format!("nodes --nodes {node}"))["nodes"][0]["devices"][index]["id"];
     let timeout = if fault == Some(Fault::Hang) { "--case-timeout 15s" } else { "" };
@@ -76,7 +82,7 @@ fn trial(fault: Option<Fault>) -> ([String; 6], bool) {
         (farm.json("results 1 --outcome fail,timeout,crash"), farm.json("health"));
     let failures = items(&failures).filter(|result| result["purpose"] == "planned");
     let diagnoses = items(&run["diagnoses"]).filter(|found| found["device"] == *victim);
-    let slow = diagnoses.clone().filter(|found| found["class"] == "slow");
+    let slow = diagnoses.clone().filter(|found| found["triage"] == "slow");
     let caught = failures.filter(|result| result["device"] == *victim).chain(slow);
     let suites = caught.map(|found| text(&found["case"]).split('/').next().unwrap());
 
@@ -87,18 +93,21 @@ fn trial(fault: Option<Fault>) -> ([String; 6], bool) {
         let count = others.iter().filter(|device| device["state"] == state).count();
         (count > 0).then(|| format!("{count} {state}"))
     });
-    let mut nodes = items(&health["nodes"]).filter(|other| other["name"] != farm.named(node));
-    let wronged = others.iter().filter(|device| is_blamed(device)).count();
-    let is_exact = is_blamed(own[0]) == fault.is_some() && wronged == 0 && !nodes.any(is_blamed);
+    let reasons = items(&health["nodes"]).flat_map(|node| items(&node["reasons"]));
+    let is_node_blamed = reasons.filter(|reason| reason["device"].is_null()).any(is_blamed);
+    let (verdict, state, codes) = (text(&run["verdict"]), text(&own[0]["state"]), list(codes));
+    let is_exact = [verdict, state, &codes] == expected
+        && !is_node_blamed
+        && !others.into_iter().any(is_blamed);
     if !is_exact {
         eprintln!("{}{}", farm.ctl("status 1").stdout, farm.ctl("health").stdout);
     }
     let cells = [
         list(suites),
-        text(&run["verdict"]).into(),
-        list(diagnoses.map(|found| text(&found["class"]))),
-        text(&own[0]["state"]).into(),
-        list(codes),
+        verdict.into(),
+        list(diagnoses.map(|found| text(&found["triage"]))),
+        state.into(),
+        codes,
         Vec::from_iter(tally.into_iter().flatten()).join(", "),
     ];
     (cells, is_exact)
@@ -107,7 +116,7 @@ fn trial(fault: Option<Fault>) -> ([String; 6], bool) {
 fn main() -> ExitCode {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let mut faults = Vec::from(faults());
-    faults.retain(|(name, _)| wanted.is_empty() || wanted.iter().any(|part| name.contains(part)));
+    faults.retain(|(name, ..)| wanted.is_empty() || wanted.iter().any(|part| name.contains(part)));
     assert!(!faults.is_empty(), "no fault's name holds any of {wanted:?}");
 
     // PoCL finishes compiling a kernel in its first launch, which would pass for slowness.
@@ -117,8 +126,8 @@ fn main() -> ExitCode {
     println!("| Fault | Caught by | Verdict | Class | The device | Finding | The other five |");
     println!("{}|", "| --- ".repeat(7));
     let mut all_exact = true;
-    for (name, fault) in faults {
-        let (cells, is_exact) = trial(fault);
+    for (name, fault, expected) in faults {
+        let (cells, is_exact) = trial(fault, expected);
         println!("| {name} | {} |", cells.join(" | "));
         all_exact &= is_exact;
     }
