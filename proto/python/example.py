@@ -1,14 +1,23 @@
-"""Submits a run, follows it, and prints the nodes' health. It exits with farmctl's codes."""
+"""Submits a run, follows it, and prints the nodes' health.
+
+Like farmctl it exits with 0 for a pass, 1 for a failure, 2 for bad input, 3 for an incomplete run
+and 4 without the coordinator.
+"""
 
 import argparse
 import sys
 from pathlib import Path
 
-import grpc
+# Python's own code for an uncaught error is 1, which here would blame the hardware.
+try:
+    import grpc
 
-from farm import Farm, connect
-from gpufarm.v1.health_pb2 import Health
-from gpufarm.v1.run_pb2 import VERDICT_FAIL, VERDICT_PASS, Selection, Verdict
+    from farm import Farm, connect
+    from gpufarm.v1.health_pb2 import Health
+    from gpufarm.v1.run_pb2 import VERDICT_FAIL, VERDICT_PASS, Selection, Verdict
+except ImportError as missing:
+    print(f"error: {missing}; install the requirements, and run generate.sh", file=sys.stderr)
+    sys.exit(2)
 
 
 def test(farm: Farm, suites: list[str], nodes: list[str]) -> int:
@@ -20,9 +29,12 @@ def test(farm: Farm, suites: list[str], nodes: list[str]) -> int:
             print(f"{result.node} {result.attempt.case}: {result.attempt.observation.message}")
     print(f"run {run.id}: {Verdict.Name(run.verdict)}")
 
-    for node in farm.health(nodes):
-        reasons = [*node.findings, *(r for device in node.devices for r in device.reasons)]
-        print(f"{node.name}: {Health.Name(node.state)}", *(reason.code for reason in reasons))
+    try:
+        for node in farm.health(nodes):
+            reasons = [*node.findings, *(r for device in node.devices for r in device.reasons)]
+            print(f"{node.name}: {Health.Name(node.state)}", *(reason.code for reason in reasons))
+    except grpc.RpcError as error:
+        print(f"no health report: {error.details()}", file=sys.stderr)
     return {VERDICT_PASS: 0, VERDICT_FAIL: 1}.get(run.verdict, 3)
 
 

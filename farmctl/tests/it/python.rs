@@ -24,6 +24,7 @@ fn example(farm: &Farm, flags: &str) -> Process {
 #[test]
 fn the_example_follows_a_failing_run_through_a_restart() {
     let mut farm = farm(2, 1);
+    example(&farm, "").wait().exits(2).says("run generate.sh");
     generate(&farm);
     farm.faults("@1").plant(0, Fault::Hang);
     farm.faults("@2").plant(0, Fault::WrongBit);
@@ -38,6 +39,7 @@ fn the_example_follows_a_failing_run_through_a_restart() {
     assert_eq!(ended.stdout.matches(&farm.named("@2 rng/raw: ")).count(), 1, "{}", ended.stdout);
     ended.says(&farm.named("@1: HEALTH_UNKNOWN untested\n@2: HEALTH_UNHEALTHY wrong_answer"));
     example(&farm, "--suite nonesuch").wait().exits(2).says("nonesuch");
+    example(&farm, "--nodes stranger").wait().exits(3).says("VERDICT_INCOMPLETE");
 }
 
 #[test]
