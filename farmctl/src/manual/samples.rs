@@ -39,10 +39,11 @@ fn calls(script: &str) -> Vec<Vec<String>> {
     let mut calls = Vec::new();
     for words in lines.map(|line| shlex::split(line).expect(line)) {
         for command in words.split(|word| ["|", "&&", "||", "&"].contains(&&**word)) {
-            let is_lead_in = |word: &&String| word.contains('=') || *word == "sudo";
-            let words = command.iter().skip_while(is_lead_in);
+            // To cargo it is the name of a package.
+            let is_cargo = command.first().is_some_and(|word| word == "cargo");
+            let words = command.iter().skip_while(|word| is_cargo || *word != "farmctl");
             let words: Vec<_> = words.take_while(|word| !word.contains('>')).cloned().collect();
-            calls.extend(Some(words).filter(|words| words.first().is_some_and(|w| w == "farmctl")));
+            calls.extend(Some(words).filter(|words| !words.is_empty()));
         }
     }
     calls
@@ -75,8 +76,7 @@ fn every_command_in_the_manual_and_the_help_parses() {
 
 #[test]
 fn a_wrong_flag_is_found_behind_whatever_surrounds_it() {
-    let script =
-        "A=b sudo farmctl health \\\n --sate x | head  # why\ncargo install --path farmctl x";
+    let script = "A=b docker exec head farmctl health \\\n --sate x | head  # why\ncargo install --path farmctl x";
     assert_eq!(calls(script), [["farmctl", "health", "--sate", "x"]]);
     assert!(refusal(&calls(script)[0]).unwrap().contains("--sate"));
     assert_eq!(unknown_word(&cli(), "pki token RUN --nodez"), Some("--nodez"));

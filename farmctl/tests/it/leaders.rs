@@ -58,3 +58,16 @@ fn a_run_and_its_follower_move_on_from_a_frozen_coordinator() {
     farm.faults("@1").clear(0);
     assert_eq!(counts(&follower.wait().exits(0).json()), "pass 3");
 }
+
+#[test]
+fn a_command_tries_again_where_a_coordinator_may_just_be_starting() {
+    let farm = Farm::idle(FARMCTL);
+    let listener = TcpListener::bind(farm.address()).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let command = farm.spawn(&format!("runs --coordinator {}", listener.local_addr().unwrap()));
+    for attempt in ["the first attempt", "another"] {
+        gpufarm_testkit::eventually(attempt, || listener.accept().ok());
+    }
+    drop(listener);
+    command.wait().exits(4);
+}

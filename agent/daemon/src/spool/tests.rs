@@ -162,3 +162,16 @@ proptest! {
         prop_assert_eq!(parse(&bytes), Some((None, VecDeque::new())));
     }
 }
+
+#[tokio::test]
+async fn testing_waits_for_as_long_as_the_spool_is_full() {
+    let data = TempDir::new().unwrap();
+    let mut spool = Spool::open(data.path()).unwrap();
+    spool.append(vec![ended(256, 2048); 132]).unwrap();
+    let outbox = crate::outbox::Outbox::start(spool);
+    let has_room =
+        async || tokio::time::timeout(std::time::Duration::ZERO, outbox.room()).await.is_ok();
+    assert!(!has_room().await);
+    outbox.lock().await.spool.acknowledge(66);
+    assert!(has_room().await);
+}
