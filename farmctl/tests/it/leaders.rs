@@ -62,6 +62,8 @@ fn a_run_and_its_follower_move_on_from_a_frozen_coordinator() {
 #[test]
 fn a_command_tries_again_where_a_coordinator_may_just_be_starting() {
     let farm = Farm::idle(FARMCTL);
+    // With TLS, a port that hangs up counts as one that is closed, and the attempts can be seen.
+    farm.ctl("pki init").exits(0);
     let listener = TcpListener::bind(farm.address()).unwrap();
     listener.set_nonblocking(true).unwrap();
     let command = farm.spawn(&format!("runs --coordinator {}", listener.local_addr().unwrap()));
