@@ -9,14 +9,14 @@ use crate::rig::{
 /// Two launches, of one repetition each.
 const BRIEFLY: &[(&str, &str)] = &[("time", "0s")];
 
-/// Runs `compute/f32` on a device that adds 0.001 to a product whenever `condition` holds.
+/// Runs `compute/f32` on a device that makes a product 0.1% too large whenever `condition` holds.
 fn with_wrong_products(faults: &Faults, condition: &str) -> (Rig, Observation) {
-    let find = "x[c] = next_x(a, x[c], y[c])";
+    let find = "x[c] = next_x(a[2 * step], x[c], y[c])";
     faults.plant(
         0,
         Fault::Patch {
             find: find.into(),
-            replace: format!("{find} + ({condition} ? 0.001f : 0.0f)"),
+            replace: format!("{find} * ({condition} ? 1.001f : 1.0f)"),
         },
     );
     let rig = Rig::open(Backend::OpenCl, BRIEFLY);
@@ -69,7 +69,7 @@ fn one_wrong_product_in_the_very_last_step_is_caught() {
         let (_, seen) = with_wrong_products(faults, &format!("{last_step} && get_global_id(0) == 5 && c == 0"));
         assert_eq!(seen.mismatches.count, 1);
         let at = &seen.mismatches.first[0].at;
-        assert!(at.ends_with(", launch 1, repetition 0, work-item 5, piece 7"), "{at}");
+        assert!(at.ends_with(", launch 1, repetition 0, work-item 5, piece 3"), "{at}");
     });
 }
 
