@@ -54,9 +54,9 @@ pub(crate) struct Fault {
     pub case: usize,
     /// The heaviest in which it has shown. No lighter pass lifts it.
     pub variant: usize,
-    /// A lighter variant has passed since.
+    /// The case has passed since, but too lightly, or the fault is one that no pass lifts.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_lighter_pass: bool,
+    pub has_passed_since: bool,
     pub backend: Backend,
     pub code: FindingCode,
     /// The first result that showed it.
@@ -79,6 +79,12 @@ impl Fault {
             FindingCode::Crash => Outcome::Crash,
             _ => Outcome::Fail,
         }
+    }
+
+    /// Only an operator's `clear` lifts it.
+    pub fn is_for_good(&self, knowledge: &Knowledge) -> bool {
+        matches!(self.code, FindingCode::WrongAnswer | FindingCode::BadLink)
+            && !self.is_software(knowledge)
     }
 
     pub fn is_software(&self, knowledge: &Knowledge) -> bool {
@@ -174,7 +180,7 @@ impl Evidence {
                 let fault = Fault {
                     case,
                     variant,
-                    has_lighter_pass: false,
+                    has_passed_since: false,
                     backend,
                     code,
                     result,
@@ -209,13 +215,12 @@ impl Evidence {
 
     fn lift_faults(&mut self, case: usize, passed: usize, backend: Backend, knowledge: &Knowledge) {
         self.faults.retain_mut(|fault| {
-            let is_for_good = matches!(fault.code, FindingCode::WrongAnswer | FindingCode::BadLink)
-                && !fault.is_software(knowledge);
-            if (fault.case, fault.backend) != (case, backend) || is_for_good {
+            if (fault.case, fault.backend) != (case, backend) {
                 return true;
             }
-            fault.has_lighter_pass = !knowledge.cases.covers(passed, fault.variant);
-            fault.has_lighter_pass
+            fault.has_passed_since =
+                fault.is_for_good(knowledge) || !knowledge.cases.covers(passed, fault.variant);
+            fault.has_passed_since
         });
     }
 
@@ -307,7 +312,7 @@ impl Evidence {
             if knowledge.cases.covers(fault.variant, same.variant) {
                 same.variant = fault.variant;
             }
-            same.has_lighter_pass = false;
+            same.has_passed_since = false;
             return false;
         }
         // The first of a kind is kept, and the latest too, since triage may yet excuse the first.

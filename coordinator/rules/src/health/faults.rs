@@ -38,7 +38,8 @@ impl Judge<'_> {
             if !first.message.is_empty() {
                 message += &format!(": {}", first.message);
             }
-            if first.has_lighter_pass {
+            let is_for_good = first.is_for_good(self.knowledge);
+            if first.has_passed_since && !is_for_good {
                 let params = self.knowledge.cases.params(first.variant).join(", ");
                 message += &format!("; it has passed since, but has yet to with {params}");
             }
@@ -54,10 +55,15 @@ impl Judge<'_> {
             };
             let finding =
                 Finding { result: Some(first.result), triage, ..Finding::new(code, message) };
+            let may_be_mended = is_for_good && faults.iter().all(|fault| fault.has_passed_since);
             match (code, triage) {
                 (_, Some(Class::Software)) => finding.advising("peers fail alike, so mend the driver or the runtime, and test again"),
                 (FindingCode::WrongAnswer, Some(Class::Intermittent)) => {
                     finding.advising("drain the node and run a burn-in; return the GPU if that fails, or else `farmctl clear` it")
+                }
+                _ if may_be_mended => {
+                    let action = format!("it has passed since: if it was repaired, `farmctl clear` it, and if not, {}", finding.action);
+                    finding.advising(action)
                 }
                 (FindingCode::WrongAnswer, Some(Class::Inconclusive) | None) => {
                     finding.advising("drain the node, and replay the case on a peer; if that passes, return this GPU")
