@@ -16,7 +16,7 @@ pub enum Error {
     )]
     Format { what: String, found: String, known: u32 },
     #[error(
-        "cannot use the data folder {folder}: {source}; give a --data that this user can write"
+        "cannot use the data folder {folder}: {source}; give a --data in which this user can write every file"
     )]
     Folder { folder: PathBuf, source: io::Error },
     #[error("the store failed: {0}; check its disk for space and errors")]
@@ -35,7 +35,9 @@ pub enum Error {
     #[error("this coordinator no longer leads its database")]
     Deposed,
 
-    #[error("the store holds a farm already: restore into an empty folder or database")]
+    #[error(
+        "the store holds a farm already: restore into an empty database or folder, or move the folder's `store` aside"
+    )]
     NotEmpty,
     #[error("a restore into this store was cut off: run `farmctl restore` again")]
     HalfRestored,

@@ -11,7 +11,7 @@ use gpufarm_rules::{Batch, Records, RunPlan};
 use serde::de::DeserializeOwned;
 
 use crate::backend::{Backend, Direction};
-use crate::embedded::Sled;
+use crate::embedded::{Sled, hand_back};
 use crate::key::{Key, Table};
 use crate::postgres::Postgres;
 use crate::{Error, Location, Result, ResultPage, codec, layout};
@@ -32,6 +32,15 @@ impl Store {
             Location::Database(database) => Box::new(Postgres::lead(database)?),
         };
         Ok(Self { backend, writing: Mutex::new(()) })
+    }
+
+    /// Opens the store for one job, which root may do in a service's folder.
+    pub fn visit<T>(location: &Location, job: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let done = job(&Self::open(location)?);
+        if let Location::Folder(data) = location {
+            hand_back(data)?;
+        }
+        done
     }
 
     /// Fails once another coordinator may have taken over. It does not block.

@@ -40,6 +40,12 @@ impl Backup {
                 path.display()
             )));
         };
+        if holds_something_else(&path) {
+            return Err(Failure::input(format!(
+                "{} is there, and is no backup: give another name, or remove it",
+                path.display()
+            )));
+        }
         let mut draft = tempfile::NamedTempFile::with_prefix_in(".gpufarm-draft-", folder)
             .map_err(unwritable)?;
         match self.data {
@@ -60,6 +66,11 @@ impl Backup {
     }
 }
 
+fn holds_something_else(path: &Path) -> bool {
+    let file = File::open(path).ok().filter(|file| file.metadata().is_ok_and(|own| own.len() > 0));
+    file.is_some_and(|file| backup::Backup::open(BufReader::new(file)).is_err())
+}
+
 fn copy_folder(data: PathBuf, file: &File) -> Result<()> {
     if !gpufarm_store::exists_in(&data) {
         let data = data.display();
@@ -67,8 +78,8 @@ fn copy_folder(data: PathBuf, file: &File) -> Result<()> {
             "there is no store in {data}: give a coordinator's --data"
         )));
     }
-    let location = Location::Folder(data);
-    backup::write(&Store::open(&location)?, BufWriter::new(file), now())?;
+    let write = |store: &Store| backup::write(store, BufWriter::new(file), now());
+    Store::visit(&Location::Folder(data), write)?;
     Ok(())
 }
 

@@ -43,7 +43,7 @@ impl Restore {
         }
         let location = self.place.location(&context.server)?;
         note(format!("Restoring into {location}."));
-        match block_in_place(|| backup.restore(&Store::open(&location)?, now())) {
+        match block_in_place(|| Store::visit(&location, |store| backup.restore(store, now()))) {
             Ok(contents) => tell(self.output, "Restored", &self.file, contents),
             Err(Error::Led) => {
                 Err(Failure::input("a coordinator is using this database: stop them all first"))

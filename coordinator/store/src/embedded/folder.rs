@@ -1,7 +1,8 @@
 //! The store's folder: its lock, its format version, and syncing what sled leaves unsynced.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -12,6 +13,20 @@ const FORMAT: u32 = 1;
 
 pub fn exists(data: &Path) -> bool {
     data.join(NAME).exists()
+}
+
+/// Gives the store to the owner of the data folder, whose service must still open it after root has.
+pub fn hand_back(data: &Path) -> Result<()> {
+    fn give(path: &Path, owner: &Metadata) -> io::Result<()> {
+        let own = path.symlink_metadata()?;
+        if own.is_dir() {
+            fs::read_dir(path)?.try_for_each(|entry| give(&entry?.path(), owner))?;
+        }
+        let is_roots = own.uid() == 0 && owner.uid() != 0 && (own.is_dir() || own.nlink() == 1);
+        if is_roots { lchown(path, Some(owner.uid()), Some(owner.gid())) } else { Ok(()) }
+    }
+    let given = data.metadata().and_then(|owner| give(&data.join(NAME), &owner));
+    given.map_err(|source| Error::Folder { folder: data.into(), source })
 }
 
 #[derive(Debug)]
@@ -47,6 +62,8 @@ impl Folder {
             }
             Err(error) => return Err(unusable(error)),
         }
+        // sled would report another user's store as a failing disk.
+        File::options().write(true).open(path.join("format")).map_err(unusable)?;
         Ok(Self { path, first_new_blob: AtomicU64::new(0), _lock: lock })
     }
 

@@ -16,7 +16,7 @@ use gpufarm_model::{CaseResult, Epoch, ResultId, RunId};
 use gpufarm_rules::Batch;
 
 use self::folder::Folder;
-pub use self::folder::exists;
+pub use self::folder::{exists, hand_back};
 use self::journal::{Journal, Mark};
 use self::log::Log;
 use self::pages::PageFile;
