@@ -96,6 +96,7 @@ impl Committer {
         self.stats.lock().unwrap_or_else(PoisonError::into_inner).count(batch, began.elapsed());
         self.fleet.write().unwrap_or_else(PoisonError::into_inner).apply(&batch.records);
         self.progress.send_modify(|progress| progress.ended += 1);
+        crate::news::log(batch);
         Ok(())
     }
 }

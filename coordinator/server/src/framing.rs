@@ -99,8 +99,9 @@ impl Messages {
             }
             let frame = timeout(SILENCE, self.body.frame()).await;
             let frame = frame.map_err(|_| Status::deadline_exceeded("the agent fell silent"))?;
-            let data = frame.transpose()?.and_then(|frame| frame.into_data().ok());
-            self.unread = data.ok_or_else(|| Status::unavailable("the agent closed its stream"))?;
+            // An agent that is stopped just hangs up, which HTTP/2 calls a protocol error.
+            let data = frame.and_then(Result::ok).and_then(|frame| frame.into_data().ok());
+            self.unread = data.ok_or_else(|| Status::unavailable("the agent hung up"))?;
         }
     }
 }

@@ -11,6 +11,7 @@ mod engine;
 mod framing;
 mod intake;
 mod listener;
+mod news;
 mod operators;
 mod reader;
 mod sessions;

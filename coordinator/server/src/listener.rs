@@ -82,7 +82,7 @@ impl Listener {
         };
         let handshake = async { timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await };
         let Some(stream) = Box::pin(self.turnstile.pass(handshake)).await else { return Ok(()) };
-        let stream = Box::new(stream?.inspect_err(|why| note_refusal(address, why))?);
+        let stream = Box::new(stream?.inspect_err(|why| note_refusal(address, explain(why)))?);
         let standing = Standing::of(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
         let peer = Peer { standing, address };
         let is_news = |claim: &&_| self.access.registry().greet(claim, now()).is_some();
@@ -147,6 +147,16 @@ async fn accept(socket: &TcpListener) -> (TcpStream, IpAddr) {
             Err(error) => tracing::warn!("cannot accept a connection ({error}): raise `ulimit -n`"),
         }
         sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// An alert is the other end's objection, and not ours.
+fn explain(failure: &io::Error) -> String {
+    match failure.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::AlertReceived(alert)) => {
+            format!("it turned down this coordinator's certificate ({alert:?}): its log says why")
+        }
+        _ => failure.to_string(),
     }
 }
 
