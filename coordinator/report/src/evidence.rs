@@ -14,6 +14,20 @@ use crate::text::{Table, model, or_dash, safe, say};
 use crate::{health, history, results};
 
 const FAILURES_SHOWN: usize = 20;
+/// For a vendor who has never seen gpufarm.
+const GUIDE: &str = "
+HOW TO READ THIS
+A case is one test, whose every answer is checked. Triage repeats a failed case with the same seed,
+on this device and on others of its model, to tell the hardware from the software. Ages count back
+from the time in the first line.
+
+    failures.json  each failure, with its wrong values, seed and versions
+    triage.json    each attempt of triage
+    health.json    the device's state and its reasons
+    history.json   all that has happened to it, with its operators' decisions
+    kernel.log     what the kernel logged against it; empty if nothing was seen
+    replay.txt     a command that repeats each failure on the node
+";
 
 pub struct Evidence {
     pub made: Timestamp,
@@ -86,8 +100,16 @@ impl Evidence {
     }
 
     fn summary(&self) -> String {
-        let mut text = format!("Evidence of {}, as of {}\n\n", self.history.device.id, self.made);
+        let (id, version) = (&self.history.device.id, env!("CARGO_PKG_VERSION"));
+        let mut text = format!("Evidence of {id}, as of {}, by gpufarm {version}\n\n", self.made);
         text += &self.identity().to_string();
+        for event in self.events(EventKind::Diagnosed) {
+            say!(text, "\nTRIAGE: {}", safe(&event.message));
+            for attempt in self.attempts(event) {
+                let line = results::line(&attempt);
+                say!(text, "    {} {}", attempt.id, line.trim_end_matches([':', ' ']));
+            }
+        }
         let failures = self.failures().count() as u64 + self.left_out;
         say!(text, "\nFAILURES: {failures}");
         for result in self.failures().take(FAILURES_SHOWN) {
@@ -101,17 +123,6 @@ impl Evidence {
         if failures > FAILURES_SHOWN as u64 {
             say!(text, "\nfailures.json has {} of them.", self.failures().count());
         }
-        for event in self.events(EventKind::Diagnosed) {
-            say!(text, "\nTRIAGE: {}", safe(&event.message));
-            for attempt in self.attempts(event) {
-                say!(
-                    text,
-                    "    {} {}",
-                    attempt.id,
-                    results::line(&attempt).trim_end_matches([':', ' '])
-                );
-            }
-        }
         let recorded = || self.history.events.iter().rev().find_map(|event| event.reading.as_ref());
         match self.present().and_then(|own| own.reading.as_ref()).or_else(recorded) {
             None => say!(text, "\nLAST TELEMETRY: none"),
@@ -122,7 +133,7 @@ impl Evidence {
                 }
             }
         }
-        text + "\nHISTORY of " + &history::text(&self.history)
+        text + "\nHISTORY of " + &history::text(&self.history) + GUIDE
     }
 
     fn identity(&self) -> Table {
