@@ -54,6 +54,7 @@ lay_out() {
     for file in README.md LICENSE-* docs/*.md docs/images/*; do
         put "$prefix/share/doc/gpufarm/$file" <"$file"
     done
+    put "$prefix/share/doc/gpufarm/THIRD-PARTY.txt.gz" <"$work/notices.gz"
 }
 
 make_deb() {
@@ -91,6 +92,7 @@ make_tarball() {
 
 compile
 version=$("$binary" --version | cut -d ' ' -f 2)
+deploy/packages/notices.sh | gzip -9n >"$work/notices.gz"
 rm -rf "$out"
 mkdir -p "$out"
 make_deb

@@ -84,6 +84,7 @@ fn the_deb_runs_a_farm_in_its_sandboxes_and_its_data_outlasts_it() {
     let verified = host.sh("systemd-analyze verify /usr/lib/systemd/system/gpufarm-*").exits(0);
     assert_eq!(verified.stdout + &verified.stderr, "");
     host.sh("man farmctl-pki-token").exits(0).says("--expires");
+    host.sh("zgrep -A 9 '^== sled ' /usr/share/doc/gpufarm/THIRD-PARTY.txt.gz").says("License");
     host.sh(". /usr/share/bash-completion/completions/farmctl
         COMP_WORDS=(farmctl qual) COMP_CWORD=1; _farmctl farmctl qual farmctl; echo $COMPREPLY")
         .says("qualify");
@@ -99,6 +100,14 @@ fn the_deb_runs_a_farm_in_its_sandboxes_and_its_data_outlasts_it() {
 
     // What root writes here, the coordinator must be able to read when it next starts.
     host.sh("farmctl pki hosts --pki /var/lib/gpufarm/pki --add other").exits(0);
+    host.sh("farmctl backup farm.backup
+        systemctl stop gpufarm-coordinator
+        mv /var/lib/gpufarm/store /var/lib/gpufarm/store.old
+        farmctl restore farm.backup --data /var/lib/gpufarm
+        farmctl backup again.backup --data /var/lib/gpufarm
+        systemctl start gpufarm-coordinator")
+        .exits(0);
+    await_agent(&host);
     assert_upgrades(
         &host,
         "dpkg-deb --raw-extract /packages/*.deb next
