@@ -1,6 +1,7 @@
 //! Follows a run to its end: a live bar on a terminal, and plain lines in a pipe.
 
 use std::io::{IsTerminal, stderr};
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{ResultId, RunState, RunSummary, RunUpdate};
@@ -17,6 +18,7 @@ use crate::signals::Interrupt;
 const PATIENCE: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_millis(500);
 const LINE_INTERVAL: Duration = Duration::from_secs(2);
+const QUIET: Duration = Duration::from_secs(10);
 /// The report at the end has them all.
 const TROUBLES_SHOWN_LIVE: u32 = 20;
 
@@ -72,11 +74,25 @@ impl Follower {
         lost: &mut Option<Instant>,
     ) -> std::result::Result<(), ClientError> {
         let mut updates = client.watch(self.run.id, self.last_result).await?;
-        while let Some(update) = updates.next().await? {
+        while let Some(update) = self.await_news(updates.next()).await? {
             *lost = None;
             self.take(update);
         }
         Ok(())
+    }
+
+    /// Says now and then that it is still waiting, and ever more seldom.
+    async fn await_news<T>(&self, news: impl Future<Output = T>) -> T {
+        let (mut news, began, mut quiet) = (pin!(news), Instant::now(), QUIET);
+        loop {
+            match tokio::time::timeout_at((began + quiet).into(), &mut news).await {
+                Ok(news) => return news,
+                // A bar shows by itself that time passes.
+                Err(_) if self.bar.is_some() && self.run.counts.total() > 0 => {}
+                Err(_) => self.say(&runs::waiting(&self.run, quiet)),
+            }
+            quiet *= 3;
+        }
     }
 
     fn take(&mut self, RunUpdate { run, troubles }: RunUpdate) {
@@ -142,6 +158,7 @@ pub async fn to_verdict(client: &Client, run: RunSummary, output: Output) -> Res
 /// Leaves a run to itself, and says how to get back to it.
 pub fn detach(run: &RunSummary, output: Output) -> Result<()> {
     let id = run.id;
+    runs::notes(run).for_each(note);
     note(format!(
         "Run {id} goes on. `farmctl watch {id}` follows it, and `farmctl cancel {id}` ends it."
     ));

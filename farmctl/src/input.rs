@@ -19,16 +19,17 @@ pub fn read_sheet(path: &Path, what: &str, most: u64) -> Result<String> {
     read(path, what, most, Some(encoding_rs::WINDOWS_1252))
 }
 
-/// A join token, or the file that holds one. No error repeats `given`, which may be a torn token.
+/// A join token, or the file that holds one. No error repeats what may be a torn token.
 pub fn read_token(given: &Path) -> Result<JoinToken> {
     let text = match given.to_str().map(str::trim) {
-        Some(text) if text.starts_with(JoinToken::PREFIX) && !given.exists() => text.to_owned(),
-        _ => read_text(given, "token", 4096).map_err(|_| {
-            Failure::input(
-                "that is neither a join token nor a file that can be read: give all that \
+        _ if given.is_absolute() || given.exists() => read_text(given, "join token", 4096)?,
+        Some(text) if text.starts_with(JoinToken::PREFIX) => text.to_owned(),
+        _ => {
+            return Err(Failure::input(
+                "that is neither a join token nor a file in this folder: give all that \
                  `farmctl pki token` printed, or a file that holds it",
-            )
-        })?,
+            ));
+        }
     };
     Ok(text.parse()?)
 }

@@ -17,10 +17,12 @@ pub fn text(act: Act, decided: &Decided) -> String {
         decided.device.as_ref().map_or(nodes.clone(), |device| format!("{device} on {nodes}"));
     let number = decided.waiver.unwrap_or_default();
     match act {
-        Act::Clear => format!("Cleared {subject}, which is unknown until it passes again.\n"),
+        Act::Clear => {
+            format!("Cleared {subject} of failures and passes alike. It must pass again.\n")
+        }
         Act::Hold => format!("Holding {subject} until `farmctl release`.\n"),
         Act::Release if decided.nodes.is_empty() => {
-            "No such node is held, so nothing has changed.\n".into()
+            "That is not held, so nothing has changed.\n".into()
         }
         Act::Reinstate if decided.nodes.is_empty() => {
             "That is not retired, so nothing has changed.\n".into()

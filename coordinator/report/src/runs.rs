@@ -1,5 +1,7 @@
 //! Runs: one, or a list.
 
+use std::time::Duration;
+
 use gpufarm_model::text::counted;
 use gpufarm_model::{Coverage, RunState, RunSummary, Timestamp, format_duration};
 use serde_json::{Value, json};
@@ -75,15 +77,31 @@ pub fn progress(run: &RunSummary) -> String {
             } else {
                 String::new()
             };
-            format!("{}/{}: {}{triage}", run.counts.total(), run.cells, counts(&run.counts))
+            let rounds = run.duration.map(|all| format!("; repeats for {}", format_duration(all)));
+            let (done, rounds) = (run.counts.total(), rounds.unwrap_or_default());
+            format!("{done}/{}: {}{triage}{rounds}", run.cells, counts(&run.counts))
         }
     }
+}
+
+/// For a run that has had no news for so long.
+pub fn waiting(run: &RunSummary, quiet: Duration) -> String {
+    let why = match (run.state, run.counts.total()) {
+        (RunState::Running, 0) => ": a node's first run compiles its kernels",
+        _ => "",
+    };
+    format!("run {} is {}, with no news for {}{why}", run.id, run.state, format_duration(quiet))
+}
+
+/// Why it cannot pass, whatever its results.
+pub fn notes(run: &RunSummary) -> impl Iterator<Item = String> {
+    run.notes.iter().map(|note| format!("Incomplete: {}.", safe(note)))
 }
 
 /// What went wrong, and then the verdict, which is thus the last thing on the screen.
 pub fn report(run: &RunSummary, troubles: &Troubles) -> String {
     let mut text = troubles.text(run.id) + &diagnoses(run);
-    run.notes.iter().for_each(|note| say!(text, "Incomplete: {}.", safe(note)));
+    notes(run).for_each(|line| say!(text, "{line}"));
     pruned(run).iter().for_each(|line| say!(text, "{line}"));
     if run.cpu_devices > 0 {
         let cpus = counted(run.cpu_devices, "CPU device");

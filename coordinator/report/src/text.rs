@@ -156,7 +156,7 @@ pub(crate) fn or_dash(value: Option<impl Display>) -> String {
 }
 
 /// One word of a shell command.
-pub(crate) fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-+=/.,:%".contains(c);
     let word = safe(word);
     if word.chars().all(is_plain) { word } else { format!("'{}'", word.replace('\'', r"'\''")) }

@@ -183,9 +183,20 @@ impl Reader {
                 "{} devices answer to {name:?}: give a whole id",
                 others + 1
             ))),
-            (None, _) => Err(Status::not_found(format!(
-                "no device has the id or serial {name:?}: `farmctl nodes` lists them"
-            ))),
+            (None, _) => {
+                let nodes = &self.fleet()?.nodes;
+                let node = name.parse::<NodeName>().ok().filter(|node| nodes.contains_key(node));
+                Err(Status::not_found(match node {
+                    Some(node) => format!(
+                        "{node} is a node: name one of the devices that `farmctl health {node}` lists"
+                    ),
+                    None => {
+                        format!(
+                            "no device has the id or serial {name:?}: `farmctl nodes` lists them"
+                        )
+                    }
+                }))
+            }
         }
     }
 

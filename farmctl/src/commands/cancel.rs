@@ -1,11 +1,11 @@
 use clap::Args;
-use gpufarm_model::RunId;
+use gpufarm_model::{RunId, RunState};
 use gpufarm_report::runs;
 use gpufarm_report::troubles::Troubles;
 
 use crate::config::Context;
 use crate::exit::{Exit, Result};
-use crate::output::Output;
+use crate::output::{Output, note};
 
 /// End a run. What has not run becomes not_run
 #[derive(Debug, Args)]
@@ -20,6 +20,9 @@ pub struct Cancel {
 impl Cancel {
     pub async fn run(self, context: &Context) -> Result {
         let run = context.client().cancel(self.run).await?;
+        if run.state.has_ended() && run.state != RunState::Cancelled {
+            note(format!("Run {} had ended already, so nothing has changed.", run.id));
+        }
         self.output.show(|| runs::json(&run), || runs::report(&run, &Troubles::default()))?;
         Ok(Exit::Pass)
     }

@@ -116,7 +116,8 @@ impl Coordinator {
         let folder = context.pki(self.pki.clone())?;
         if !folder.is_in_use() {
             return Err(Failure::input(format!(
-                "serving {address} takes TLS, and {} holds no certificate: run `farmctl pki init`",
+                "serving {address} takes TLS, and {0} holds no certificate: run `farmctl pki init \
+                 --pki {0}`",
                 folder.0.display()
             )));
         }

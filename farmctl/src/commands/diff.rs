@@ -5,7 +5,7 @@ use gpufarm_report::diff::{self, Side};
 use super::run_to_read;
 use crate::config::Context;
 use crate::exit::{Exit, Result};
-use crate::output::Output;
+use crate::output::{Output, note};
 
 /// Compare two runs: new failures, fixes and shifts in speed, beside the versions that changed
 ///
@@ -30,6 +30,9 @@ impl Diff {
         let client = context.client();
         let runs =
             [run_to_read(&client, self.before).await?, run_to_read(&client, self.after).await?];
+        if self.before > self.after {
+            note("The later run is named first, so a fix shows as a new failure.");
+        }
         let mut sides = <[Side; 2]>::default();
         for (run, side) in runs.iter().zip(&mut sides) {
             let mut results = client.results(run.id, ResultFilter::default()).await?;

@@ -27,7 +27,8 @@ enum Action {
     /// Declare the nodes of a CSV or TOML file. With one bad row, nothing is imported
     ///
     /// The columns are node (a name or a hostlist) and gpus. model, driver, vbios and serials are
-    /// checked where given, and any other column is a label.
+    /// checked where given, and any other column is a label. A row replaces all that was declared of
+    /// its nodes, labels too.
     #[command(after_help = "Example:\n  farmctl inventory import fleet.csv")]
     Import {
         /// The inventory

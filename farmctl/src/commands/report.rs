@@ -1,6 +1,6 @@
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use gpufarm_model::{ResultFilter, RunId};
@@ -17,13 +17,13 @@ const CHUNK: usize = 1000;
 ///
 /// Exits 0 whatever the verdict, which the report states.
 #[derive(Debug, Args)]
-#[command(after_help = "Example:\n  farmctl report 12 --format html --output run-12.html")]
+#[command(after_help = "Example:\n  farmctl report 12 --output run-12.html")]
 pub struct Report {
     /// The run's id
     run: RunId,
-    /// How to write it
+    /// How to write it [default: by the ending of --output: .xml, .csv, .jsonl or .html]
     #[arg(long, value_enum)]
-    format: Format,
+    format: Option<Format>,
     /// Where to write it [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -41,10 +41,25 @@ enum Format {
     Html,
 }
 
+impl Format {
+    fn of(file: &Path) -> Option<Self> {
+        Some(match &*file.extension()?.to_str()?.to_lowercase() {
+            "xml" => Self::Junit,
+            "csv" => Self::Csv,
+            "jsonl" => Self::Ocp,
+            "html" | "htm" => Self::Html,
+            _ => return None,
+        })
+    }
+}
+
 impl Report {
     pub async fn run(self, context: &Context) -> Result {
+        let format = self.format.or_else(|| Format::of(self.output.as_ref()?));
+        let format =
+            format.ok_or_else(|| Failure::input("give a --format: junit, csv, ocp or html"))?;
         let client = context.client();
-        let export: Option<&mut dyn Export> = match self.format {
+        let export: Option<&mut dyn Export> = match format {
             Format::Junit => Some(&mut Junit),
             Format::Csv => Some(&mut Csv),
             Format::Ocp => Some(&mut Ocp::default()),

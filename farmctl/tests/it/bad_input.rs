@@ -32,6 +32,7 @@ fn a_bad_selection_is_refused_alike_by_submit_and_by_run() {
 fn other_mistakes_name_their_cause_and_cure() {
     let farm = farm(1, 1);
     farm.write("config.toml", "[agent]\ninclude_cpus = true");
+    farm.write("stray.toml", "[agent]\nlisten = '127.0.0.1:1'");
     let taken = format!("coordinator --listen {} --data fresh", farm.address());
     let down = format!("submit --coordinator {}", closed_port(&farm));
     for (words, exit, cause, cure) in [
@@ -55,6 +56,14 @@ fn other_mistakes_name_their_cause_and_cure() {
             "is in use by another",
             "--data",
         ),
+        ("nodes --config stray.toml", 2, "line 2: the key \"listen\"", "belongs under [server]"),
+        ("history @1", 2, "is a node", "farmctl health"),
+        ("report 1 --output run.pdf", 2, "give a --format", "html"),
+        ("backup config.toml", 2, "is no backup", "another name"),
+        ("pki join /no/token.txt", 2, "join token /no/token.txt", "No such file"),
+        ("pki hosts", 2, "has no certificate", "give the --pki"),
+        ("coordinator --pki keys --data fresh", 2, "no certificate", "pki init --pki keys"),
+        ("submit --nodes @11", 3, "the farm has no node", "nearest is"),
         ("run --data coordinator", 2, "is in use by another", "--data"),
         ("agent --name @9 --data @1/data", 2, "is in use by another", "--data"),
         ("agent --name @9 --data config.toml", 2, "cannot use the data folder", "--data"),

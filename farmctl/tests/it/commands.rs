@@ -120,3 +120,10 @@ fn grpcurl_finds_the_services_by_reflection_and_runs_a_case() {
         "the key names one run"
     );
 }
+
+#[test]
+fn a_run_that_is_followed_says_so_when_nothing_happens() {
+    let farm = farm(1, 1);
+    farm.faults("@1").plant(0, Fault::Hang);
+    farm.spawn("submit --suite rng/raw").await_log("run 1 is running, with no news for 10s");
+}

@@ -23,15 +23,20 @@ fn a_failure_shows_in_the_diff_in_every_report_and_in_the_evidence_of_a_gpu_that
     submit(&farm, "--suite rng/raw --seed 4242", 1);
     submit(&farm, "--suite rng/raw --seed 4343 --no-triage", 1);
 
-    farm.ctl("diff 1 2").exits(0).says("2 tests compared: 1 new failure, 0 fixed");
-    farm.ctl("diff 2 1").exits(0).says("0 new failures, 1 fixed");
+    farm.ctl("diff 1 2").exits(0).says("2 tests compared: 1 new failure, 0 still failing, 0 fixed");
+    farm.ctl("diff 2 1").exits(0).says("0 still failing, 1 fixed").says("is named first");
+    farm.ctl("diff 2 3").exits(0).says("0 new failures, 1 still failing");
+    farm.ctl("cancel 2").exits(0).says("had ended already");
+    for news in ["submit run 2", &format!("triage of {bad}"), "run 2 has ended: fail"] {
+        farm.coordinator().await_log(news);
+    }
     farm.ctl("diff 1 9").exits(2);
 
     let report = |format| farm.ctl(&format!("report 2 --format {format}")).exits(0);
     report("junit").says(r#"tests="2" failures="1" errors="0""#).says("triage: hardware");
     assert_eq!(report("csv").says(",wrong_answer,").stdout.lines().count(), 3);
     report("ocp").says(r#"{"testRunEnd":{"status":"COMPLETE","result":"FAIL"}}"#);
-    farm.ctl("report 2 --format html --output 2.html").exits(0);
+    farm.ctl("report 2 --output 2.html").exits(0);
     let page = std::fs::read_to_string(farm.folder().join("2.html")).unwrap();
     assert!(["run 2: fail", &bad, "--seed 4242", "hardware"].iter().all(|s| page.contains(s)));
     farm.ctl("report 2 --format csv --output no/folder").exits(2).says("cannot write");
@@ -42,6 +47,7 @@ fn a_failure_shows_in_the_diff_in_every_report_and_in_the_evidence_of_a_gpu_that
     for fact in ["FAILURES: 2", "--seed 4242", "--seed 4343", "expected", "TRIAGE", "vanished"] {
         assert!(summary.contains(fact) && !summary.contains('\u{1b}'), "{fact} in {summary}");
     }
+    assert!(summary.contains(concat!("by gpufarm ", env!("CARGO_PKG_VERSION"))));
     farm.ctl("retire @1 --reason returned").exits(0);
     let triage: Value = serde_json::from_str(&evidence(&farm, &bad, "triage.json")).unwrap();
     assert_eq!(

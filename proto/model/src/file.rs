@@ -9,6 +9,9 @@ use serde::{Deserialize, Deserializer};
 use crate::parse_duration;
 use crate::text::nearest_hint;
 
+/// How serde begins that complaint.
+const UNKNOWN_KEY: &str = "unknown field";
+
 /// What is wrong with a file, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -16,6 +19,20 @@ pub struct FileError(pub String);
 
 /// Reports a mistake on one line, with the nearest key if one was misspelt.
 pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
+    parse_tables(text, |_| None)
+}
+
+/// Whether a table of this type takes the key.
+pub fn takes_key<T: DeserializeOwned>(key: &str) -> bool {
+    let probe = toml::Table::from_iter([(key.to_owned(), true.into())]);
+    !probe.try_into::<T>().is_err_and(|error| error.message().starts_with(UNKNOWN_KEY))
+}
+
+/// Like [`parse_toml`]. `home` says where a key belongs that has strayed into another table.
+pub fn parse_tables<T: DeserializeOwned>(
+    text: &str,
+    home: impl Fn(&str) -> Option<String>,
+) -> Result<T, FileError> {
     toml::from_str(text).map_err(|error| {
         let message = error.message().trim();
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
@@ -23,9 +40,10 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
         // serde quotes the unknown key, and then each of the known ones, in backticks.
         let mut quoted = message.split('`').skip(1).step_by(2);
         FileError(match quoted.next() {
-            Some(key) if message.starts_with("unknown field") => {
-                format!("line {line}: unknown key {key:?}{}", nearest_hint(key, quoted))
-            }
+            Some(key) if message.starts_with(UNKNOWN_KEY) => match home(key) {
+                Some(home) => format!("line {line}: the key {key:?} belongs {home}"),
+                None => format!("line {line}: unknown key {key:?}{}", nearest_hint(key, quoted)),
+            },
             _ => {
                 let pasted = text.lines().nth(line - 1).map_or("", lookalike_hint);
                 format!("line {line}: {message}{pasted}")

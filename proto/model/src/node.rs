@@ -91,7 +91,9 @@ impl Inventory {
                 "the node shows no GPU while {mask} is set: unset it, or run `farmctl devices` there"
             )
         } else if self.cpus_left_out > Some(0) {
-            "the node has no GPU, only a CPU device: add --include-cpu to test that".into()
+            "the node has no GPU, only a CPU device: add --include-cpu to test that, or \
+             `include_cpu` in the config file"
+                .into()
         } else {
             "the node has no device: run `farmctl devices` there to see what is missing".into()
         }

@@ -12,7 +12,7 @@ use crate::Malformed;
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ClientError {
     #[error(
-        "cannot reach the coordinator at {address} ({cause}): start `farmctl coordinator`, or name another with --coordinator or FARM_COORDINATOR"
+        "cannot reach the coordinator at {address} ({cause}): start `farmctl coordinator` there, with a --listen that this host can reach, or name another with --coordinator, FARM_COORDINATOR or `coordinator` in the config file"
     )]
     Unreachable { address: String, cause: String },
     /// One end would not have the other's certificate.

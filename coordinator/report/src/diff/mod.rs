@@ -145,9 +145,10 @@ impl<'a> Diff<'a> {
             0usize => say!(text, "The runs have no test of a device in common."),
             compared => say!(
                 text,
-                "{} compared: {}, {} fixed, {} slower, {} faster.",
+                "{} compared: {}, {} still failing, {} fixed, {} slower, {} faster.",
                 counted(compared, "test"),
                 counted(count(Kind::NewFailure), "new failure"),
+                count(Kind::StillFails),
                 count(Kind::Fixed),
                 count(Kind::Slower),
                 count(Kind::Faster),
@@ -215,7 +216,9 @@ impl<'a> DeviceDiff<'a> {
             let telling =
                 before.into_iter().chain(after).max_by_key(|r| r.outcome != Outcome::Pass);
             diff.changes.extend(kind.zip(telling).map(|(kind, rounds)| {
-                let detail = format!("{}: {}", rounds.outcome, rounds.message);
+                let is_past = matches!(kind, Kind::Fixed | Kind::NotRetested | Kind::NowSupported);
+                let was = if is_past { "was " } else { "" };
+                let detail = format!("{was}{}: {}", rounds.outcome, rounds.message);
                 Change { kind, test, result: rounds.result, detail, relative: None }
             }));
         }

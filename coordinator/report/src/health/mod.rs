@@ -94,7 +94,7 @@ pub(crate) fn causes<'a>(findings: impl Iterator<Item = (&'a NodeName, &'a Findi
     for (finding, names) in causes.into_values() {
         let first = names.first().map(ToString::to_string).unwrap_or_default();
         let (example, all) = (
-            if names.len() > 1 { format!("as on {first}, ") } else { String::new() },
+            if names.len() > 1 { format!("on {first}, for one, ") } else { String::new() },
             hostlist::fold(names),
         );
         say!(text, "  {} {all}: {example}{}", tag(finding), safe(&finding.message));

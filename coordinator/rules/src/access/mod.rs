@@ -21,9 +21,13 @@ pub enum Denial {
     Expired(Identity),
     #[error("the join token is unknown, revoked or expired: make another with `farmctl pki token`")]
     BadToken,
-    #[error("the join token is for {0} only")]
+    #[error(
+        "the join token is for {0} only: a node gives its own to `farmctl agent --join`, and a person theirs to `farmctl pki join`"
+    )]
     NotGranted(String),
-    #[error("{0} is enrolled already: to enrol it afresh, make a token for it with --replace")]
+    #[error(
+        "{0} is enrolled already: a newcomer takes another name, and a holder that has lost its key needs a token made with --replace"
+    )]
     Taken(Identity),
     #[error("{0} was revoked after this join token was made: make a new one")]
     StaleToken(Identity),

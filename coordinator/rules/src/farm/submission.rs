@@ -85,7 +85,12 @@ impl Farm {
         let duration = selection.duration.or(duration.filter(|_| !is_replay));
         check(&request, duration, &nodes)?;
         let strangers = filter.names.iter().filter(|name| !self.nodes.contains_key(name));
-        let layout = plan::lay_out(&request, rerun, &cases, &nodes, strangers.cloned().collect())?;
+        let strangers: Vec<_> = strangers.cloned().collect();
+        let slip = strangers.first().map(|name| {
+            let hint = nearest_hint(name.as_str(), self.nodes.keys().map(NodeName::as_str));
+            format!("the farm has no node {name}{hint}")
+        });
+        let layout = plan::lay_out(&request, rerun, &cases, &nodes, strangers)?;
 
         let round = plan::first_round(&cases, &layout.targets);
         let canaries_first =
@@ -120,7 +125,7 @@ impl Farm {
             created: self.now,
             deadline: self.now + request.deadline.unwrap_or(queue + estimate + DEADLINE_MARGIN),
             ended: None,
-            notes: Vec::new(),
+            notes: Vec::from_iter(slip),
             inquiries: 0,
             diagnoses: Vec::new(),
             pruning: None,

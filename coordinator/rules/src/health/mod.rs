@@ -94,7 +94,7 @@ impl<'a> Judge<'a> {
         if !record.has_connected() {
             let finding =
                 Finding::new(FindingCode::NeverConnected, "its agent has never connected");
-            return vec![finding.advising("start `farmctl agent` on it, under this name")];
+            return vec![finding.advising("start the agent on it, under this name")];
         }
         let faults = || {
             record

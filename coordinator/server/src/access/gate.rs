@@ -103,7 +103,8 @@ impl Peer {
     pub fn speaks_for(&self, node: &NodeName) -> Result<(), Status> {
         match self.claim().map(|claim| &claim.identity) {
             Some(own) if *own != Identity::agent(node) => Err(Status::permission_denied(format!(
-                "the certificate of {own} cannot speak for {node}: give --name {}",
+                "the certificate of {own} cannot speak for {node}: give --name {}, or to rename the \
+                 node remove its credentials and enrol it again",
                 own.name
             ))),
             _ => Ok(()),

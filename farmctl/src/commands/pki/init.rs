@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 use gpufarm_model::{Identity, MemberName, Role};
 use gpufarm_pki::{Authority, Subject};
+use gpufarm_report::text::quoted;
 
 use super::{Files, host, now, validity};
 use crate::config::Context;
@@ -33,6 +34,8 @@ pub struct Init {
 
 impl Init {
     pub async fn run(self, context: &Context) -> Result {
+        let flag = self.files.pki.as_ref().map(|pki| quoted(&pki.to_string_lossy()));
+        let flag = flag.map(|pki| format!(" --pki {pki}")).unwrap_or_default();
         let (pki, own) = (context.pki(self.files.pki)?, context.credentials()?);
         if std::path::absolute(&pki.0).ok() == std::path::absolute(&own.0).ok() {
             return Err(Failure::input("give --pki and --credentials different folders"));
@@ -67,7 +70,8 @@ impl Init {
         print(&format!(
             "{} holds the CA, and the coordinator's certificate for {}. Keep a copy of it.\n\
              {} holds your credentials as {operator}.\n\n\
-             Next:\n  farmctl coordinator --listen 0.0.0.0:7420\n  farmctl pki token > token.txt\n  \
+             Next:\n  farmctl coordinator --listen 0.0.0.0:7420{flag}    # or start its service\n  \
+             farmctl pki token > token.txt\n  \
              farmctl agent --coordinator {reached_at} --join token.txt    # on each node\n",
             pki.0.display(),
             hosts.join(", "),

@@ -47,7 +47,7 @@ impl Pki {
 }
 
 /// The flag of the commands that work on the coordinator's own files.
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 struct Files {
     /// The folder of the CA and the coordinator's certificate [default: ~/.config/gpufarm/pki]
     #[arg(long, value_name = "DIR", env = "FARM_PKI")]
@@ -55,14 +55,24 @@ struct Files {
 }
 
 impl Files {
+    fn folder(self, context: &Context) -> Result<Folder> {
+        let folder = context.pki(self.pki)?;
+        if folder.is_in_use() { Ok(folder) } else { Err(lacks(&folder, "certificate")) }
+    }
+
     fn authority(self, context: &Context) -> Result<(Folder, Authority)> {
         let folder = context.pki(self.pki)?;
-        let authority = folder.authority()?.ok_or_else(|| {
-            let folder = folder.0.display();
-            Failure::input(format!("{folder} has no ca.key: give the --pki of `farmctl pki init`"))
-        })?;
+        let authority = folder.authority()?.ok_or_else(|| lacks(&folder, "ca.key"))?;
         Ok((folder, authority))
     }
+}
+
+fn lacks(folder: &Folder, what: &str) -> Failure {
+    Failure::input(format!(
+        "{} has no {what}: give the --pki of `farmctl pki init`, which for the packaged service is \
+         /var/lib/gpufarm/pki",
+        folder.0.display()
+    ))
 }
 
 fn validity(context: &Context) -> Validity {

@@ -88,7 +88,7 @@ fn find_header(text: &str) -> Result<(u8, usize), FileError> {
             nearest.get_or_insert(on_line(record.line, why));
         }
     }
-    let none = "it has no header: begin with a row that names the columns \"node\" and \"gpus\"";
+    let none = "it has no header with the columns \"node\" and \"gpus\": add one, or rename them";
     Err(nearest.unwrap_or(FileError(none.into())))
 }
 
