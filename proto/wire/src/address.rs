@@ -1,7 +1,7 @@
 //! Where coordinators listen.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use gpufarm_model::Invalid;
@@ -46,7 +46,8 @@ impl FromStr for Address {
         let refuse = |cure| Invalid::new("coordinator address", text, cure);
         let malformed = || refuse("write it as in head or head:7420");
         let uri: Uri = text.trim().parse().map_err(|_| malformed())?;
-        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(malformed)?;
+        let host = uri.host().filter(|host| is_host(host) && !text.contains('@'));
+        let host = host.ok_or_else(malformed)?;
         let tls = match uri.scheme_str() {
             None => None,
             Some("http") => Some(false),
@@ -64,6 +65,14 @@ impl FromStr for Address {
             ));
         }
         Ok(address)
+    }
+}
+
+/// A URI may hold much that is neither a name nor an address.
+fn is_host(text: &str) -> bool {
+    match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(inner) => inner.parse::<Ipv6Addr>().is_ok(),
+        None => !text.is_empty() && !text.contains(['[', ']', ':']),
     }
 }
 
@@ -120,7 +129,9 @@ mod tests {
         ] {
             assert_eq!(typed.parse::<Addresses>().unwrap().to_string(), full);
         }
-        for bad in ["", "ftp://head", "head:port", "head:99999", "a b", ":7420", "a,,b"] {
+        let torn = ["[@]:0", "me@head:1", "[head]", "a[1]:6"];
+        let bad = ["", "ftp://head", "head:port", "head:99999", "a b", ":7420", "a,,b"];
+        for bad in bad.into_iter().chain(torn) {
             assert!(bad.parse::<Addresses>().is_err(), "{bad:?}");
         }
     }
