@@ -18,7 +18,9 @@ use crate::signals::Interrupt;
 const PATIENCE: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_millis(500);
 const LINE_INTERVAL: Duration = Duration::from_secs(2);
-const QUIET: Duration = Duration::from_secs(10);
+const QUIET_START: Duration = Duration::from_secs(10);
+/// Longer than a case of a burn-in.
+const QUIET_CASE: Duration = Duration::from_secs(120);
 /// The report at the end has them all.
 const TROUBLES_SHOWN_LIVE: u32 = 20;
 
@@ -83,7 +85,8 @@ impl Follower {
 
     /// Says now and then that it is still waiting, and ever more seldom.
     async fn await_news<T>(&self, news: impl Future<Output = T>) -> T {
-        let (mut news, began, mut quiet) = (pin!(news), Instant::now(), QUIET);
+        let mut quiet = if self.run.counts.total() == 0 { QUIET_START } else { QUIET_CASE };
+        let (mut news, began) = (pin!(news), Instant::now());
         loop {
             match tokio::time::timeout_at((began + quiet).into(), &mut news).await {
                 Ok(news) => return news,
