@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::{copy_size, samples, slot::Slot, timed};
 use crate::{
-    framework::{Check, Result, Trial, median},
+    framework::{Check, Random, Result, Trial, median},
     memory::{Pattern, Sweep, Sweeper, Vector},
 };
 
@@ -23,6 +23,8 @@ pub enum Direction {
 /// Both ends of the copies in one direction.
 struct Lane {
     direction: Direction,
+    /// What the next copy carries.
+    pattern: Pattern,
     host: Pinned,
     device: [Buffer; 1],
     stream: Stream,
@@ -34,8 +36,14 @@ pub fn run(trial: &mut Trial<'_>, directions: &[Direction]) -> Result {
     let mut sweeper = Sweeper::new(trial)?;
     let open = |&direction| -> Result<Lane> {
         let pin = || device.allocate_pinned(size);
-        let host = slot.as_ref().map_or_else(pin, |slot| slot.on_nearest_cpus(pin))?;
-        Ok(Lane { direction, host, device: [device.allocate(size)?], stream: device.new_stream()? })
+        let mut host = slot.as_ref().map_or_else(pin, |slot| slot.on_nearest_cpus(pin))?;
+        let pattern = Pattern::random(&mut trial.random);
+        if let Direction::Up = direction {
+            let batches = host.contents()?.par_chunks_mut(BATCH).enumerate();
+            batches.for_each(|(batch, vectors)| fill(vectors, pattern, batch));
+        }
+        let (stream, device) = (device.new_stream()?, [device.allocate(size)?]);
+        Ok(Lane { direction, pattern, host, device, stream })
     };
     let mut lanes = directions.iter().map(open).collect::<Result<Vec<_>>>()?;
 
@@ -56,40 +64,42 @@ pub fn run(trial: &mut Trial<'_>, directions: &[Direction]) -> Result {
     Ok(())
 }
 
-/// Sends fresh data along all the lanes at once, checks it, and gives the time that the copies took.
+/// Sends data along all the lanes at once, checks it, and gives the time that the copies took.
 fn exchange(
     trial: &mut Trial<'_>,
     sweeper: &mut Sweeper,
     lanes: &mut [Lane],
     meanwhile: impl FnOnce(),
 ) -> Result<Duration> {
-    let patterns: Vec<_> = lanes.iter().map(|_| Pattern::random(&mut trial.random)).collect();
-    for (lane, &pattern) in lanes.iter_mut().zip(&patterns) {
-        lane.prepare(sweeper, pattern)?;
+    for lane in lanes.iter_mut() {
+        lane.prepare(sweeper, &mut trial.random)?;
     }
     let time = timed(|| {
         lanes.iter().try_for_each(Lane::start)?;
         meanwhile();
         Ok(lanes.iter().try_for_each(|lane| lane.stream.finish())?)
     })?;
-    for (lane, pattern) in lanes.iter_mut().zip(patterns) {
-        trial.check.absorb(lane.verify(sweeper, pattern)?);
+    for lane in lanes {
+        trial.check.absorb(lane.verify(sweeper)?);
     }
     Ok(time)
 }
 
 impl Lane {
     /// Puts the pattern at the source, and makes sure that the destination holds something else.
-    fn prepare(&mut self, sweeper: &mut Sweeper, pattern: Pattern) -> Result {
-        // The host's end starts as zeros, and then holds the pattern before.
+    fn prepare(&mut self, sweeper: &mut Sweeper, random: &mut Random) -> Result {
         let on_device = match self.direction {
-            Direction::Down => pattern,
-            Direction::Up => {
-                let batches = self.host.contents()?.par_chunks_mut(BATCH).enumerate();
-                batches.for_each(|(batch, vectors)| fill(vectors, pattern, batch));
-                !pattern
+            Direction::Up => !self.pattern,
+            Direction::Down => {
+                self.pattern = Pattern::random(random);
+                sweeper.sweep(&self.device, Sweep::leaving(!self.pattern))?;
+                self.pattern
             }
         };
+        // Memory that lies in the CPUs' caches is up to a third slower to copy, and erratically so,
+        // which would be held against the GPU. An untimed copy takes it out of them.
+        self.start()?;
+        self.stream.finish()?;
         sweeper.sweep(&self.device, Sweep::leaving(on_device)).map(drop)
     }
 
@@ -102,7 +112,8 @@ impl Lane {
         Ok(self.stream.record().map(drop)?)
     }
 
-    fn verify(&mut self, sweeper: &mut Sweeper, pattern: Pattern) -> Result<Check> {
+    fn verify(&mut self, sweeper: &mut Sweeper) -> Result<Check> {
+        let pattern = self.pattern;
         if let Direction::Up = self.direction {
             return sweeper.sweep(&self.device, Sweep::expecting(pattern));
         }
