@@ -1,5 +1,6 @@
 //! A headless Chromium, driven through WebDriver. It can reach nothing but loopback.
 
+use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -19,11 +20,14 @@ impl Browser {
 
     pub fn start() -> Self {
         let profile = TempDir::with_prefix("gpufarm-browser-").expect("create a profile");
-        // It names its port on standard output, and a `Process` follows standard error.
+        // Left to pick a port, it reports port 0 on a host without IPv6, as containers are.
+        let free = TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr());
+        let port = free.expect("find a free port").port().to_string();
+        // It says that it has started on standard output, and a `Process` follows standard error.
         let mut command = Command::new("sh");
-        command.args(["-c", r#"exec "$0" --port=0 >&2"#]).arg(tools::chromedriver());
+        command.args(["-c", r#"exec "$0" --port="$1" >&2"#]).arg(tools::chromedriver()).arg(&port);
         let mut driver = Process::spawn(command.env("HOME", profile.path()));
-        let port = driver.await_log("started successfully on port ");
+        driver.await_log("started successfully");
         let flags = [
             "--headless",
             // The sandbox cannot start as root, or in most containers.
@@ -38,7 +42,7 @@ impl Browser {
             "--window-size=1440,900",
             &format!("--user-data-dir={}", profile.path().display()),
         ];
-        let session = format!("http://127.0.0.1:{}/session", port.trim_end_matches('.'));
+        let session = format!("http://127.0.0.1:{port}/session");
         let mut browser = Self { session, _driver: driver, _profile: profile };
         let wanted = json!({
             "acceptInsecureCerts": true,
