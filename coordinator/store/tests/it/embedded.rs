@@ -1,11 +1,11 @@
 //! What sled alone must do.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 
 use gpufarm_model::{ResultFilter, ResultId, RunId};
 use gpufarm_rules::Batch;
 use gpufarm_store::{Error, Store};
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use tempfile::TempDir;
 
 use crate::coordinator::{CASES, Coordinator, busy_farm};
@@ -55,7 +55,9 @@ fn a_page_that_is_damaged_or_gone_is_an_error() {
 fn results_that_are_forgotten_give_their_space_back() {
     let data = TempDir::new().unwrap();
     let (Coordinator { store, .. }, _) = busy_farm(&folder(&data));
-    let blocks = || data.path().join("store/results").metadata().unwrap().blocks();
+    // A container's file system may otherwise answer from a stale cache.
+    let (file, fresh) = (data.path().join("store/results"), AtFlags::STATX_FORCE_SYNC);
+    let blocks = || statx(CWD, &file, fresh, StatxFlags::BLOCKS).unwrap().stx_blocks;
     let before = blocks();
     let forgotten = (2..=2 * CASES as u64).map(ResultId).collect();
     store.commit(&Batch { forgotten, ..Batch::default() }).unwrap();
