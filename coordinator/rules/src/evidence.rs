@@ -54,9 +54,12 @@ pub(crate) struct Fault {
     pub case: usize,
     /// The heaviest in which it has shown. No lighter pass lifts it.
     pub variant: usize,
-    /// The case has passed since, but too lightly, or the fault is one that no pass lifts.
+    /// A lighter variant has passed since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_passed_since: bool,
+    pub has_lighter_pass: bool,
+    /// One as heavy has, which lifts all but the faults that are for good.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_full_pass: bool,
     pub backend: Backend,
     pub code: FindingCode,
     /// The first result that showed it.
@@ -82,7 +85,7 @@ impl Fault {
     }
 
     /// Only an operator's `clear` lifts it.
-    pub fn is_for_good(&self, knowledge: &Knowledge) -> bool {
+    fn is_for_good(&self, knowledge: &Knowledge) -> bool {
         matches!(self.code, FindingCode::WrongAnswer | FindingCode::BadLink)
             && !self.is_software(knowledge)
     }
@@ -180,7 +183,8 @@ impl Evidence {
                 let fault = Fault {
                     case,
                     variant,
-                    has_passed_since: false,
+                    has_lighter_pass: false,
+                    has_full_pass: false,
                     backend,
                     code,
                     result,
@@ -218,9 +222,10 @@ impl Evidence {
             if (fault.case, fault.backend) != (case, backend) {
                 return true;
             }
-            fault.has_passed_since =
-                fault.is_for_good(knowledge) || !knowledge.cases.covers(passed, fault.variant);
-            fault.has_passed_since
+            let is_full = knowledge.cases.covers(passed, fault.variant);
+            fault.has_full_pass |= is_full;
+            fault.has_lighter_pass = !fault.has_full_pass;
+            !is_full || fault.is_for_good(knowledge)
         });
     }
 
@@ -312,7 +317,7 @@ impl Evidence {
             if knowledge.cases.covers(fault.variant, same.variant) {
                 same.variant = fault.variant;
             }
-            same.has_passed_since = false;
+            (same.has_lighter_pass, same.has_full_pass) = (false, false);
             return false;
         }
         // The first of a kind is kept, and the latest too, since triage may yet excuse the first.

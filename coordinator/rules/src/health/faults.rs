@@ -38,8 +38,7 @@ impl Judge<'_> {
             if !first.message.is_empty() {
                 message += &format!(": {}", first.message);
             }
-            let is_for_good = first.is_for_good(self.knowledge);
-            if first.has_passed_since && !is_for_good {
+            if first.has_lighter_pass {
                 let params = self.knowledge.cases.params(first.variant).join(", ");
                 message += &format!("; it has passed since, but has yet to with {params}");
             }
@@ -55,15 +54,10 @@ impl Judge<'_> {
             };
             let finding =
                 Finding { result: Some(first.result), triage, ..Finding::new(code, message) };
-            let may_be_mended = is_for_good && faults.iter().all(|fault| fault.has_passed_since);
-            match (code, triage) {
+            let finding = match (code, triage) {
                 (_, Some(Class::Software)) => finding.advising("peers fail alike, so mend the driver or the runtime, and test again"),
                 (FindingCode::WrongAnswer, Some(Class::Intermittent)) => {
                     finding.advising("drain the node and run a burn-in; return the GPU if that fails, or else `farmctl clear` it")
-                }
-                _ if may_be_mended => {
-                    let action = format!("it has passed since: if it was repaired, `farmctl clear` it, and if not, {}", finding.action);
-                    finding.advising(action)
                 }
                 (FindingCode::WrongAnswer, Some(Class::Inconclusive) | None) => {
                     finding.advising("drain the node, and replay the case on a peer; if that passes, return this GPU")
@@ -72,7 +66,16 @@ impl Judge<'_> {
                     finding.advising("drain the node, and run the test's command there to see all that it says")
                 }
                 _ => finding,
+            };
+            // A pass tells nothing of a fault that comes and goes, and lifts one of the software's.
+            let may_be_mended = !matches!(triage, Some(Class::Intermittent | Class::Software))
+                && faults.iter().all(|fault| fault.has_full_pass);
+            if !may_be_mended {
+                return finding;
             }
+            let mended = "it has passed since: if it was repaired, `farmctl clear` it";
+            let action = format!("{mended}, and if not, {}", finding.action);
+            finding.advising(action)
         };
         by_code.into_iter().map(describe).collect()
     }

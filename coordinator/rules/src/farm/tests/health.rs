@@ -255,3 +255,19 @@ fn no_lighter_pass_lifts_a_failure() {
     assert!(run("99", Outcome::Pass).unwrap().ends_with("has yet to with steps=100"));
     assert_eq!(run("100", Outcome::Pass), None);
 }
+
+#[test]
+fn only_a_pass_as_heavy_as_a_wrong_answer_suggests_a_repair() {
+    let mut sim = tested(1);
+    let mut suggests_repair = |steps, outcome| {
+        let mut request = suite("memory/b");
+        request.selection.params = Params::from_iter([("steps", steps)]);
+        request.selection.no_triage = true;
+        sim.run(request, |_, _| outcome);
+        sim.health("a").reasons()[0].1.action.contains("if it was repaired")
+    };
+    assert!(!suggests_repair("100", Outcome::Fail));
+    assert!(!suggests_repair("99", Outcome::Pass));
+    assert!(suggests_repair("100", Outcome::Pass));
+    assert!(!suggests_repair("100", Outcome::Fail));
+}
