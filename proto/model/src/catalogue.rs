@@ -53,7 +53,7 @@ pub struct CaseSpec {
     pub name: CaseName,
     /// One line on what the case checks.
     pub about: String,
-    /// Raised when the same seed and parameters no longer give the same test.
+    /// Raised when the same seed and parameters no longer give the same test, or the same figures.
     pub version: u32,
     pub scope: Scope,
     pub family: Family,

@@ -36,18 +36,21 @@ pub fn run(trial: &mut Trial<'_>, directions: &[Direction]) -> Result {
     let mut sweeper = Sweeper::new(trial)?;
     let open = |&direction| -> Result<Lane> {
         let pin = || device.allocate_pinned(size);
-        let mut host = slot.as_ref().map_or_else(pin, |slot| slot.on_nearest_cpus(pin))?;
-        let pattern = Pattern::random(&mut trial.random);
-        if let Direction::Up = direction {
-            let batches = host.contents()?.par_chunks_mut(BATCH).enumerate();
-            batches.for_each(|(batch, vectors)| fill(vectors, pattern, batch));
-        }
+        let host = slot.as_ref().map_or_else(pin, |slot| slot.on_nearest_cpus(pin))?;
         let (stream, device) = (device.new_stream()?, [device.allocate(size)?]);
+        let pattern = Pattern::random(&mut trial.random);
         Ok(Lane { direction, pattern, host, device, stream })
     };
     let mut lanes = directions.iter().map(open).collect::<Result<Vec<_>>>()?;
 
-    let time = median(samples(trial)?, |_| exchange(trial, &mut sweeper, &mut lanes, || ()))?;
+    let samples = samples(trial)?;
+    let time = median(samples, |sample| {
+        // Twice shows a stuck bit of either value. Each time would keep the data in the CPUs' caches.
+        if sample == 0 || sample == samples / 2 {
+            lanes.iter_mut().try_for_each(Lane::invert_upload)?;
+        }
+        exchange(trial, &mut sweeper, &mut lanes, || ())
+    })?;
     trial.metric("bytes_per_second", (directions.len() * size) as f64 / time.as_secs_f64());
 
     let Some(slot) = slot else { return Ok(()) };
@@ -72,7 +75,8 @@ fn exchange(
     meanwhile: impl FnOnce(),
 ) -> Result<Duration> {
     for lane in lanes.iter_mut() {
-        lane.prepare(sweeper, &mut trial.random)?;
+        let rehearsal = lane.prepare(sweeper, &mut trial.random)?;
+        trial.check.absorb(rehearsal);
     }
     let time = timed(|| {
         lanes.iter().try_for_each(Lane::start)?;
@@ -86,21 +90,33 @@ fn exchange(
 }
 
 impl Lane {
-    /// Puts the pattern at the source, and makes sure that the destination holds something else.
-    fn prepare(&mut self, sweeper: &mut Sweeper, random: &mut Random) -> Result {
-        let on_device = match self.direction {
-            Direction::Up => !self.pattern,
-            Direction::Down => {
-                self.pattern = Pattern::random(random);
-                sweeper.sweep(&self.device, Sweep::leaving(!self.pattern))?;
-                self.pattern
-            }
-        };
-        // Memory that lies in the CPUs' caches is up to a third slower to copy, and erratically so,
-        // which would be held against the GPU. An untimed copy takes it out of them.
+    fn invert_upload(&mut self) -> Result {
+        if let Direction::Up = self.direction {
+            self.pattern = !self.pattern;
+            let pattern = self.pattern;
+            let batches = self.host.contents()?.par_chunks_mut(BATCH).enumerate();
+            batches.for_each(|(batch, vectors)| fill(vectors, pattern, batch));
+        }
+        Ok(())
+    }
+
+    /// Leaves the pattern at the source, and its complement at the destination.
+    ///
+    /// Memory that lies in the CPUs' caches is up to a third slower to copy, and erratically so,
+    /// which would be held against the GPU. An untimed copy takes it out of them. Only an upload's
+    /// can be checked without putting it back.
+    fn prepare(&mut self, sweeper: &mut Sweeper, random: &mut Random) -> Result<Check> {
+        if let Direction::Down = self.direction {
+            self.pattern = Pattern::random(random);
+        }
+        sweeper.sweep(&self.device, Sweep::leaving(!self.pattern))?;
         self.start()?;
         self.stream.finish()?;
-        sweeper.sweep(&self.device, Sweep::leaving(on_device)).map(drop)
+        let (check, on_device) = match self.direction {
+            Direction::Up => (self.verify(sweeper)?, !self.pattern),
+            Direction::Down => (Check::default(), self.pattern),
+        };
+        sweeper.sweep(&self.device, Sweep::leaving(on_device)).map(|_| check)
     }
 
     fn start(&self) -> Result {

@@ -71,8 +71,10 @@ fn a_bit_flipped_in_a_copy_is_caught_with_its_address() {
             faults.plant(0, fault);
             let seen = rig.run(case);
             assert_wrong_answer(&seen);
-            let [mismatch] = &seen.mismatches.first[..] else { panic!("{seen:?}") };
-            assert_eq!((&*mismatch.at, mismatch.xor.as_deref()), (at, Some("0x40000000")));
+            // The untimed upload is checked too.
+            let copies = if case.ends_with("host-to-device") { 2 } else { 1 };
+            let found = seen.mismatches.first.iter().map(|it| (&*it.at, it.xor.as_deref()));
+            assert_eq!(Vec::from_iter(found), vec![(at, Some("0x40000000")); copies]);
         }
     });
 }
