@@ -87,7 +87,7 @@ pub fn progress(run: &RunSummary) -> String {
 /// For a run that has had no news for so long.
 pub fn waiting(run: &RunSummary, quiet: Duration) -> String {
     let why = match (run.state, run.counts.total()) {
-        (RunState::Running, 0) => ": a node's first run compiles its kernels",
+        (RunState::Running, 0) => ": its kernels may be compiling, or its first case be long",
         _ => "",
     };
     format!("run {} is {}, with no news for {}{why}", run.id, run.state, format_duration(quiet))

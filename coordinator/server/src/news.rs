@@ -7,7 +7,8 @@ use gpufarm_rules::Batch;
 pub fn log(batch: &Batch) {
     for AuditEntry { actor, deed, .. } in &batch.audit {
         let by = actor.identity.as_ref().map(|who| format!(", by {who}")).unwrap_or_default();
-        tracing::info!("{} {}{by}", deed.act, printable(&deed.subject));
+        let what = format!("{} {}", deed.act, printable(&deed.subject));
+        tracing::info!("{}{by}", what.trim_end());
     }
     for (device, _, event) in &batch.events {
         if event.kind == EventKind::Diagnosed {

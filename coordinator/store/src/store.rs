@@ -36,11 +36,12 @@ impl Store {
 
     /// Opens the store for one job, which root may do in a service's folder.
     pub fn visit<T>(location: &Location, job: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let done = job(&Self::open(location)?);
-        if let Location::Folder(data) = location {
-            hand_back(data)?;
-        }
-        done
+        let done = Self::open(location).and_then(|store| job(&store));
+        let handed = match (location, &done) {
+            (Location::Database(_), _) | (_, Err(Error::InUse(_))) => Ok(()),
+            (Location::Folder(data), _) => hand_back(data),
+        };
+        done.and_then(|done| handed.map(|()| done))
     }
 
     /// Fails once another coordinator may have taken over. It does not block.

@@ -6,7 +6,7 @@ use clap::Args;
 use gpufarm_model::text::counted;
 use gpufarm_report::text::safe;
 use gpufarm_store::backup::{self, Contents};
-use gpufarm_store::{Location, Store};
+use gpufarm_store::{Error, Location, Store};
 use serde_json::json;
 use tokio::task::block_in_place;
 
@@ -40,12 +40,7 @@ impl Backup {
                 path.display()
             )));
         };
-        if holds_something_else(&path) {
-            return Err(Failure::input(format!(
-                "{} is there, and is no backup: give another name, or remove it",
-                path.display()
-            )));
-        }
+        check_replaceable(&path)?;
         let mut draft = tempfile::NamedTempFile::with_prefix_in(".gpufarm-draft-", folder)
             .map_err(unwritable)?;
         match self.data {
@@ -66,9 +61,17 @@ impl Backup {
     }
 }
 
-fn holds_something_else(path: &Path) -> bool {
-    let file = File::open(path).ok().filter(|file| file.metadata().is_ok_and(|own| own.len() > 0));
-    file.is_some_and(|file| backup::Backup::open(BufReader::new(file)).is_err())
+/// Only a backup, of whatever format, may make way for another.
+fn check_replaceable(path: &Path) -> Result<()> {
+    let why = match File::open(path).and_then(|file| Ok((file.metadata()?.len(), file))) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        Err(error) => format!("cannot be read ({error})"),
+        Ok((size, file)) => match backup::Backup::open(BufReader::new(file)) {
+            Err(Error::BadBackup(_)) if size > 0 => "is no backup".into(),
+            _ => return Ok(()),
+        },
+    };
+    Err(Failure::input(format!("{} is there, and {why}: give another name", path.display())))
 }
 
 fn copy_folder(data: PathBuf, file: &File) -> Result<()> {

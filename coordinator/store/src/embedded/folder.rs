@@ -16,6 +16,7 @@ pub fn exists(data: &Path) -> bool {
 }
 
 /// Gives the store to the owner of the data folder, whose service must still open it after root has.
+/// It follows no link, since that owner could point one anywhere.
 pub fn hand_back(data: &Path) -> Result<()> {
     fn give(path: &Path, owner: &Metadata) -> io::Result<()> {
         let own = path.symlink_metadata()?;
