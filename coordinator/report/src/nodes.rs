@@ -45,16 +45,12 @@ pub fn table(nodes: &[NodeView], now: Timestamp) -> String {
             Some(seen) => format!("no ({})", ago(seen, now)),
             None => "never".to_owned(),
         };
-        let marks = [(&node.hold, ", on hold"), (&node.retired, ", retired")].into_iter();
-        let connected =
-            marks.filter(|(note, _)| note.is_some()).fold(connected, |text, (_, mark)| text + mark);
+        let marks = [(&node.hold, " (on hold)"), (&node.retired, " (retired)")].into_iter();
+        let marks = marks.filter(|(note, _)| note.is_some());
+        let name = marks.fold(node.name.to_string(), |text, (_, mark)| text + mark);
         let masks =
             node.inventory.masks.iter().map(|mask| format!(" [{}]", crate::text::safe(mask)));
-        let mut first = Some((
-            node.name.to_string(),
-            connected,
-            labels(&node.labels) + &masks.collect::<String>(),
-        ));
+        let mut first = Some((name, connected, labels(&node.labels) + &masks.collect::<String>()));
         for device in &node.inventory.devices {
             let (name, connected, labels) = first.take().unwrap_or_default();
             let retired = if node.retired_devices.contains(&device.id) { " (retired)" } else { "" };

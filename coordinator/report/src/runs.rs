@@ -105,7 +105,7 @@ pub fn report(run: &RunSummary, troubles: &Troubles) -> String {
     pruned(run).iter().for_each(|line| say!(text, "{line}"));
     if run.cpu_devices > 0 {
         let cpus = counted(run.cpu_devices, "CPU device");
-        say!(text, "This run is on {cpus}, whose results say nothing of any GPU.");
+        say!(text, "This run selected {cpus}, whose results say nothing of any GPU.");
     }
     match run.verdict.zip(run.ended) {
         None => say!(text, "run {} is {}, {}", run.id, run.state, progress(run)),

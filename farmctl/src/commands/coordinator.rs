@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use gpufarm_model::parse_duration;
+use gpufarm_report::text::quoted;
 use gpufarm_server::{Access, Automation, Candidacy};
 use gpufarm_wire::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -118,7 +119,7 @@ impl Coordinator {
             return Err(Failure::input(format!(
                 "serving {address} takes TLS, and {0} holds no certificate: run `farmctl pki init \
                  --pki {0}`",
-                folder.0.display()
+                quoted(&folder.0.to_string_lossy())
             )));
         }
         let lifetime = self.certificate_lifetime.or(context.server.certificate_lifetime);

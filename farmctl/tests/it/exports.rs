@@ -23,7 +23,9 @@ fn a_failure_shows_in_the_diff_in_every_report_and_in_the_evidence_of_a_gpu_that
     submit(&farm, "--suite rng/raw --seed 4242", 1);
     submit(&farm, "--suite rng/raw --seed 4343 --no-triage", 1);
 
-    farm.ctl("diff 1 2").exits(0).says("2 tests compared: 1 new failure, 0 still failing, 0 fixed");
+    farm.ctl("diff 1 2")
+        .exits(0)
+        .says("2 results compared: 1 new failure, 0 still failing, 0 fixed");
     farm.ctl("diff 2 1").exits(0).says("0 still failing, 1 fixed").says("is named first");
     farm.ctl("diff 2 3").exits(0).says("0 new failures, 1 still failing");
     farm.ctl("cancel 2").exits(0).says("had ended already");

@@ -142,11 +142,11 @@ impl<'a> Diff<'a> {
         let all: Vec<_> = self.0.iter().flat_map(|d| &d.changes).map(|c| c.kind).collect();
         let count = |kind| all.iter().filter(|&&own| own == kind).count();
         match self.0.iter().map(|device| device.compared).sum() {
-            0usize => say!(text, "The runs have no test of a device in common."),
+            0usize => say!(text, "The runs have no case of a device in common."),
             compared => say!(
                 text,
                 "{} compared: {}, {} still failing, {} fixed, {} slower, {} faster.",
-                counted(compared, "test"),
+                counted(compared, "result"),
                 counted(count(Kind::NewFailure), "new failure"),
                 count(Kind::StillFails),
                 count(Kind::Fixed),

@@ -154,8 +154,8 @@ fn reasons(node: &NodeHealth) -> String {
 fn suites(node: &NodeHealth, now: Timestamp) -> Option<Table> {
     let names: BTreeSet<_> =
         node.devices.iter().flat_map(|d| &d.suites).map(|s| s.suite.as_str()).collect();
-    let header: Vec<_> =
-        ["device"].into_iter().chain(names.iter().copied()).map(str::to_uppercase).collect();
+    let header = ["outcome, age"].into_iter().chain(names.iter().copied());
+    let header: Vec<_> = header.map(str::to_uppercase).collect();
     let mut table = Table::new(&header.iter().map(String::as_str).collect::<Vec<_>>());
     for health in &node.devices {
         let cell = |name: &&str| match health.suites.iter().find(|standing| standing.suite == *name)

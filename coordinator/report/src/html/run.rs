@@ -41,7 +41,7 @@ pub fn caveats(run: &RunSummary, doubt: Option<String>) -> Markup {
         @if let Some(pruned) = pruned(run) { p.caveat { (pruned) } }
         @if run.cpu_devices > 0 {
             p.caveat {
-                "This run is on " (counted(run.cpu_devices, "CPU device"))
+                "This run selected " (counted(run.cpu_devices, "CPU device"))
                 ", whose results say nothing of any GPU."
             }
         }

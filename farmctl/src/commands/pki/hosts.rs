@@ -24,7 +24,7 @@ pub struct Hosts {
 
 impl Hosts {
     pub async fn run(self, context: &Context) -> Result {
-        let before = self.files.clone().folder(context)?.credentials()?.certificate.hosts;
+        let before = self.files.folder(context)?.credentials()?.certificate.hosts;
         let mut hosts = before.clone();
         hosts.retain(|host| !self.remove.contains(host));
         hosts.extend(self.add.into_iter().filter(|host| !before.contains(host)));

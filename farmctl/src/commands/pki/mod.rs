@@ -47,7 +47,7 @@ impl Pki {
 }
 
 /// The flag of the commands that work on the coordinator's own files.
-#[derive(Debug, Clone, Args)]
+#[derive(Debug, Args)]
 struct Files {
     /// The folder of the CA and the coordinator's certificate [default: ~/.config/gpufarm/pki]
     #[arg(long, value_name = "DIR", env = "FARM_PKI")]
@@ -55,13 +55,13 @@ struct Files {
 }
 
 impl Files {
-    fn folder(self, context: &Context) -> Result<Folder> {
-        let folder = context.pki(self.pki)?;
+    fn folder(&self, context: &Context) -> Result<Folder> {
+        let folder = context.pki(self.pki.clone())?;
         if folder.is_in_use() { Ok(folder) } else { Err(lacks(&folder, "certificate")) }
     }
 
-    fn authority(self, context: &Context) -> Result<(Folder, Authority)> {
-        let folder = context.pki(self.pki)?;
+    fn authority(&self, context: &Context) -> Result<(Folder, Authority)> {
+        let folder = context.pki(self.pki.clone())?;
         let authority = folder.authority()?.ok_or_else(|| lacks(&folder, "ca.key"))?;
         Ok((folder, authority))
     }
