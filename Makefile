@@ -39,6 +39,7 @@ test-packages: packages
 	deploy/setup.sh installs
 	cargo test --locked --workspace --features farmctl/package-tests --test packages -- --test-threads=1
 
-# Adds what is new in the .proto files to what may never change.
+# Adds what is new in the .proto files to what may never change, and records the cases' versions.
 promise:
 	PROMISE=1 cargo test --locked --workspace --test compatibility
+	PROMISE=1 cargo test --locked --workspace --test it versions::

@@ -44,6 +44,10 @@ pub const PROFILES: &[(&str, &str)] = &[
 static CASES: LazyLock<Vec<Case>> =
     LazyLock::new(|| SUITES.iter().flat_map(|suite| suite()).collect());
 
+pub fn cases() -> &'static [Case] {
+    &CASES
+}
+
 pub fn catalogue() -> Catalogue {
     Catalogue { cases: CASES.iter().map(|case| case.spec().clone()).collect() }
 }

@@ -78,6 +78,13 @@ impl Case {
         self
     }
 
+    /// Raise it whenever the case's kernels or checks change. Passes of earlier versions then stop
+    /// counting for qualification.
+    pub fn version(mut self, version: u32) -> Self {
+        self.spec.version = version;
+        self
+    }
+
     pub fn param(mut self, param: ParamSpec) -> Self {
         self.spec.params.push(param);
         self

@@ -12,3 +12,4 @@ mod rig;
 mod rng;
 mod sort;
 mod transfer;
+mod versions;
