@@ -19,7 +19,9 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
     Compiling,
-    /// A call into the device's runtime is under way, or work is queued.
+    /// A call into the runtime is under way, such as an allocation, and no work is queued.
+    Calling,
+    /// Kernels or copies are queued on the device.
     Working,
     Idle,
 }
@@ -48,7 +50,8 @@ impl Device {
             driver,
             cache,
             watcher: Mutex::default(),
-            unfinished: AtomicUsize::new(0),
+            calls: AtomicUsize::new(0),
+            busy_streams: AtomicUsize::new(0),
             broken: AtomicBool::new(false),
         });
         Ok(Self { stream: Stream::new(&context)?, context, programs: Arc::default() })
@@ -128,10 +131,9 @@ impl Device {
 
     fn code<'a>(&self, program: &Program, build: &'a Build) -> Result<&'a Code> {
         let compile = || {
-            self.context.announce(Activity::Compiling);
+            self.context.announce(|| Activity::Compiling);
             let code = self.context.driver.compile(program, &self.context.cache);
-            let idle = self.context.unfinished.load(SeqCst) == 0;
-            self.context.announce(if idle { Activity::Idle } else { Activity::Working });
+            self.context.announce_activity();
             code
         };
         build.code.get_or_init(compile).as_ref().map_err(Error::clone)
@@ -144,41 +146,53 @@ pub(crate) struct Context {
     pub driver: Box<dyn Driver>,
     cache: Cache,
     watcher: Mutex<Option<Watcher>>,
-    /// Calls under way, plus streams with work queued.
-    unfinished: AtomicUsize,
+    /// Calls under way.
+    calls: AtomicUsize,
+    /// Streams with work queued.
+    busy_streams: AtomicUsize,
     broken: AtomicBool,
 }
 
 impl Context {
     /// The one way to the device, so that the watcher misses nothing.
     pub fn call<T>(&self, call: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
-        self.begin_work();
+        self.calls.fetch_add(1, SeqCst);
+        self.announce_activity();
         let result = call(&*self.driver);
         if matches!(result, Err(Error::Fault { .. })) {
             self.broken.store(true, SeqCst);
         }
-        self.end_work();
+        self.calls.fetch_sub(1, SeqCst);
+        self.announce_activity();
         result
     }
 
     pub fn begin_work(&self) {
-        self.unfinished.fetch_add(1, SeqCst);
-        self.announce(Activity::Working);
+        self.busy_streams.fetch_add(1, SeqCst);
+        self.announce_activity();
     }
 
     pub fn end_work(&self) {
-        if self.unfinished.fetch_sub(1, SeqCst) == 1 {
-            self.announce(Activity::Idle);
-        }
+        self.busy_streams.fetch_sub(1, SeqCst);
+        self.announce_activity();
     }
 
     pub fn own(self: &Arc<Self>, object: Object) -> Owned {
         Owned { context: self.clone(), object }
     }
 
-    fn announce(&self, activity: Activity) {
+    fn announce_activity(&self) {
+        self.announce(|| match (self.busy_streams.load(SeqCst), self.calls.load(SeqCst)) {
+            (0, 0) => Activity::Idle,
+            (0, _) => Activity::Calling,
+            _ => Activity::Working,
+        });
+    }
+
+    /// The activity is read under the lock, so that the last announcement is never out of date.
+    fn announce(&self, activity: impl FnOnce() -> Activity) {
         if let Some(watcher) = &*lock(&self.watcher) {
-            watcher(activity);
+            watcher(activity());
         }
     }
 }
@@ -193,9 +207,10 @@ impl Drop for Owned {
     fn drop(&mut self) {
         // Releasing on a broken device may hang, and its fault has yet to be reported.
         if !self.context.broken.load(SeqCst) {
-            self.context.begin_work();
-            self.context.driver.release(self.object);
-            self.context.end_work();
+            _ = self.context.call(|driver| {
+                driver.release(self.object);
+                Ok(())
+            });
         }
     }
 }

@@ -192,12 +192,18 @@ impl Stream {
     fn submit<T>(&self, command: impl FnOnce(&dyn Driver, Handle) -> Result<T>) -> Result<T> {
         self.context().call(|driver| {
             let mut progress = lock(&self.0.progress);
-            let value = command(driver, self.0.handle)?;
-            if progress.submitted == progress.finished {
+            // Before the command, since a blocking copy is over when the driver returns.
+            let was_idle = progress.submitted == progress.finished;
+            if was_idle {
                 self.context().begin_work();
             }
-            progress.submitted += 1;
-            Ok(value)
+            let queued = command(driver, self.0.handle);
+            match queued {
+                Ok(_) => progress.submitted += 1,
+                Err(_) if was_idle => self.context().end_work(),
+                Err(_) => {}
+            }
+            queued
         })
     }
 

@@ -7,21 +7,25 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gpufarm_model::{Backend, DeviceId};
-use gpufarm_wire::worker::{Job, SUBCOMMAND};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use gpufarm_wire::worker::{Job, SUBCOMMAND, Tag};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::lines::Lines;
+use crate::processes::{self, Process};
 
 const STDERR_KEPT: usize = 2048;
 /// Time for a killed worker to get out of the driver.
-const GRACE: Duration = Duration::from_secs(10);
+pub const GRACE: Duration = Duration::from_secs(10);
 /// The same for one that tests, while all of a node's GPUs give back and scrub their memory.
 const TESTING_GRACE: Duration = Duration::from_secs(60);
+
+/// Time for the worker of a site's test to end the command's processes, before it is killed.
+pub const CLEAN_UP: Duration = Duration::from_secs(5);
 
 /// What a worker is for. While one that cannot be killed has a duty, no other is given it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,11 +55,12 @@ impl std::fmt::Display for Duty {
     }
 }
 
-/// A worker that outlived SIGKILL inside a driver.
+/// A worker, or a process of its command, that outlived SIGKILL inside a driver.
 #[derive(Debug)]
 struct Stuck {
     duties: Vec<Duty>,
     child: Child,
+    tag: Option<Tag>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -71,7 +76,10 @@ impl Spawner {
 
     fn obstacle(&self, duty: &Duty) -> Option<String> {
         let mut stuck = self.stuck();
-        stuck.retain_mut(|worker| matches!(worker.child.try_wait(), Ok(None)));
+        stuck.retain_mut(|worker| {
+            matches!(worker.child.try_wait(), Ok(None))
+                || worker.tag.is_some_and(|tag| !processes::with_tag(tag).is_empty())
+        });
         stuck.iter().any(|worker| worker.duties.contains(duty)).then(|| {
             format!("the last worker that was to {duty} is stuck in the driver; reboot the node")
         })
@@ -99,7 +107,11 @@ impl Spawner {
             spawner: self.clone(),
             duties,
             grace: if matches!(job, Job::Run(_)) { TESTING_GRACE } else { GRACE },
-            has_brood: matches!(job, Job::Run(work) if work.site.is_some()),
+            tag: if let Job::Run(work) = job {
+                work.site.as_ref().map(|site| site.tag)
+            } else {
+                None
+            },
             child,
             stdin,
             stdout: Lines::new(stdout),
@@ -119,8 +131,8 @@ pub struct Worker {
     spawner: Spawner,
     duties: Vec<Duty>,
     grace: Duration,
-    /// It runs a command of the site's, whose processes only it can find.
-    has_brood: bool,
+    /// Set if it runs a command of the site's.
+    tag: Option<Tag>,
     child: Child,
     stdin: ChildStdin,
     stdout: Lines<ChildStdout>,
@@ -161,24 +173,40 @@ impl Worker {
         self.stdout.next().await
     }
 
-    /// Kills what is left of the worker and its group. One that has died already keeps the status
-    /// that it died with.
+    /// The id of the worker and of its group, until it has been waited for.
+    fn id(&self) -> Option<Pid> {
+        Pid::from_raw(self.child.id()?.cast_signed())
+    }
+
+    /// Whether a signal or a debugger has stopped it.
+    pub fn is_stopped(&self) -> bool {
+        self.id().and_then(Process::find).is_some_and(|worker| worker.is_stopped)
+    }
+
+    /// Kills what is left of the worker, its group and its command. A worker that has died already
+    /// keeps the status that it died with.
     pub async fn end(mut self) -> Exit {
-        // The id is the group's for as long as the child has not been waited for.
-        let group = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        let has_died = |id| {
-            let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-            matches!(waitid(WaitId::Pid(id), peek), Ok(Some(_)))
-        };
-        // One that has a brood kills that first, and then itself, when its input ends.
-        if let Some(group) = group.filter(|&id| !self.has_brood || has_died(id)) {
-            kill_process_group(group, Signal::KILL).ok();
-        }
+        let (id, began) = (self.id(), Instant::now());
+        let signal = |signal| _ = id.map(|group| kill_process_group(group, signal));
         drop(self.stdin);
-        let Ok(status) = timeout(self.grace, self.child.wait()).await else {
-            let id = self.child.id().unwrap_or_default();
-            tracing::error!("the worker with process id {id} cannot be killed; reboot the node");
-            self.spawner.stuck().push(Stuck { duties: self.duties, child: self.child });
+        // When its input ends it kills its command first, and so holds its devices until then.
+        if self.tag.is_some() {
+            signal(Signal::CONT);
+            while id.and_then(Process::find).is_some() && began.elapsed() < CLEAN_UP {
+                sleep(processes::POLL).await;
+            }
+        }
+        signal(Signal::KILL);
+        let deadline = Instant::now() + self.grace;
+        let command = || self.tag.map(processes::with_tag).unwrap_or_default();
+        let is_command_gone = processes::kill_all(command, deadline).await;
+        let (true, Ok(status)) = (is_command_gone, timeout_at(deadline, self.child.wait()).await)
+        else {
+            let left = command().first().map(|process| process.id).or(id);
+            let left = left.map_or(0, |id| id.as_raw_pid());
+            tracing::error!("the process with id {left} cannot be killed; reboot the node");
+            let Self { duties, child, tag, .. } = self;
+            self.spawner.stuck().push(Stuck { duties, child, tag });
             return Exit::default();
         };
         let last_words = timeout(Duration::from_secs(1), self.stderr).await;

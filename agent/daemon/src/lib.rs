@@ -11,6 +11,7 @@ mod link;
 mod monitor;
 mod occupancy;
 mod outbox;
+mod processes;
 mod shard;
 mod spool;
 mod vacate;
@@ -24,6 +25,7 @@ use gpufarm_pki::JoinToken;
 use gpufarm_site::SiteTest;
 use gpufarm_wire::{ClientError, Coordinators};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::admission::Admission;
 use crate::child::Spawner;
@@ -110,6 +112,8 @@ impl Agent {
     pub async fn start(config: Config) -> Result<Self, Error> {
         check_labels(&config.labels)?;
         let outbox = Outbox::start(Spool::open(&config.data)?);
+        // An earlier agent may have been killed together with its workers.
+        processes::kill_all(processes::own_orphans, Instant::now() + child::GRACE).await;
         let spawner = Spawner::default();
         let (name, include_cpu) = (config.name.clone(), config.include_cpu);
         let explorer = Explorer { spawner: spawner.clone(), name, include_cpu };

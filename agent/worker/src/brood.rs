@@ -1,11 +1,16 @@
 //! The processes that a site's command starts. They may leave the worker's group, as the ranks of
 //! an MPI job do, so the worker adopts them, and keeps its devices until the last is gone.
+//! They inherit a [`Tag`], by which the agent and `farmctl vacate` find them if the worker is killed.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, io};
 
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+use gpufarm_wire::worker::Tag;
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitOptions, getpid, kill_process, set_child_subreaper,
+    setrlimit, wait,
+};
 
 /// Whether there may be any. Whoever holds this decides what becomes of the worker.
 static HAS_BROOD: Mutex<bool> = Mutex::new(false);
@@ -14,9 +19,11 @@ fn lock() -> MutexGuard<'static, bool> {
     HAS_BROOD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn spawn(command: &mut std::process::Command) -> io::Result<std::process::Child> {
+pub fn spawn(command: &mut std::process::Command, tag: Tag) -> io::Result<std::process::Child> {
     let mut has_brood = lock();
     set_child_subreaper(Some(getpid()))?;
+    let limit = Some(tag.to_limit());
+    setrlimit(Resource::Locks, Rlimit { current: limit, maximum: limit })?;
     *has_brood = true;
     command.spawn()
 }

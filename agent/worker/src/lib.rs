@@ -12,7 +12,7 @@ mod vacate;
 
 use std::io;
 
-use gpufarm_wire::worker::Job;
+use gpufarm_wire::worker::{Job, NAME};
 
 use crate::pipe::Pipe;
 pub use crate::telemetry::boot_id;
@@ -23,7 +23,7 @@ const OWN_FAULT: i32 = 101;
 /// Does the one job that arrives on standard input, and ends the process.
 pub fn main() -> ! {
     // Started as /proc/self/exe, it would show in `ps` as "exe".
-    rustix::thread::set_name(c"farmctl-worker").ok();
+    rustix::thread::set_name(NAME).ok();
     // The allocator turns them off to keep an agent small, but tests must see the node as it is.
     rustix::thread::disable_transparent_huge_pages(false).ok();
     let status = serve().map_or_else(

@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gpufarm_kernels as kernels;
-use gpufarm_model::{Cause, Observation, Outcome, Phase, RuntimeState};
+use gpufarm_model::{Observation, Outcome, Phase, RuntimeState};
 use gpufarm_suites::{Capture, PhaseSink, Request};
 use gpufarm_wire::worker::{Progress, Survey, Work};
 
@@ -62,8 +62,8 @@ pub fn run(work: &Work, pipe: Pipe, requests: &Receiver<()>) -> io::Result<()> {
             stdout: &stdout,
         });
         let observations = report.observations.into_iter().map(Observation::bounded).collect();
-        let spent = report.broken;
-        pipe.send(&Progress::Finished { observations, duration: began.elapsed(), spent })?;
+        let (load, spent) = (report.load, report.broken);
+        pipe.send(&Progress::Finished { observations, duration: began.elapsed(), load, spent })?;
         if spent {
             break;
         }
@@ -74,14 +74,19 @@ pub fn run(work: &Work, pipe: Pipe, requests: &Receiver<()>) -> io::Result<()> {
 /// The devices, or the last thing that this worker has to say.
 fn open(work: &Work, on_phase: &PhaseSink) -> Result<Vec<kernels::Device>, Progress> {
     let began = Instant::now();
+    let failed = |observations| Progress::Finished {
+        observations,
+        duration: began.elapsed(),
+        load: Duration::ZERO,
+        spent: true,
+    };
     // Listing touches every GPU of the node, so no one of them can be blamed for it.
     on_phase(Phase::Host);
     let Survey { runtime, devices: listed } = survey(&work.node, work.backend);
     if let (RuntimeState::Broken, [failure, ..]) = (runtime.state, &runtime.attempts[..]) {
         let cure = failure.cure.as_deref().unwrap_or_default();
         let why = format!("{} cannot start: {}; {cure}", failure.library, failure.answer);
-        let observations = vec![Observation::new(Outcome::Error, why); work.devices.len()];
-        return Err(Progress::Finished { observations, duration: began.elapsed(), spent: true });
+        return Err(failed(vec![Observation::new(Outcome::Error, why); work.devices.len()]));
     }
     let open_one = |(index, wanted): (usize, &gpufarm_model::Device)| {
         let by_id = listed.iter().position(|device| device.id == wanted.id);
@@ -101,10 +106,12 @@ fn open(work: &Work, on_phase: &PhaseSink) -> Result<Vec<kernels::Device>, Progr
                     vec![Observation::new(Outcome::NotRun, ""); work.devices.len()];
                 let message = format!("the device could not be opened: {error}");
                 observations[index] = match error {
-                    kernels::Error::Fault { .. } => Observation::fail(Cause::DeviceFault, message),
+                    kernels::Error::Fault { call, answer } => {
+                        Observation { message, ..Observation::device_fault(call, answer) }
+                    }
                     _ => Observation::new(Outcome::Error, message),
                 };
-                Progress::Finished { observations, duration: began.elapsed(), spent: true }
+                failed(observations)
             },
         )
     };

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use gpufarm_model::{Device, Observation, Outcome, Phase};
 use gpufarm_site::{Blank, SiteTest, Transcript};
+use gpufarm_suites::framework::{Stopwatch, while_ticking};
 use gpufarm_wire::worker::{Progress, SiteWork, Work};
 
 use crate::brood;
@@ -24,14 +25,22 @@ const LAST_WORDS: Duration = Duration::from_secs(5);
 pub fn run(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<()> {
     let began = Instant::now();
     pipe.send(&Progress::Ready)?;
-    let seen = attempt(work, site, pipe)
+    let mut stopwatch = Stopwatch::default();
+    let seen = attempt(work, site, pipe, &mut stopwatch)
         .unwrap_or_else(|error| Observation::new(Outcome::Error, error.to_string()));
     brood::end();
+    let load = if seen.outcome.is_tested() { stopwatch.total() } else { Duration::ZERO };
     let observations = vec![seen.bounded(); work.devices.len()];
-    pipe.send(&Progress::Finished { observations, duration: began.elapsed(), spent: false })
+    pipe.send(&Progress::Finished { observations, duration: began.elapsed(), load, spent: false })
 }
 
-fn attempt(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<Observation> {
+/// The stopwatch runs while the command does.
+fn attempt(
+    work: &Work,
+    site: &SiteWork,
+    pipe: &Pipe,
+    stopwatch: &mut Stopwatch,
+) -> io::Result<Observation> {
     let test =
         SiteTest::parse(work.tasks[0].case.clone(), &site.declaration).map_err(io::Error::other)?;
     let scratch = tempfile::Builder::new().prefix("gpufarm-").tempdir()?;
@@ -50,7 +59,7 @@ fn attempt(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<Observation>
     command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
 
     pipe.send(&Progress::Phase(Phase::Device(0)))?;
-    let mut child = brood::spawn(&mut command).map_err(|error| {
+    let mut child = brood::spawn(&mut command, site.tag).map_err(|error| {
         let program = command.get_program().display();
         io::Error::other(format!(
             "cannot start {program} ({error}): mend the test's file on the node"
@@ -62,7 +71,8 @@ fn attempt(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<Observation>
         let (done, heard) = mpsc::sync_channel(1);
         let test = &test;
         scope.spawn(move || done.send(listen(test, output)));
-        let status = child.wait();
+        stopwatch.set_running(true, Instant::now());
+        let status = while_ticking(|| stopwatch.tick(Instant::now()), || child.wait());
         pipe.send(&Progress::Phase(Phase::Host))?;
         let in_time = heard.recv_timeout(LAST_WORDS);
         brood::end();
@@ -73,7 +83,8 @@ fn attempt(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<Observation>
         });
         io::Result::Ok((status?, transcript.map_err(io::Error::other)?))
     })?;
-    Ok(transcript.judge(status, read_report(&report)))
+    let seen = transcript.judge(status, read_report(&report));
+    Ok(Observation { symptom: seen.outcome.is_failure().then(|| status.into()), ..seen })
 }
 
 fn listen(test: &SiteTest, output: impl Read) -> Transcript<'_> {

@@ -1,12 +1,16 @@
 //! Leaves the devices at once when `farmctl vacate` asks, whatever the agent is doing.
 
+use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
 use std::{io, thread};
 
 use gpufarm_model::Device;
 use gpufarm_wire::worker::{VACATE_SOCKET, VACATED};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn listen(devices: &[Device]) -> io::Result<()> {
     for device in devices {
@@ -14,9 +18,13 @@ pub fn listen(devices: &[Device]) -> io::Result<()> {
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         let own = rustix::process::geteuid().as_raw();
         thread::Builder::new().name("vacate".into()).spawn(move || {
-            let may_ask =
-                |caller: &UnixStream| user_of(caller).is_some_and(|id| id == 0 || id == own);
-            if listener.incoming().flatten().any(|caller| may_ask(&caller)) {
+            // A caller that only connects is finding out whose test this is.
+            let asks = |mut caller: UnixStream| {
+                user_of(&caller).is_some_and(|id| id == 0 || id == own)
+                    && caller.set_read_timeout(Some(READ_TIMEOUT)).is_ok()
+                    && caller.read_exact(&mut [0]).is_ok()
+            };
+            if listener.incoming().flatten().any(asks) {
                 crate::brood::abandon();
                 crate::exit(VACATED);
             }

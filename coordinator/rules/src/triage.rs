@@ -1,7 +1,9 @@
 //! Inquiries: a case is run again, on its device and on peers, to learn what a result is due to.
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{Attempt, Backend, Class, DeviceId, NodeName, ResultId, ShardId, Timestamp};
+use gpufarm_model::{
+    Attempt, Backend, Class, DeviceId, NodeName, ResultId, ShardId, Symptom, Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
 /// What identical failures have in common. It holds within one run, so that what was the
@@ -13,10 +15,17 @@ impl Signature {
     pub fn of(attempt: &Attempt) -> Self {
         let (model, driver) = attempt.setup.as_ref().map_or(("", ""), |s| (&s.model, &s.driver));
         let Attempt { run, case, backend, observation: seen, .. } = attempt;
-        // A fault of the software may spoil a different number of values each time.
-        let gist: String = seen.message.chars().filter(|c| !c.is_ascii_digit()).collect();
-        let backend = backend.map(|backend| backend.to_string()).unwrap_or_default();
-        let text = format!("{run}\n{model}\n{driver}\n{case}\n{backend}\n{}\n{gist}", seen.outcome);
+        let Symptom { signal, call, status } = seen.symptom.clone().unwrap_or_default();
+        let facts = [
+            backend.map(|backend| backend.to_string()),
+            Some(seen.outcome.to_string()),
+            seen.cause.map(|cause| cause.to_string()),
+            signal.map(|signal| signal.to_string()),
+            call,
+            status,
+        ];
+        let facts = facts.map(Option::unwrap_or_default).join("\n");
+        let text = format!("{run}\n{model}\n{driver}\n{case}\n{facts}");
         let hash = blake3::hash(text.as_bytes());
         Self(hash.as_bytes().first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes)))
     }

@@ -37,6 +37,9 @@ impl Vacate {
             return Err(Failure::new(Exit::Fail, why));
         }
         print(&format!("Stopped {}.\n", counted(vacated.stopped, "test")))?;
+        if vacated.spared > 0 {
+            print(&format!("Left {} of other users running.\n", counted(vacated.spared, "test")))?;
+        }
         Ok(Exit::Pass)
     }
 }

@@ -59,7 +59,7 @@ pub use ids::{
 };
 pub use limits::{Floor, Limits};
 pub use node::{Inventory, Label, Labels, LibraryAttempt, NodeView, Runtime, RuntimeState};
-pub use observation::{Cause, Mismatch, Mismatches, Observation, Phase};
+pub use observation::{Cause, Mismatch, Mismatches, Observation, Phase, Symptom};
 pub use outcome::{Counts, Outcome, Verdict};
 pub use params::{ParamError, ParamKind, ParamSpec, Params, format_bytes, format_figure};
 pub use pattern::Pattern;

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
@@ -104,12 +106,34 @@ impl Mismatches {
     }
 }
 
+/// How a failing call or process ended. Triage compares these facts, and never a message, which may
+/// hold an address or a process id.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Symptom {
+    /// The signal that killed the process.
+    pub signal: Option<u32>,
+    /// The runtime's function that reported the fault.
+    pub call: Option<String>,
+    /// The status that the function returned, or the exit code of the process.
+    pub status: Option<String>,
+}
+
+impl From<ExitStatus> for Symptom {
+    fn from(status: ExitStatus) -> Self {
+        let signal = status.signal().map(i32::unsigned_abs);
+        Self { signal, call: None, status: status.code().map(|code| code.to_string()) }
+    }
+}
+
 /// What one case saw on one device.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     pub outcome: Outcome,
     /// Set when the outcome is `fail`.
     pub cause: Option<Cause>,
+    /// Set when a call or a process failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub symptom: Option<Symptom>,
     /// One line. It names no device, so that identical failures can be grouped by it.
     pub message: String,
     pub mismatches: Mismatches,
@@ -124,6 +148,7 @@ impl Observation {
         Self {
             outcome,
             cause: None,
+            symptom: None,
             message: message.into(),
             mismatches: Mismatches::default(),
             metrics: BTreeMap::new(),
@@ -139,6 +164,12 @@ impl Observation {
         Self { cause: Some(cause), ..Self::new(Outcome::Fail, message) }
     }
 
+    pub fn device_fault(call: &str, status: String) -> Self {
+        let message = format!("the device reported a fault: {call} gave {status}");
+        let symptom = Symptom { signal: None, call: Some(call.into()), status: Some(status) };
+        Self { symptom: Some(symptom), ..Self::fail(Cause::DeviceFault, message) }
+    }
+
     pub fn wrong_answer(message: impl Into<String>, mismatches: Mismatches) -> Self {
         Self { mismatches, ..Self::fail(Cause::WrongAnswer, message) }
     }
@@ -150,6 +181,9 @@ impl Observation {
         const VALUE: usize = 256;
         const MARK: (&str, &str) = ("[cut]", "some figures or details were left out");
         clip(&mut self.message, MESSAGE_TEXT_BYTES);
+        if let Some(Symptom { call, status, .. }) = &mut self.symptom {
+            call.iter_mut().chain(status).for_each(|text| clip(text, VALUE));
+        }
         self.mismatches.first.truncate(Mismatches::KEPT);
         for Mismatch { at, expected, actual, xor } in &mut self.mismatches.first {
             [at, expected, actual].into_iter().chain(xor).for_each(|text| clip(text, VALUE));

@@ -38,6 +38,11 @@ impl Outcome {
         !matches!(self, Self::Error | Self::NotRun)
     }
 
+    /// Whether the device did the case's work, rightly or wrongly.
+    pub fn is_tested(self) -> bool {
+        self == Self::Pass || self.is_failure()
+    }
+
     /// Whether the outcome stands between a run and `pass`.
     pub fn is_trouble(self) -> bool {
         !matches!(self, Self::Pass | Self::Unsupported)

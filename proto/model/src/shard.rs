@@ -103,6 +103,7 @@ impl Shard {
 /// The last word on a shard.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ShardEnd {
+    /// The time under load: how long its devices were at work on its cases.
     pub elapsed: Duration,
     /// Devices that the agent will not use again on this back end in this run, each with why.
     pub given_up: Vec<(DeviceId, String)>,

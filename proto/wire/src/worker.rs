@@ -1,6 +1,7 @@
 //! The pipe between an agent and its child processes: one JSON value a line. Both ends are the same
 //! binary, so nothing here needs to stay compatible.
 
+use std::ffi::CStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,11 +14,35 @@ use serde::{Deserialize, Serialize};
 /// The hidden subcommand that makes the binary a worker.
 pub const SUBCOMMAND: &str = "worker";
 
-/// A worker listens on an abstract socket of this name, a device's id and its own process id. Whoever
-/// may connect there makes it leave the device.
+/// A worker listens on an abstract socket of this name, a device's id and its own process id. A byte
+/// from root or from its own user makes it leave the device.
 pub const VACATE_SOCKET: &str = "gpufarm/vacate/";
 /// The exit status of a worker that has left so.
 pub const VACATED: i32 = 75;
+
+/// A worker's process name.
+pub const NAME: &CStr = c"farmctl-worker";
+
+/// Marks the worker of a site's test, and all that its command starts, so that they can be found
+/// after the worker has been killed.
+///
+/// It is kept as the process's `RLIMIT_LOCKS`, which Linux ignores. Unlike an environment variable it
+/// survives `env -i`, and reading it cannot block on a process that is stuck in a driver.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tag(pub u32);
+
+impl Tag {
+    /// The upper half of the limit: "farm" in ASCII.
+    const PREFIX: u64 = 0x6661_726d;
+
+    pub fn to_limit(self) -> u64 {
+        Self::PREFIX << 32 | u64::from(self.0)
+    }
+
+    pub fn from_limit(limit: u64) -> Option<Self> {
+        (limit >> 32 == Self::PREFIX).then_some(Self(limit as u32))
+    }
+}
 
 /// The first line of a worker's standard input. The worker ends when that input does.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,6 +91,7 @@ pub struct SiteWork {
     pub declaration: String,
     /// The place of each device's board among the node's, if telemetry knows them all.
     pub boards: Option<Vec<usize>>,
+    pub tag: Tag,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -85,6 +111,8 @@ pub enum Progress {
     Finished {
         observations: Vec<Observation>,
         duration: Duration,
+        /// How much of that time the devices were at work.
+        load: Duration,
         /// A fault has spoilt a device's context, so the worker ends here.
         spent: bool,
     },

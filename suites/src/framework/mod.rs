@@ -7,6 +7,7 @@ mod check;
 mod guarded;
 mod random;
 mod run;
+mod stopwatch;
 mod trial;
 
 pub use capture::Capture;
@@ -15,4 +16,5 @@ pub use check::Check;
 pub use guarded::Guarded;
 pub use random::{Random, mix};
 pub use run::{PhaseSink, Report, Request};
+pub use stopwatch::{Stopwatch, while_ticking};
 pub use trial::{Result, Stop, Trial, median};

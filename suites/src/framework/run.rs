@@ -3,13 +3,14 @@
 use std::{
     any::Any,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
 };
 
 use gpufarm_kernels::{Activity, Device};
 use gpufarm_model::{CaseName, Cause, Observation, Outcome, Params, Phase, Seed};
 
-use super::{Capture, Case, Stop, Trial};
+use super::{Capture, Case, Stop, Stopwatch, Trial, while_ticking};
 
 /// Told of each change of phase before it happens.
 pub type PhaseSink = Arc<dyn Fn(Phase) + Send + Sync>;
@@ -29,6 +30,8 @@ pub struct Request<'a> {
 pub struct Report {
     /// In step with the request's devices.
     pub observations: Vec<Observation>,
+    /// How long the devices had kernels or copies queued: the least among those that were tested.
+    pub load: Duration,
     /// A device has reported a fault, so the next case needs a new process. The other devices
     /// of a node-wide case are `not_run` then, unless they had already given a wrong answer.
     pub broken: bool,
@@ -36,7 +39,8 @@ pub struct Report {
 
 impl Report {
     pub(crate) fn for_all(request: &Request<'_>, observation: Observation) -> Self {
-        Self { observations: vec![observation; request.devices.len()], broken: false }
+        let observations = vec![observation; request.devices.len()];
+        Self { observations, load: Duration::ZERO, broken: false }
     }
 }
 
@@ -58,8 +62,12 @@ impl Case {
             trial.stop = lacking.map(|what| Stop::Unsupported(format!("the device lacks {what}")));
         }
 
-        watch(request);
-        let ended = catch_unwind(AssertUnwindSafe(|| (self.body)(&mut trials)));
+        let watched = watch(request);
+        let ended = while_ticking(
+            || lock(&watched).loads.iter_mut().for_each(|load| load.tick(Instant::now())),
+            || catch_unwind(AssertUnwindSafe(|| (self.body)(&mut trials))),
+        );
+        let loads = lock(&watched).loads.clone();
         let shared_stop = ended.unwrap_or_else(|panic| Err(panicked(&*panic))).err();
         for trial in &mut trials {
             // Work left in the queue must not fault in the next case.
@@ -73,7 +81,10 @@ impl Case {
             trial.stop = settle(own, shared_stop.clone(), trial.device.is_broken(), broken);
             trial.judge().bounded()
         };
-        Report { observations: trials.into_iter().map(observe).collect(), broken }
+        let observations: Vec<_> = trials.into_iter().map(observe).collect();
+        let tested = observations.iter().zip(loads).filter(|(seen, _)| seen.outcome.is_tested());
+        let load = tested.map(|(_, load)| load.total()).min().unwrap_or_default();
+        Report { observations, load, broken }
     }
 }
 
@@ -85,7 +96,8 @@ fn settle(
     any_broken: bool,
 ) -> Option<Stop> {
     if is_broken {
-        let fault = [own, shared].into_iter().flatten().find(|stop| matches!(stop, Stop::Fail(..)));
+        let is_failure = |stop: &Stop| matches!(stop, Stop::Fail(..) | Stop::Fault { .. });
+        let fault = [own, shared].into_iter().flatten().find(is_failure);
         fault.or_else(|| Some(Stop::Fail(Cause::DeviceFault, "the device reported a fault".into())))
     } else if any_broken {
         own.or_else(|| Some(Stop::NotRun("another device's fault ended the case".into())))
@@ -100,17 +112,33 @@ fn panicked(panic: &(dyn Any + Send)) -> Stop {
     Stop::Error(format!("a bug in gpufarm, please report it: {text}"))
 }
 
-/// Derives the phases from what the devices are told to do, so that no suite can forget one.
-fn watch(request: &Request<'_>) {
+/// What is known of the devices' activity. Both parts are under one lock, so that no load is counted
+/// while the announcement of a phase waits for a stopped agent.
+struct Watched {
+    phases: Phases,
+    loads: Vec<Stopwatch>,
+}
+
+fn lock(watched: &Mutex<Watched>) -> MutexGuard<'_, Watched> {
+    watched.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Derives the phases and the time under load from what the devices are told to do, so that no suite
+/// can forget either.
+fn watch(request: &Request<'_>) -> Arc<Mutex<Watched>> {
     (request.on_phase)(Phase::Host);
-    let phases = Arc::new(Mutex::new(Phases::new(request.devices.len())));
+    let count = request.devices.len();
+    let watched = Watched { phases: Phases::new(count), loads: vec![Stopwatch::default(); count] };
+    let watched = Arc::new(Mutex::new(watched));
     for (index, device) in request.devices.iter().enumerate() {
-        let (phases, on_phase) = (phases.clone(), request.on_phase.clone());
+        let (watched, on_phase) = (watched.clone(), request.on_phase.clone());
         device.watch(Some(Arc::new(move |activity| {
-            let mut phases = phases.lock().unwrap_or_else(PoisonError::into_inner);
-            phases.after(index, activity).into_iter().for_each(&*on_phase);
+            let mut watched = lock(&watched);
+            watched.loads[index].set_running(activity == Activity::Working, Instant::now());
+            watched.phases.after(index, activity).into_iter().for_each(&*on_phase);
         })));
     }
+    watched
 }
 
 struct Phases {
@@ -125,10 +153,10 @@ impl Phases {
 
     /// The new phase, if there is one. It stays a device's while any device has work.
     fn after(&mut self, device: usize, activity: Activity) -> Option<Phase> {
-        self.working[device] = activity == Activity::Working;
+        self.working[device] = matches!(activity, Activity::Calling | Activity::Working);
         let next = match (activity, self.current) {
             (Activity::Compiling, _) => Phase::Compile,
-            (Activity::Working, _) => Phase::Device(device),
+            (Activity::Calling | Activity::Working, _) => Phase::Device(device),
             (Activity::Idle, Phase::Device(other)) if self.working[other] => self.current,
             (Activity::Idle, _) => {
                 self.working.iter().position(|&working| working).map_or(Phase::Host, Phase::Device)
@@ -146,7 +174,7 @@ mod tests {
     fn the_phase_is_the_hosts_only_when_every_device_is_idle() {
         let mut phases = Phases::new(2);
         assert_eq!(phases.after(0, Activity::Compiling), Some(Phase::Compile));
-        assert_eq!(phases.after(0, Activity::Working), Some(Phase::Device(0)));
+        assert_eq!(phases.after(0, Activity::Calling), Some(Phase::Device(0)));
         assert_eq!(phases.after(0, Activity::Working), None);
         assert_eq!(phases.after(1, Activity::Working), Some(Phase::Device(1)));
         assert_eq!(phases.after(1, Activity::Idle), Some(Phase::Device(0)));

@@ -14,6 +14,11 @@ pub type Result<T = (), E = Stop> = std::result::Result<T, E>;
 pub enum Stop {
     Unsupported(String),
     Fail(Cause, String),
+    /// A call of the runtime reported a fault of the device.
+    Fault {
+        call: &'static str,
+        status: String,
+    },
     /// The tool or the set-up prevented the test.
     Error(String),
     NotRun(String),
@@ -22,7 +27,7 @@ pub enum Stop {
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         match error {
-            Error::Fault { .. } => Self::Fail(Cause::DeviceFault, error.to_string()),
+            Error::Fault { call, answer } => Self::Fault { call, status: answer },
             _ => Self::Error(error.to_string()),
         }
     }
@@ -131,6 +136,7 @@ fn judge(Check { compared, mismatches }: Check, stop: Option<Stop>) -> Observati
     let stopped = stop.map(|stop| match stop {
         Stop::Unsupported(message) => Observation::new(Outcome::Unsupported, message),
         Stop::Fail(cause, message) => Observation::fail(cause, message),
+        Stop::Fault { call, status } => Observation::device_fault(call, status),
         Stop::Error(message) => Observation::new(Outcome::Error, message),
         Stop::NotRun(message) => Observation::new(Outcome::NotRun, message),
     });

@@ -17,10 +17,12 @@ const OPEN_ALLOWANCE: Duration = Duration::from_secs(60);
 /// A panic, or the worker's own complaint.
 const OWN_FAULT: i32 = 101;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     /// The watchdog ran out.
     Overdue,
+    /// A signal or a debugger kept the worker stopped for as long as its case may take.
+    Stopped,
     Died,
 }
 
@@ -42,6 +44,7 @@ pub struct Watchdog {
     host: Duration,
     /// Since the compiler last began or finished a program.
     compiling: Duration,
+    stopped: Duration,
     devices: Vec<Duration>,
 }
 
@@ -56,6 +59,7 @@ impl Watchdog {
             host_allowance: busy_wait + OPEN_ALLOWANCE,
             host: Duration::ZERO,
             compiling: Duration::ZERO,
+            stopped: Duration::ZERO,
             devices: vec![Duration::ZERO; devices],
         }
     }
@@ -69,6 +73,7 @@ impl Watchdog {
         (self.stage, self.phase, self.timeout) = (Stage::Testing, Phase::Host, timeout);
         (self.host, self.host_allowance) = (Duration::ZERO, HOST_ALLOWANCE + timeout);
         self.devices.fill(Duration::ZERO);
+        self.stopped = Duration::ZERO;
     }
 
     pub fn is_ready(&self) -> bool {
@@ -91,15 +96,16 @@ impl Watchdog {
         }
     }
 
-    /// Whether the worker is now overdue.
-    pub fn tick(&mut self) -> bool {
+    /// Returns an ending once the worker has run out of time.
+    pub fn tick(&mut self, is_stopped: bool) -> Option<Ending> {
         let (spent, allowed) = match self.active() {
+            _ if is_stopped => (&mut self.stopped, self.timeout),
             Some(device) => (&mut self.devices[device], self.timeout),
             None if self.phase == Phase::Compile => (&mut self.compiling, STEP_ALLOWANCE),
             None => (&mut self.host, self.host_allowance),
         };
         *spent += Self::TICK;
-        *spent > allowed
+        (*spent > allowed).then_some(if is_stopped { Ending::Stopped } else { Ending::Overdue })
     }
 
     pub fn task_time(&self) -> Duration {
@@ -123,6 +129,10 @@ impl Watchdog {
                 .iter()
                 .any(|sign| exit.last_words.contains(sign));
         match (ending, self.active()) {
+            (Ending::Stopped, _) => error(format!(
+                "the worker was stopped from outside for {}, as by SIGSTOP or a debugger",
+                format_duration(self.timeout)
+            )),
             (Ending::Overdue, Some(device)) => {
                 let mut message =
                     format!("the device did not finish within {}", format_duration(self.timeout));
@@ -146,10 +156,11 @@ impl Watchdog {
                     "the worker was killed from outside, perhaps for want of memory ({exit})"
                 ))
             }
-            (Ending::Died, Some(device)) if !own_fault => (
-                Some(device),
-                Observation::new(Outcome::Crash, format!("the worker died while {doing} ({exit})")),
-            ),
+            (Ending::Died, Some(device)) if !own_fault => {
+                let message = format!("the worker died while {doing} ({exit})");
+                let symptom = exit.status.map(Into::into);
+                (Some(device), Observation { symptom, ..Observation::new(Outcome::Crash, message) })
+            }
             (Ending::Died, _) => error(format!("the worker died while {doing} ({exit})")),
         }
     }
@@ -177,6 +188,7 @@ mod tests {
             (Phase::Device(1), Overdue, kill, "", (Some(1), Timeout)),
             (Phase::Device(1), Died, abort, "Memory access fault", (Some(1), Crash)),
             (Phase::Device(1), Died, kill, "", (None, Error)),
+            (Phase::Device(1), Stopped, kill, "", (None, Error)),
             (Phase::Device(1), Died, panic, "", (None, Error)),
             (Phase::Device(1), Died, abort, "memory allocation of 9 bytes failed", (None, Error)),
             (Phase::Compile, Died, abort, "", (None, Error)),
@@ -195,9 +207,18 @@ mod tests {
         watchdog.claimed();
         for _program in 0..20 {
             watchdog.enter(Phase::Compile);
-            assert!((0..1200).all(|_| !watchdog.tick()));
+            assert!((0..1200).all(|_| watchdog.tick(false).is_none()));
         }
-        assert!(watchdog.tick() && watchdog.is_compiling_ahead());
+        assert!(watchdog.tick(false).is_some() && watchdog.is_compiling_ahead());
+    }
+
+    #[test]
+    fn a_stopped_worker_costs_its_device_no_time() {
+        let mut watchdog = testing(Phase::Device(0));
+        for is_stopped in [true, false] {
+            assert!((0..10).all(|_| watchdog.tick(is_stopped).is_none()));
+        }
+        assert_eq!(watchdog.tick(true), Some(Ending::Stopped));
     }
 
     #[test]
@@ -205,7 +226,7 @@ mod tests {
         let mut watchdog = testing(Phase::Compile);
         let mut ticks_survived = |phase| {
             watchdog.enter(phase);
-            (0..100).take_while(|_| !watchdog.tick()).count()
+            (0..100).take_while(|_| watchdog.tick(false).is_none()).count()
         };
         assert_eq!(
             [Phase::Compile, Phase::Device(0), Phase::Device(1)].map(&mut ticks_survived),

@@ -63,7 +63,7 @@ pub async fn run(node: Arc<Node>, mut shard: Shard, stop: CancellationToken) {
         shard: &shard,
         deadline: began + shard.time_left,
         stop,
-        worked: Duration::ZERO,
+        load: Duration::ZERO,
         deferred: false,
     };
     while let Some((tasks, devices)) = runner.next_sitting().await {
@@ -73,7 +73,7 @@ pub async fn run(node: Arc<Node>, mut shard: Shard, stop: CancellationToken) {
     }
     runner.recorder.finish().await;
     let end = ShardEnd {
-        elapsed: runner.worked,
+        elapsed: runner.load,
         given_up: runner.agenda.given_up,
         deferred: runner.deferred,
     };
@@ -88,8 +88,8 @@ struct Runner<'a> {
     /// The run's, which holds even when the coordinator cannot be reached.
     deadline: Instant,
     stop: CancellationToken,
-    /// The time for which workers have held the devices.
-    worked: Duration,
+    /// The time for which the devices have been at work, by the workers' own clocks.
+    load: Duration,
     deferred: bool,
 }
 
@@ -226,7 +226,7 @@ impl Runner<'_> {
     ) -> Halt {
         let mut ticks = interval_at(Instant::now() + Watchdog::TICK, Watchdog::TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut counted, mut occupancy) = (None, self.node.occupancy.reason());
+        let (mut is_claimed, mut occupancy) = (false, self.node.occupancy.reason());
         loop {
             let progress = tokio::select! {
                 () = self.stop.cancelled() => return Halt::Stopped,
@@ -239,14 +239,14 @@ impl Runner<'_> {
                 () = self.recorder.sample() => {
                     self.recorder.flush().await;
                     match self.recorder.overheated(devices, self.shard.safeguards) {
-                        Some((device, why)) if counted.is_some() => return Halt::Overheated { device, why },
+                        Some((device, why)) if is_claimed => return Halt::Overheated { device, why },
                         _ => continue,
                     }
                 }
-                now = ticks.tick() => match watchdog.tick() {
+                now = ticks.tick() => match watchdog.tick(worker.is_stopped()) {
                     _ if now >= self.deadline => return Halt::Stopped,
-                    true => return Halt::Lost(Ending::Overdue),
-                    false => continue,
+                    Some(ending) => return Halt::Lost(ending),
+                    None => continue,
                 },
                 progress = worker.next() => progress,
             };
@@ -261,7 +261,7 @@ impl Runner<'_> {
                     worker.send(Vec::new()).await.ok();
                     watchdog.claimed();
                     self.recorder.begin();
-                    counted = Some(Instant::now());
+                    is_claimed = true;
                 }
                 Some(Progress::Ready) => watchdog.start_task(self.agenda.timeout()),
                 Some(Progress::Unavailable { device, why }) => {
@@ -269,16 +269,15 @@ impl Runner<'_> {
                         return Halt::Occupied(why);
                     }
                     // It had its claim, so the device is not busy but gone from its runtime's list.
-                    if counted.is_some() {
+                    if is_claimed {
                         self.node.monitor.survey();
                     }
                     let devices = devices.get(device..=device).unwrap_or(devices);
                     devices.iter().for_each(|device| self.agenda.give_up(&device.id, &why));
                     return Halt::Done;
                 }
-                Some(Progress::Finished { observations, duration, spent }) => {
-                    self.worked +=
-                        counted.replace(Instant::now()).map_or(duration, |since| since.elapsed());
+                Some(Progress::Finished { observations, duration, load, spent }) => {
+                    self.load += load;
                     // A worker that could not open a device has done no work, and is lost with it.
                     let lost = spent && !watchdog.is_ready();
                     let blames_one =

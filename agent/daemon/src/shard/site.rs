@@ -2,7 +2,7 @@
 
 use gpufarm_model::{Device, Observation, Outcome, Scope, Shard, Task, Vitals, format_duration};
 use gpufarm_site::SiteTest;
-use gpufarm_wire::worker::SiteWork;
+use gpufarm_wire::worker::{SiteWork, Tag};
 
 use crate::Node;
 
@@ -30,7 +30,11 @@ pub fn work(test: &SiteTest, devices: &[Device], vitals: &Vitals) -> SiteWork {
         let own = vitals.of(device).filter(|_| vitals.trouble.is_none())?;
         Some(vitals.boards.iter().filter(|board| board.pci < own.pci).count())
     };
-    SiteWork { declaration: test.text.clone(), boards: devices.iter().map(place).collect() }
+    SiteWork {
+        declaration: test.text.clone(),
+        boards: devices.iter().map(place).collect(),
+        tag: Tag(fastrand::u32(..)),
+    }
 }
 
 /// What the loss of its worker means, given what it would mean for a built-in case.

@@ -1,6 +1,6 @@
 use gpufarm_model::{
     Alarm, Attempt, Better, CaseResult, CaseSpec, Catalogue, Cause, Family, MetricSpec, Mismatch,
-    Mismatches, Observation, Outcome, ParamKind, ParamSpec, Purpose, Scope, Setup,
+    Mismatches, Observation, Outcome, ParamKind, ParamSpec, Purpose, Scope, Setup, Symptom,
 };
 
 use super::{Malformed, Wire, enumeration, message};
@@ -20,7 +20,8 @@ message!(CaseSpec => pb::CaseSpec { name, about, version, scope, family, estimat
 message!(Catalogue => pb::Catalogue { cases });
 message!(Mismatch => pb::Mismatch { at, expected, actual, xor });
 message!(Mismatches => pb::Mismatches { count, first });
-message!(Observation => pb::Observation { outcome, cause, message, mismatches, metrics, details });
+message!(Symptom => pb::Symptom { signal, call, status });
+message!(Observation => pb::Observation { outcome, cause, symptom, message, mismatches, metrics, details });
 message!(Setup => pb::Setup { device, kind, model, pci, serial, vbios, driver, runtime, agent_version });
 message!(Attempt => pb::Attempt {
     run, setup, backend, case, scope, case_version, round, number, purpose, seed, params, duration,
