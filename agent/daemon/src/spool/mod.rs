@@ -4,10 +4,10 @@
 //! CRC-32 and its protobuf encoding.
 
 use std::collections::VecDeque;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use gpufarm_model::{Record, SpoolId, Spooled};
@@ -45,7 +45,7 @@ impl Spool {
     pub fn open(data: &Path) -> Result<Self, Error> {
         let folder = data.join("spool");
         let unusable = |source| Error::Folder { folder: data.into(), source };
-        fs::create_dir_all(&folder).map_err(unusable)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(unusable)?;
         let lock = File::open(&folder).map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::InUse(data.into()),
@@ -55,7 +55,16 @@ impl Spool {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read.map_err(unusable)?,
         };
-        let (id, waiting) = parse(&bytes).ok_or_else(|| Error::Format(data.into()))?;
+        let Parsed { id, records: waiting, unreadable } =
+            parse(&bytes).ok_or_else(|| Error::Format(data.into()))?;
+        if unreadable > 0 {
+            tracing::error!(
+                "the spool in {} is damaged or torn: {unreadable} bytes are unreadable, and {} \
+                 sound records are kept. Cases whose results were lost are run again",
+                data.display(),
+                waiting.len()
+            );
+        }
 
         // An empty spool takes a new id, so that a copied data folder shares no numbers. Otherwise
         // the numbers leap, past any that were sent and then lost from a damaged file.
@@ -157,7 +166,8 @@ impl Spool {
         let mut bytes = self.header().into_bytes();
         bytes.extend(self.waiting.iter().flat_map(frame));
         let draft = self.folder.join("records.new");
-        let mut file = File::create(&draft)?;
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         file.write_all(&bytes)?;
         file.sync_all()?;
         fs::rename(draft, self.folder.join("records"))?;
@@ -172,8 +182,16 @@ fn frame(record: &pb::Spooled) -> Vec<u8> {
     [&(body.len() as u32).to_le_bytes()[..], &crc32fast::hash(&body).to_le_bytes(), &body].concat()
 }
 
-/// The id and the records up to the first that is torn, or nothing if the format is a later one.
-fn parse(bytes: &[u8]) -> Option<(Option<SpoolId>, VecDeque<pb::Spooled>)> {
+#[derive(Debug, Default, PartialEq)]
+struct Parsed {
+    id: Option<SpoolId>,
+    records: VecDeque<pb::Spooled>,
+    /// The bytes that belong to no sound record.
+    unreadable: usize,
+}
+
+/// Every sound record of a file. Returns `None` if the format is a later one.
+fn parse(bytes: &[u8]) -> Option<Parsed> {
     let header = bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
     let fields = str::from_utf8(header)
         .ok()
@@ -183,34 +201,35 @@ fn parse(bytes: &[u8]) -> Option<(Option<SpoolId>, VecDeque<pb::Spooled>)> {
         Some(_) => return None,
         None => None,
     };
-    let mut rest = &bytes[header.len()..];
-    let mut records = VecDeque::<pb::Spooled>::new();
-    let mut next = || {
-        let (length, tail) = rest.split_first_chunk()?;
-        let (checksum, tail) = tail.split_first_chunk()?;
-        let (body, tail) = tail.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        rest = tail;
-        let sound = crc32fast::hash(body) == u32::from_le_bytes(*checksum);
-        // A run of zeros, as a crash leaves, has a sound checksum.
-        pb::Spooled::decode(body).ok().filter(|record| sound && record.sequence > 0)
-    };
     // Without its id a record could not be told from one that the coordinator has already.
-    while let Some(record) = id.and_then(|_| next()) {
-        // A crash can leave acknowledged records behind newer ones.
-        if records.back().is_none_or(|last| last.sequence < record.sequence) {
-            records.push_back(sendable(record));
-        }
+    if id.is_none() {
+        return Some(Parsed { unreadable: bytes.len(), ..Parsed::default() });
     }
-    Some((id, records))
+    let (mut parsed, mut rest) = (Parsed { id, ..Parsed::default() }, &bytes[header.len()..]);
+    while !rest.is_empty() {
+        let Some((record, tail)) = unframe(rest) else {
+            (rest, parsed.unreadable) = (&rest[1..], parsed.unreadable + 1);
+            continue;
+        };
+        // A crash can leave acknowledged records behind newer ones.
+        if parsed.records.back().is_none_or(|last| last.sequence < record.sequence) {
+            parsed.records.push_back(record);
+        }
+        rest = tail;
+    }
+    Some(parsed)
 }
 
-/// A record that no message can hold would be sent for ever, with all the others behind it.
-fn sendable(record: pb::Spooled) -> pb::Spooled {
-    if record.encoded_len() <= LARGEST_RECORD {
-        return record;
-    }
-    let sequence = record.sequence;
-    Spooled::from_wire(record).unwrap_or(Spooled { sequence, record: Record::Unreadable }).to_wire()
+/// The record with which `bytes` begin, if it is sound, and what follows it.
+fn unframe(bytes: &[u8]) -> Option<(pb::Spooled, &[u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (checksum, rest) = rest.split_first_chunk()?;
+    // A run of zeros, as a crash leaves, has a sound checksum.
+    let length =
+        Some(u32::from_le_bytes(*length) as usize).filter(|n| (1..=LARGEST_RECORD).contains(n))?;
+    let (body, rest) = rest.split_at_checked(length)?;
+    let is_sound = crc32fast::hash(body) == u32::from_le_bytes(*checksum);
+    Some((is_sound.then(|| pb::Spooled::decode(body).ok())??, rest))
 }
 
 #[cfg(test)]

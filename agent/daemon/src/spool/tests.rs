@@ -89,16 +89,11 @@ fn ended(reasons: usize, bytes: usize) -> Record {
 }
 
 #[test]
-fn an_oversized_record_is_cut_whether_it_is_new_or_was_found_on_disk() {
+fn an_oversized_record_is_cut() {
     let data = TempDir::new().unwrap();
     let mut spool = Spool::open(data.path()).unwrap();
     spool.append(vec![ended(1000, 5000)]).unwrap();
     assert!(spool.bytes < LARGEST_RECORD);
-
-    let huge = Spooled { sequence: 1, record: ended(1, 5 << 20) }.to_wire();
-    let (_, records) = parse(&[spool.header().as_bytes(), &frame(&huge)].concat()).unwrap();
-    let Some(pb::spooled::Record::Ended(end)) = &records[0].record else { panic!() };
-    assert!(end.given_up[0].reason.ends_with("x [cut]") && end.encoded_len() < 4096);
 }
 
 #[test]
@@ -139,7 +134,7 @@ fn no_number_is_used_again_that_the_coordinator_has_seen() {
 
 proptest! {
     #[test]
-    fn damage_anywhere_spares_the_records_before_it_and_invents_none(
+    fn damage_anywhere_is_counted_and_costs_only_the_records_that_it_touches(
         sizes in prop::collection::vec(0..50_usize, 1..8),
         place: prop::sample::Index,
         noise in prop::collection::vec(prop_oneof![Just(0), any::<u8>()], 1..40),
@@ -150,16 +145,22 @@ proptest! {
         let place = place.index(frames.len());
         frames.splice(place..frames.len().min(place + noise.len()), noise);
 
-        let (_, read) = parse(&[b"gpufarm spool 1 ab\n", &frames[..]].concat()).unwrap();
-        let read = Vec::from(read);
-        prop_assert!(written.starts_with(&read));
-        let through_next: usize = written.iter().take(read.len() + 1).map(|r| frame(r).len()).sum();
-        prop_assert!(read == written || through_next > place);
+        let mut start = 0;
+        let is_untouched = |record: &&pb::Spooled| {
+            let (framed, own) = (frame(record), &frames[start..]);
+            start += framed.len();
+            own.starts_with(&framed)
+        };
+        let untouched: Vec<_> = written.iter().filter(is_untouched).cloned().collect();
+        let sound_bytes: usize = untouched.iter().map(|record| frame(record).len()).sum();
+        let parsed = parse(&[b"gpufarm spool 1 ab\n", &frames[..]].concat()).unwrap();
+        prop_assert_eq!(parsed.records, untouched);
+        prop_assert_eq!(parsed.unreadable, frames.len() - sound_bytes);
     }
 
     #[test]
     fn bytes_with_no_header_hold_no_record(bytes: Vec<u8>) {
-        prop_assert_eq!(parse(&bytes), Some((None, VecDeque::new())));
+        prop_assert_eq!(parse(&bytes), Some(Parsed { unreadable: bytes.len(), ..Parsed::default() }));
     }
 }
 
