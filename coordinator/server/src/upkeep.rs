@@ -13,7 +13,7 @@ use gpufarm_wire::pb;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::engine::Engine;
 use crate::now;
@@ -98,7 +98,14 @@ impl Upkeep {
             let Some(oldest) = runs.last() else { return Ok(()) };
             before = Some(oldest.id);
             for run in runs.into_iter().filter(|run| retention.is_due(run)) {
-                self.prune(run, &retention).await?;
+                let id = run.id;
+                match self.prune(run, &retention).await {
+                    // One damaged page must not keep every other run from being pruned.
+                    Err(status) if status.code() == Code::DataLoss => {
+                        tracing::error!("retention passed over run {id}: {}", status.message());
+                    }
+                    pruned => pruned?,
+                }
             }
         }
     }

@@ -20,7 +20,7 @@ use crate::{Error, Result, Store};
 const MAGIC: &str = "gpufarm backup ";
 const FORMAT: u32 = 1;
 const RESULTS_PER_PART: usize = 4096;
-const RUNS_PER_PART: usize = 64;
+pub(crate) const RUNS_PER_PART: usize = 64;
 /// Agents may still hold shards that were given out after the backup was taken, and no new shard
 /// may be mistaken for one of those.
 const SHARDS_SKIPPED: u64 = 1 << 40;
@@ -52,7 +52,20 @@ impl Contents {
 
 /// Writes the store out as it stands now. Commits wait only while the scheduler's state is read:
 /// all the rest is never changed once written, and is cut off at the counters of that moment.
-pub fn write(store: &Store, mut file: impl Write, now: Timestamp) -> Result<Contents> {
+pub fn write(store: &Store, file: impl Write, now: Timestamp) -> Result<Contents> {
+    write_batches(file, now, |take| {
+        for_each_batch(store, take)?;
+        // Had another coordinator been writing, the parts would not be of one moment.
+        store.commit(&Batch::default())
+    })
+}
+
+/// Writes a backup of the batches that `produce` hands to its argument.
+pub(crate) fn write_batches(
+    mut file: impl Write,
+    now: Timestamp,
+    produce: impl FnOnce(&mut dyn FnMut(Batch) -> Result<()>) -> Result<()>,
+) -> Result<Contents> {
     writeln!(file, "{MAGIC}{FORMAT}").map_err(Error::Backup)?;
     let frame = FrameInfo::new().block_size(BlockSize::Max256KB).content_checksum(true);
     let mut file = FrameEncoder::with_frame_info(frame, file);
@@ -61,12 +74,10 @@ pub fn write(store: &Store, mut file: impl Write, now: Timestamp) -> Result<Cont
         bytes.and_then(|bytes| file.write_all(&bytes)).map_err(Error::Backup)
     };
     let mut contents = Contents { taken: now, ..Contents::default() };
-    for_each_batch(store, |batch| {
+    produce(&mut |batch| {
         contents.count(&batch);
         put(Part::Batch(Box::new(batch)))
     })?;
-    // Had another coordinator been writing, the parts would not be of one moment.
-    store.commit(&Batch::default())?;
     put(Part::End(contents))?;
     file.finish()
         .map_err(io::Error::from)

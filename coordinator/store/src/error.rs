@@ -23,6 +23,12 @@ pub enum Error {
     Disk(String),
     #[error("the store holds a record that cannot be read: {0}")]
     Corrupt(String),
+    #[error(
+        "the store in {folder} is damaged, and was left as it is: {why}. Save what is readable with \
+         `farmctl backup --salvage --data {folder} FILE`, move {folder}/store aside, and `farmctl \
+         restore` that file or an earlier backup"
+    )]
+    Damaged { folder: PathBuf, why: String },
 
     #[error("--store is not usable: {0}")]
     Url(String),

@@ -40,6 +40,8 @@ pub enum Table {
     LogIndex = b'i',
     /// In sled, how far the journal is committed.
     Journal = b'j',
+    /// In sled, the number of the last commit and a checksum of all other entries.
+    Seal = b'z',
 }
 
 /// Sorts as its parts do.

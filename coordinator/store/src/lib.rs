@@ -11,6 +11,7 @@ mod error;
 mod key;
 mod layout;
 mod postgres;
+mod salvage;
 mod store;
 
 use std::fmt;
@@ -20,6 +21,7 @@ pub use self::backend::ResultPage;
 pub use self::embedded::exists as exists_in;
 pub use self::error::{Error, Result};
 pub use self::postgres::Database;
+pub use self::salvage::{Losses, salvage};
 pub use self::store::Store;
 
 /// Where a store is kept.

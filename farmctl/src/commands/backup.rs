@@ -1,19 +1,23 @@
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Path, PathBuf};
 
+use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
 use clap::Args;
 use gpufarm_model::text::counted;
 use gpufarm_report::text::safe;
 use gpufarm_store::backup::{self, Contents};
-use gpufarm_store::{Error, Location, Store};
+use gpufarm_store::{Error, Location, Losses, Store};
 use serde_json::json;
-use tokio::task::block_in_place;
+use tokio::task::spawn_blocking;
 
 use super::now;
 use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
 use crate::output::Output;
+use crate::signals::Interrupt;
 
 /// Copy all that a coordinator has stored into one file, while it goes on working
 ///
@@ -26,6 +30,9 @@ pub struct Backup {
     /// Reads this data folder, on which no coordinator is running, instead of asking one
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    /// Saves what is still readable of a damaged store, and counts what is lost
+    #[arg(long, requires = "data")]
+    salvage: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -33,31 +40,50 @@ pub struct Backup {
 impl Backup {
     pub async fn run(self, context: &Context) -> Result {
         let unwritable = |error| Failure::unwritable(&self.file, error);
-        let path = std::path::absolute(&self.file).map_err(unwritable)?;
-        let Some(folder) = path.parent().filter(|_| !path.exists() || path.is_file()) else {
-            return Err(Failure::input(format!(
-                "{} is no file: give a file's name",
-                path.display()
-            )));
+        let refuse = |why| Failure::input(format!("{} {why}", self.file.display()));
+        if self.file.exists() && !self.file.is_file() {
+            return Err(refuse("is no file: give a file's name"));
+        }
+        if self.file.exists() && self.salvage {
+            return Err(refuse(
+                "is there, and may hold what this store has lost: give another name",
+            ));
+        }
+        check_replaceable(&self.file)?;
+
+        let mut interrupt = Interrupt::catch()?;
+        // It has no name until it is committed, where the file system allows, and is removed if it
+        // is dropped.
+        let mut options = AtomicWriteFile::options();
+        let draft = options.read(true).mode(0o600).preserve_mode(false).open(&self.file);
+        let draft = draft.map_err(unwritable)?;
+        let file = draft.as_file().try_clone().map_err(unwritable)?;
+        let (contents, losses) = tokio::select! {
+            written = self.write(context, file) => written?,
+            () = interrupt.wait() => {
+                return Err(Failure::new(Exit::Incomplete, "interrupted: no backup was written"));
+            }
         };
-        check_replaceable(&path)?;
-        let mut draft = tempfile::NamedTempFile::with_prefix_in(".gpufarm-draft-", folder)
-            .map_err(unwritable)?;
-        match self.data {
-            Some(data) => block_in_place(|| copy_folder(data, draft.as_file()))?,
-            None => {
-                let mut chunks = context.client().backup().await?;
-                while let Some(chunk) = chunks.next().await? {
-                    draft.write_all(&chunk).map_err(unwritable)?;
-                }
+        draft.commit().map_err(unwritable)?;
+        tell(self.output, "Wrote", &self.file, contents, losses)
+    }
+
+    /// Writes the backup, and reads it back.
+    async fn write(&self, context: &Context, mut file: File) -> Result<(Contents, Option<Losses>)> {
+        let unwritable = |error| Failure::unwritable(&self.file, error);
+        let (data, salvage) = (self.data.clone(), self.salvage);
+        if data.is_none() {
+            let mut chunks = context.client().backup().await?;
+            while let Some(chunk) = chunks.next().await? {
+                file.write_all(&chunk).map_err(unwritable)?;
             }
         }
-        draft.as_file().sync_all().map_err(unwritable)?;
-        let written = BufReader::new(draft.reopen().map_err(unwritable)?);
-        let contents = backup::Backup::open(written)?.verify()?;
-        let placed = draft.persist(&path).map_err(io::Error::from);
-        placed.and_then(|_| File::open(folder)?.sync_all()).map_err(unwritable)?;
-        tell(self.output, "Wrote", &self.file, contents)
+        let finish = move || {
+            let losses = data.map(|data| copy_folder(data, salvage, &file)).transpose()?.flatten();
+            file.sync_all().and_then(|()| file.rewind()).map_err(Error::Backup)?;
+            Ok((backup::Backup::open(BufReader::new(file))?.verify()?, losses))
+        };
+        spawn_blocking(finish).await.map_err(Failure::input)?
     }
 }
 
@@ -74,26 +100,58 @@ fn check_replaceable(path: &Path) -> Result<()> {
     Err(Failure::input(format!("{} is there, and {why}: give another name", path.display())))
 }
 
-fn copy_folder(data: PathBuf, file: &File) -> Result<()> {
+fn copy_folder(data: PathBuf, salvage: bool, file: &File) -> Result<Option<Losses>> {
     if !gpufarm_store::exists_in(&data) {
         let data = data.display();
         return Err(Failure::input(format!(
             "there is no store in {data}: give a coordinator's --data"
         )));
     }
+    if salvage {
+        return Ok(Some(gpufarm_store::salvage(&data, BufWriter::new(file), now())?.1));
+    }
     let write = |store: &Store| backup::write(store, BufWriter::new(file), now());
     Store::visit(&Location::Folder(data), write)?;
-    Ok(())
+    Ok(None)
 }
 
-pub fn tell(output: Output, did: &str, file: &Path, contents: Contents) -> Result {
+pub fn tell(
+    output: Output,
+    did: &str,
+    file: &Path,
+    contents: Contents,
+    losses: Option<Losses>,
+) -> Result {
     let (file, Contents { taken, nodes, runs, results }) = (file.to_string_lossy(), contents);
     output.show(
-        || json!({"file": file, "taken": taken.to_string(), "node_count": nodes, "run_count": runs, "result_count": results}),
+        || json!({"file": file, "taken": taken.to_string(), "node_count": nodes, "run_count": runs, "result_count": results, "lost": losses}),
         || {
             let [nodes, runs, results] = [(nodes, "node"), (runs, "run"), (results, "result")].map(|(n, noun)| counted(n, noun));
-            format!("{did} {}: {nodes}, {runs} and {results}, as of {taken}.\n", safe(&file))
+            let lost = losses.as_ref().map(describe).unwrap_or_default();
+            format!("{did} {}: {nodes}, {runs} and {results}, as of {taken}.\n{lost}", safe(&file))
         },
     )?;
     Ok(Exit::Pass)
+}
+
+fn describe(losses: &Losses) -> String {
+    let [runs, results, events, audit] = [
+        (losses.runs, "run"),
+        (losses.results, "result"),
+        (losses.events, "history event"),
+        (losses.audit_entries, "audit event"),
+    ]
+    .map(|(count, noun)| counted(count, noun));
+    let mut text = format!("Lost: {runs}, {results}, {events} and {audit}.\n");
+    if !losses.damaged_runs.is_empty() {
+        let runs: Vec<_> = losses.damaged_runs.iter().map(ToString::to_string).collect();
+        text += &format!("These runs lack some of their results: {}.\n", runs.join(", "));
+    }
+    if losses.credentials {
+        text += "Revocations may be lost: after the restore, check `farmctl pki list`, and repeat them.\n";
+    }
+    if losses.node_state {
+        text += "Findings, holds and waivers may be lost: after the restore, check them, and test the fleet again.\n";
+    }
+    text
 }

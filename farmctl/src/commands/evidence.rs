@@ -57,7 +57,12 @@ async fn gather(client: &Client, device: String) -> Result<evidence::Evidence> {
     let history = client.history(device).await?;
     let (mut results, mut left_out) = (BTreeMap::new(), 0);
     for &id in history.events.iter().flat_map(|event| &event.results) {
-        results.insert(id, client.result(id).await?);
+        match client.result(id).await {
+            Ok(result) => _ = results.insert(id, result),
+            // A store that was salvaged may lack it.
+            Err(ClientError::BadInput(_)) => left_out += 1,
+            Err(error) => return Err(error.into()),
+        }
     }
     let filter = ResultFilter {
         nodes: history.events.iter().map(|event| event.node.clone()).collect(),

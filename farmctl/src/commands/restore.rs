@@ -39,12 +39,12 @@ impl Restore {
         })?;
         let backup = Backup::open(BufReader::new(file))?;
         if self.dry_run {
-            return tell(self.output, "Checked", &self.file, backup.verify()?);
+            return tell(self.output, "Checked", &self.file, backup.verify()?, None);
         }
         let location = self.place.location(&context.server)?;
         note(format!("Restoring into {location}."));
         match block_in_place(|| Store::visit(&location, |store| backup.restore(store, now()))) {
-            Ok(contents) => tell(self.output, "Restored", &self.file, contents),
+            Ok(contents) => tell(self.output, "Restored", &self.file, contents, None),
             Err(Error::Led) => {
                 Err(Failure::input("a coordinator is using this database: stop them all first"))
             }

@@ -1,5 +1,7 @@
 //! What passes between the rules and a store.
 
+mod mend;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -25,10 +27,16 @@ pub struct Counters {
     pub audit: u64,
 }
 
+impl Counters {
+    /// Those of a new farm, whose shards are numbered from `shard` on.
+    pub(crate) fn new(shard: ShardId) -> Self {
+        Self { run: RunId(0), result: ResultId(0), shard, event: 0, waiver: 0, audit: 0 }
+    }
+}
+
 /// Records of the scheduler's state: all of them at start-up, and in a batch those that changed.
 /// Each replaces any earlier one with the same key.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Records {
     pub counters: Option<Counters>,
     pub knowledge: Option<Arc<Knowledge>>,
@@ -52,7 +60,6 @@ pub struct Records {
 
 /// Changes that must reach the disk together, before any order that they led to is sent.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Batch {
     pub records: Records,
     /// In the order of their ids.

@@ -1,15 +1,19 @@
 //! The store's folder: its lock, its format version, and syncing what sled leaves unsynced.
 
-use std::fs::{self, File, Metadata, TryLockError};
+use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{Error, Result};
 
 const NAME: &str = "store";
-const FORMAT: u32 = 1;
+/// Format 2 adds the seal and the file `head`. Format 1 gets both when it is first opened.
+const FORMAT: u32 = 2;
+pub const HEAD: &str = "head";
+pub const RESULTS: &str = "results";
+pub const JOURNALS: [&str; 2] = ["journal.1", "journal.2"];
 
 pub fn exists(data: &Path) -> bool {
     data.join(NAME).exists()
@@ -32,61 +36,91 @@ pub fn hand_back(data: &Path) -> Result<()> {
 
 #[derive(Debug)]
 pub struct Folder {
+    data: PathBuf,
     path: PathBuf,
+    /// False for a new store, and for one of format 1.
+    pub is_sealed: bool,
     /// sled names each blob by its place in the log. Those below this are synced.
     first_new_blob: AtomicU64,
     _lock: File,
 }
 
 impl Folder {
-    /// The format is checked before sled sees the folder, since opening it writes to it.
+    /// Locks the folder and checks its format. It changes nothing in a store that exists.
     pub fn open(data: &Path) -> Result<Self> {
         let path = data.join(NAME);
         let unusable = |source| Error::Folder { folder: data.into(), source };
-        fs::create_dir_all(&path).map_err(unusable)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(unusable)?;
         let lock = File::open(&path).map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::InUse(data.into()),
             TryLockError::Error(source) => unusable(source),
         })?;
-        match fs::read_to_string(path.join("format")) {
-            Ok(found) if found.trim().parse() == Ok(FORMAT) => {}
-            Ok(found) => {
-                return Err(Error::Format {
-                    what: format!("the store in {}", data.display()),
-                    found: found.trim().into(),
-                    known: FORMAT,
-                });
+        let format = match fs::read_to_string(path.join("format")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            read => Some(read.map_err(unusable)?),
+        };
+        let is_sealed = match format.as_deref().map(str::trim) {
+            None => path.join(HEAD).metadata().is_ok_and(|head| head.len() > 0),
+            Some("1") => false,
+            Some(found) if found.parse() == Ok(FORMAT) => true,
+            Some(found) => {
+                let what = format!("the store in {}", data.display());
+                return Err(Error::Format { what, found: found.into(), known: FORMAT });
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                stamp(&path).map_err(unusable)?
-            }
-            Err(error) => return Err(unusable(error)),
-        }
+        };
         // sled would report another user's store as a failing disk.
-        File::options().write(true).open(path.join("format")).map_err(unusable)?;
-        Ok(Self { path, first_new_blob: AtomicU64::new(0), _lock: lock })
+        if format.is_some() {
+            File::options().write(true).open(path.join("format")).map_err(unusable)?;
+        }
+        let first_new_blob = AtomicU64::new(0);
+        Ok(Self { data: data.into(), path, is_sealed, first_new_blob, _lock: lock })
+    }
+
+    pub fn data(&self) -> &Path {
+        &self.data
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.path.join(name)
     }
 
     pub fn sled(&self) -> PathBuf {
-        self.path.join("sled")
+        self.join("sled")
     }
 
-    pub fn results(&self) -> io::Result<File> {
-        self.file("results")
+    /// The size of one of its files, which is zero if the file is missing.
+    pub fn size(&self, name: &str) -> u64 {
+        self.join(name).metadata().map_or(0, |file| file.len())
     }
 
     pub fn journal(&self) -> io::Result<[File; 2]> {
-        Ok([self.file("journal.1")?, self.file("journal.2")?])
+        Ok([self.file(JOURNALS[0])?, self.file(JOURNALS[1])?])
     }
 
-    fn file(&self, name: &str) -> io::Result<File> {
-        File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(self.path.join(name))
+    /// Opens one of its files, or creates it.
+    pub fn file(&self, name: &str) -> io::Result<File> {
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(false).mode(0o600);
+        options.open(self.join(name))
+    }
+
+    /// Closes the store to other users: it holds serials, the audit log and digests of credentials.
+    pub fn make_private(&self) -> Result<()> {
+        let close = || match self.path.metadata()?.mode() & 0o077 {
+            0 => Ok(()),
+            _ => fs::set_permissions(&self.path, Permissions::from_mode(0o700)),
+        };
+        close().map_err(|source| Error::Folder { folder: self.data.clone(), source })
+    }
+
+    /// Writes the present format's number, once the store has all that this format needs.
+    pub fn stamp(&self) -> io::Result<()> {
+        let mut draft = self.file("format.new")?;
+        writeln!(draft, "{FORMAT}")?;
+        draft.sync_all()?;
+        fs::rename(self.join("format.new"), self.join("format"))?;
+        File::open(&self.path)?.sync_all()
     }
 
     /// Syncs the entries that lead to the files which have just been created.
@@ -118,12 +152,4 @@ impl Folder {
         }
         File::open(self.sled().join("db"))?.sync_data()
     }
-}
-
-fn stamp(folder: &Path) -> io::Result<()> {
-    let draft = folder.join("format.new");
-    let mut file = File::create(&draft)?;
-    writeln!(file, "{FORMAT}")?;
-    file.sync_all()?;
-    fs::rename(draft, folder.join("format"))
 }

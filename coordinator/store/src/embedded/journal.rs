@@ -4,14 +4,15 @@
 //! Changes are appended to one of two files, and sled holds how far that one is committed. When
 //! most of it is out of date, the rest is copied to the other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
+use super::folder::{Folder, JOURNALS};
 use crate::key::{Key, Table};
 use crate::layout::Writes;
 use crate::{Error, Result};
@@ -40,6 +41,13 @@ pub fn holds(key: &Key) -> bool {
 pub struct Mark {
     is_second_file: bool,
     length: u64,
+}
+
+impl Mark {
+    /// The name of the file, and how much of it is committed.
+    pub fn extent(self) -> (&'static str, u64) {
+        (JOURNALS[usize::from(self.is_second_file)], self.length)
+    }
 }
 
 #[derive(Debug)]
@@ -182,10 +190,36 @@ fn read_entry(bytes: &mut impl Read, offset: u64) -> Result<(Key, Vec<u8>)> {
         is_sound.then_some((Key(key), value)).ok_or(io::Error::other("its checksum is wrong"))
     };
     read().map_err(|why| {
-        Error::Corrupt(format!(
-            "the entry at byte {offset} of store/journal ({why}); restore a backup"
-        ))
+        Error::Corrupt(format!("the entry at byte {offset} of store/journal is unreadable ({why})"))
     })
+}
+
+/// Whether more lies beyond the mark than a crash can leave, which is one commit. A commit sets no
+/// key twice.
+pub fn has_commits_beyond(folder: &Folder, mark: Mark) -> bool {
+    let Ok(file) = File::open(folder.join(mark.extent().0)) else { return false };
+    let (mut rest, mut keys) = (BufReader::new(file), BTreeSet::new());
+    rest.seek(SeekFrom::Start(mark.length)).is_ok()
+        && std::iter::from_fn(|| read_entry(&mut rest, 0).ok())
+            .any(|(key, value)| !value.is_empty() && !keys.insert(key))
+}
+
+/// Applies every sound entry of a journal to `entries`. Returns how many bytes were unreadable.
+pub fn salvage(mut bytes: &[u8], entries: &mut BTreeMap<Key, Vec<u8>>) -> u64 {
+    let mut unreadable = 0;
+    while !bytes.is_empty() {
+        // Keys are short, which spares the checksum of nearly every false start.
+        let may_be_entry = matches!(bytes, [0, 0, 0..4, ..])
+            && bytes.get(HEADER_BYTES).is_some_and(|&table| holds(&Key(vec![table])));
+        let mut rest = bytes;
+        match may_be_entry.then(|| read_entry(&mut rest, 0)) {
+            Some(Ok((key, value))) if value.is_empty() => _ = entries.remove(&key),
+            Some(Ok((key, value))) => _ = entries.insert(key, value),
+            _ => (rest, unreadable) = (&bytes[1..], unreadable + 1),
+        }
+        bytes = rest;
+    }
+    unreadable
 }
 
 #[cfg(test)]
@@ -194,7 +228,6 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::embedded::folder::Folder;
 
     type Contents = BTreeMap<Key, Vec<u8>>;
 

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub struct Place(u64, usize, u32);
 
 impl Place {
-    fn end(self) -> u64 {
+    pub fn end(self) -> u64 {
         self.0 + self.1 as u64
     }
 }
@@ -76,7 +76,8 @@ impl Pages<'_> {
             Err(error) => error.to_string(),
         };
         Err(Error::Corrupt(format!(
-            "the page at byte {offset} of store/results ({why}); restore a backup"
+            "the page at byte {offset} of store/results ({why}); stop the coordinator, and restore \
+             either a backup or what `farmctl backup --salvage` saves"
         )))
     }
 

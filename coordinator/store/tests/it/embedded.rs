@@ -16,7 +16,7 @@ fn a_newer_format_is_refused_untouched() {
     let data = TempDir::new().unwrap();
     let store = data.path().join("store");
     fs::create_dir(&store).unwrap();
-    fs::write(store.join("format"), "2\n").unwrap();
+    fs::write(store.join("format"), "3\n").unwrap();
     assert!(matches!(Store::open(&folder(&data)), Err(Error::Format { .. })));
     assert_eq!(fs::read_dir(store).unwrap().count(), 1);
 }
@@ -72,21 +72,6 @@ fn a_folder_that_sled_has_yet_to_let_go_of_is_in_use() {
     let file = fs::File::open(data.path().join("store/sled/db")).unwrap();
     file.lock().unwrap();
     assert!(matches!(Store::open(&folder(&data)), Err(Error::InUse(_))));
-}
-
-#[test]
-fn a_journal_that_is_damaged_or_gone_is_an_error() {
-    let data = TempDir::new().unwrap();
-    drop(busy_farm(&folder(&data)));
-    let file = data.path().join("store/journal.1");
-    let sound = fs::read(&file).unwrap();
-    let flipped = |at: usize| [&sound[..at], &[!sound[at]], &sound[at + 1..]].concat();
-    let (cut, zeroed) = (sound[..sound.len() - 1].to_vec(), vec![0; sound.len()]);
-    for bytes in [flipped(0), flipped(4), flipped(100), cut, zeroed, Vec::new()] {
-        fs::write(&file, bytes).unwrap();
-        let error = open(&folder(&data)).load().unwrap_err();
-        assert!(error.to_string().contains("store/journal"), "{error}");
-    }
 }
 
 #[test]

@@ -5,6 +5,7 @@
 mod backup;
 mod conformance;
 mod coordinator;
+mod damage;
 mod embedded;
 mod postgres;
 
