@@ -46,8 +46,9 @@ pub async fn vacate(is_meant: impl Fn(&str) -> bool, patience: Duration) -> io::
     loop {
         workers.ask_to_leave(&is_meant).await?;
         let mut left: Vec<_> = workers.asked.iter().copied().filter_map(Process::find).collect();
+        // SIGCONT does not wake a worker that a debugger holds.
         if began.elapsed() >= CLEAN_UP.min(patience / 2) {
-            left.iter().for_each(Process::kill);
+            left.iter().filter(|worker| worker.is_stopped).for_each(Process::kill);
         }
         // After the workers, so that one which has just died cannot take its command out of sight.
         // An orphan's devices are unknown, and nobody waits for its result.
