@@ -93,6 +93,11 @@ nvrtc() {
     ln -sr "$1"/lib/python3*/site-packages/nvidia/cu13/lib "$1/cuda-lib"
 }
 
+nvml_headers() {
+    from_pypi "$@"
+    ln -sr "$1"/lib/python3*/site-packages/nvidia/cu13/include "$1/cuda-include"
+}
+
 # Unpacked instead of installed, which would start a service. Later releases have promtool apart.
 prometheus() {
     local folder=$1 package packages=(prometheus)
@@ -160,6 +165,7 @@ set_up_test() {
     install_tool prometheus prometheus prometheus
     install_tool intel_opencl intel-opencl intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1
     install_tool nvrtc nvrtc nvidia-cuda-nvrtc==13.0.88
+    install_tool nvml_headers nvml nvidia-nvml-dev==13.5.79
     set_up_python
 
     if conda_client >/dev/null; then

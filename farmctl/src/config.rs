@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use gpufarm_daemon::IdleCheck;
 use gpufarm_model::file::{optional_duration, parse_tables, scalar_table, takes_key};
-use gpufarm_model::{Labels, NodeName};
+use gpufarm_model::{Labels, NodeName, Severities};
 use gpufarm_pki::Folder;
 use gpufarm_wire::{Addresses, Client, Coordinators};
 use serde::Deserialize;
@@ -22,6 +22,9 @@ use crate::input::read_text;
 struct File {
     coordinator: Option<AddressList>,
     credentials: Option<PathBuf>,
+    /// The site's own severity for a finding code or an Xid, as in `ecc_off = "notice"` or
+    /// `xid_63 = "degraded"`. The coordinator and `farmctl check` each read their own file.
+    severity: Severities,
     server: ServerConfig,
     agent: AgentConfig,
 }
@@ -111,6 +114,7 @@ pub struct Context {
     addresses: Addresses,
     /// The folder of a person's credentials, if one was named.
     credentials: Option<PathBuf>,
+    pub severities: Severities,
     pub server: ServerConfig,
     pub agent: AgentConfig,
 }
@@ -142,6 +146,7 @@ impl Context {
         Ok(Self {
             addresses: addresses.unwrap_or(configured),
             credentials: credentials.or(file.credentials),
+            severities: file.severity,
             server: file.server,
             agent: AgentConfig { credentials: agents, ..file.agent },
         })

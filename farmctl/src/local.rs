@@ -58,7 +58,7 @@ impl Local {
             kernel_cache: kernel_cache(&data),
             data,
             transient: true,
-            boot: gpufarm_worker::boot_id(),
+            boot: gpufarm_daemon::boot_id(),
         })
         .await?;
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gpufarm_model::{
-    Backend, BoardState, Device, DeviceKind, Gauge, Inventory, LibraryAttempt, NodeName, Reading,
-    Runtime, RuntimeState, Vitals, format_duration,
+    Backend, BoardState, Device, DeviceKind, Gauge, Inventory, LibraryAttempt, NodeName,
+    PciAddress, Reading, Runtime, RuntimeState, Vitals, format_duration,
 };
 use gpufarm_wire::worker::{Job, Sample, Survey};
 use tokio::time::timeout;
@@ -86,8 +86,7 @@ pub fn mask_of_usable(vitals: &Vitals) -> Option<String> {
     let nvidia = vitals.boards.iter().filter(|board| nvidia_uuid(board).is_some());
     let (unusable, usable): (Vec<_>, Vec<_>) =
         nvidia.partition(|board| board.shows(Gauge::MigOn) || board.state == BoardState::Lost);
-    // Trouble beside readings is a board that cannot even be named.
-    let needed = !unusable.is_empty() || (vitals.trouble.is_some() && !usable.is_empty());
+    let needed = !unusable.is_empty() || (!vitals.is_complete() && !usable.is_empty());
     (needed && std::env::var_os(CUDA_MASK).is_none())
         .then(|| usable.into_iter().filter_map(nvidia_uuid).collect::<Vec<_>>().join(","))
 }
@@ -112,6 +111,13 @@ fn join([hip, opencl]: [Survey; 2], vitals: &Vitals, masked: bool) -> Vec<Device
         let in_same_slot = |known: &Device| known.pci.is_some() && known.pci == device.pci;
         let by_id = devices.iter().position(|known| known.id == device.id);
         let Some(index) = by_id.or_else(|| devices.iter().position(in_same_slot)) else {
+            // Without KFD's topology, AMD's OpenCL does not know its devices' PCI domains.
+            let but_for_domain = |known: &Device| {
+                known.pci.is_some_and(|pci| Some(PciAddress { domain: 0, ..pci }) == device.pci)
+            };
+            if devices.iter().any(|known| known.model == device.model && but_for_domain(known)) {
+                continue;
+            }
             if !(hip_decides && device.kind == DeviceKind::Gpu) {
                 devices.push(device);
             }
@@ -211,7 +217,7 @@ mod tests {
         let hip = vec![listed(1, &uuid(1), Backend::Hip), listed(2, &uuid(2), Backend::Hip)];
         let opencl =
             vec![listed(2, "gpu-no-uuid", Backend::OpenCl), listed(1, &uuid(1), Backend::OpenCl)];
-        let vitals = Vitals { boards: vec![board(2, false), board(1, false)], trouble: None };
+        let vitals = Vitals::new(vec![board(2, false), board(1, false)]);
         let devices = join(both(hip, opencl), &vitals, false);
         let shown = |d: &Device| (d.id.to_string(), d.serial.clone().unwrap(), d.access.len());
         let expected = [(uuid(1), "S1".to_owned(), 2), (uuid(2), "S2".to_owned(), 2)];
@@ -220,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_gpu_in_mig_mode_is_reported_and_masked_from_its_neighbours() {
-        let vitals = Vitals { boards: vec![board(1, true), board(2, false)], trouble: None };
+        let vitals = Vitals::new(vec![board(1, true), board(2, false)]);
         if std::env::var_os(CUDA_MASK).is_none() {
             assert_eq!(mask_of_usable(&vitals), Some(uuid(2)));
         }
@@ -236,7 +242,7 @@ mod tests {
     #[test]
     fn a_gpu_that_is_off_the_bus_is_masked_from_its_neighbours() {
         let lost = Reading { state: BoardState::Lost, ..board(1, false) };
-        let mask = |boards, trouble| mask_of_usable(&Vitals { boards, trouble });
+        let mask = |boards, trouble| mask_of_usable(&Vitals { trouble, ..Vitals::new(boards) });
         let around = std::env::var_os(CUDA_MASK).is_none().then(|| uuid(2));
         assert_eq!(mask(vec![lost, board(2, false)], None), around);
         assert_eq!(mask(vec![board(2, false)], Some("GPU 0 is lost".into())), around);
@@ -246,7 +252,7 @@ mod tests {
 
     #[test]
     fn a_mask_is_obeyed_even_where_opencl_ignores_it() {
-        let vitals = Vitals { boards: vec![board(1, false), board(2, false)], trouble: None };
+        let vitals = Vitals::new(vec![board(1, false), board(2, false)]);
         let opencl = [1, 2].map(|bus| listed(bus, &uuid(bus), Backend::OpenCl));
         let surveys = both(vec![listed(2, &uuid(2), Backend::Hip)], opencl.into());
         let devices = join(surveys, &vitals, true);
@@ -262,7 +268,7 @@ mod tests {
             answer: "no".into(),
             cure: Some(cure.into()),
         }));
-        let vitals = Vitals { boards: vec![board(1, false)], trouble: None };
+        let vitals = Vitals::new(vec![board(1, false)]);
         let obstacle = join(surveys, &vitals, false).remove(0).obstacle.unwrap();
         assert_eq!(obstacle, "no runtime can use the GPU (libcuda.so.1: no); start Fabric");
     }

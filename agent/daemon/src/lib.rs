@@ -4,14 +4,18 @@
 //! `outbox`, which spools them and hands them back to `link` until they are acknowledged.
 
 mod admission;
+mod capture;
 mod child;
 mod discovery;
+mod kernel_log;
 mod lines;
 mod link;
+mod look;
 mod monitor;
 mod occupancy;
 mod outbox;
 mod processes;
+mod rates;
 mod shard;
 mod spool;
 mod vacate;
@@ -28,9 +32,12 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::admission::Admission;
+pub use crate::capture::Capture;
 use crate::child::Spawner;
 pub use crate::discovery::Discovery;
 use crate::discovery::Explorer;
+pub use crate::kernel_log::boot_id;
+pub use crate::look::{TELEMETRY_DEADLINE, discover, kernel_log, sample};
 use crate::monitor::Monitor;
 pub use crate::occupancy::IdleCheck;
 use crate::occupancy::Occupancy;
@@ -78,18 +85,6 @@ pub enum Error {
     Excess(#[from] Excess),
     #[error(transparent)]
     Admission(ClientError),
-}
-
-/// Looks for this node's devices once, as an agent would.
-pub async fn discover(name: NodeName, include_cpu: bool) -> Discovery {
-    let spawner = Spawner::default();
-    let explorer = Explorer { spawner, name, include_cpu };
-    monitor::first_look(&explorer).await.1
-}
-
-/// Reads this node's telemetry and its kernel's log once. No runtime is started.
-pub async fn sample() -> gpufarm_wire::worker::Sample {
-    monitor::Sampler::new(Spawner::default()).sample().await
 }
 
 /// What an agent's tasks share.

@@ -1,25 +1,29 @@
 //! Keeps the agent's picture of its node current: telemetry quickly under load and slowly between
 //! runs, and the list of devices whenever there is reason to doubt it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use gpufarm_model::{BoardState, Gauge, GaugeKind, PciAddress, Record, RuntimeState, Vitals};
-use gpufarm_wire::worker::{Job, Sample};
+use gpufarm_model::{
+    BoardState, Gauge, GaugeKind, LibraryAttempt, LogKind, LogLine, PciAddress, Reading, Record,
+    RuntimeState, Vitals, format_duration,
+};
+use gpufarm_wire::worker::{Job, Sample, Survey, system_root};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::child::{Spawner, Worker};
 use crate::discovery::{Discovery, Explorer, mask_of_usable};
+use crate::kernel_log::KernelLog;
+use crate::look::TELEMETRY_DEADLINE;
 use crate::outbox::Outbox;
+use crate::rates::Rates;
 
 const UNDER_LOAD: Duration = Duration::from_millis(200);
 const AT_REST: Duration = Duration::from_secs(15);
 /// Vitals whose condition is unchanged are sent this often, for their temperatures, and ten
 /// times as often under load, where they may be the last word of a node that goes down.
 const REFRESH: Duration = Duration::from_secs(300);
-/// Starting NVML can take seconds for each GPU that nothing holds open.
-const DEADLINE: Duration = Duration::from_secs(40);
 
 /// Vitals, with the time at which they were asked for.
 #[derive(Debug)]
@@ -37,6 +41,14 @@ struct Shared {
     news: watch::Sender<Vitals>,
     sample_now: Notify,
     survey_now: Notify,
+    /// The latest reset or fatal error that amdgpu logged, and when it was read.
+    last_upset: Mutex<Option<(Instant, LogLine)>>,
+}
+
+impl Shared {
+    fn last_upset(&self) -> MutexGuard<'_, Option<(Instant, LogLine)>> {
+        self.last_upset.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -46,16 +58,20 @@ impl Monitor {
     /// Returns once the devices have been listed for the first time.
     pub async fn start(explorer: Explorer, outbox: Outbox) -> Self {
         let asked = Instant::now();
-        let (sample, discovery, sampler) = first_look(&explorer).await;
+        let mut sampler = Sampler::new(explorer.spawner.clone());
+        let (sample, surveys) = first_look(&explorer, &mut sampler).await;
+        let discovery = explorer.conclude(surveys, &sample);
         let shared = Arc::new(Shared {
             discovery: watch::Sender::new(Arc::new(discovery)),
             samples: watch::Sender::new(Arc::new(Stamped { asked, vitals: sample.vitals.clone() })),
             news: watch::Sender::new(sample.vitals.clone()),
             sample_now: Notify::new(),
             survey_now: Notify::new(),
+            last_upset: Mutex::new(None),
         });
-        tokio::spawn(keep_surveying(shared.clone(), explorer, outbox.clone(), sample.clone()));
-        tokio::spawn(keep_sampling(shared.clone(), sampler, outbox, sample));
+        tokio::spawn(keep_reading_log(shared.clone(), outbox.clone()));
+        tokio::spawn(keep_surveying(shared.clone(), explorer, outbox, sample.clone()));
+        tokio::spawn(keep_sampling(shared.clone(), sampler, sample));
         Self(shared)
     }
 
@@ -86,49 +102,70 @@ impl Monitor {
         self.0.sample_now.notify_one();
     }
 
+    /// Whether, since `began`, amdgpu has logged a fatal error of a hive or reset a board other than
+    /// `own`. Either ends every process on the hive's GPUs.
+    pub async fn hive_was_upset(&self, began: Instant, own: Option<PciAddress>) -> bool {
+        sleep(UNDER_LOAD * 3).await;
+        self.0.last_upset().as_ref().is_some_and(|(read, line)| {
+            let is_own = own.is_some_and(|own| own.same_board(line.pci));
+            *read > began && (line.kind == LogKind::HiveError || !is_own)
+        })
+    }
+
     /// Has the devices listed again, even while the node is at work.
     pub fn survey(&self) {
         self.0.survey_now.notify_one();
     }
 }
 
-pub async fn first_look(explorer: &Explorer) -> (Sample, Discovery, Sampler) {
-    let mut sampler = Sampler::new(explorer.spawner.clone());
+pub async fn first_look(explorer: &Explorer, sampler: &mut Sampler) -> (Sample, [Survey; 2]) {
     let (sample, mut surveys) = tokio::join!(sampler.sample(), explorer.survey(None));
     if let Some(mask) = mask_of_usable(&sample.vitals) {
         surveys = explorer.survey(Some(&mask)).await;
     }
-    let discovery = explorer.conclude(surveys, &sample);
-    (sample, discovery, sampler)
+    (sample, surveys)
 }
 
 /// The telemetry worker, which is started when it is needed.
 pub struct Sampler {
     spawner: Spawner,
     worker: Option<Worker>,
-    log_cursor: Option<u64>,
+    log: LibraryAttempt,
+    rates: Rates,
+    pub deadline: Duration,
+    pub capture: bool,
 }
 
 impl Sampler {
     pub fn new(spawner: Spawner) -> Self {
-        Self { spawner, worker: None, log_cursor: None }
+        let (log, rates) = (KernelLog::attempt(&system_root()), Rates::default());
+        Self { spawner, worker: None, log, rates, deadline: TELEMETRY_DEADLINE, capture: false }
     }
 
     pub async fn sample(&mut self) -> Sample {
-        let trouble = match timeout(DEADLINE, self.ask()).await {
-            Ok(Ok(Some(sample))) => {
-                self.log_cursor = sample.log.last().map(|line| line.sequence).or(self.log_cursor);
-                return sample;
+        let asked = Instant::now();
+        let mut sample = match self.try_sample().await {
+            Ok(sample) => sample,
+            Err(trouble) => {
+                self.rest().await;
+                Sample { vitals: Vitals::troubled(trouble), ..Sample::default() }
             }
-            Ok(Ok(None)) => "reading telemetry crashed".into(),
-            Ok(Err(error)) => format!("telemetry cannot be read: {error}"),
-            Err(_) => "a telemetry call does not return".into(),
         };
-        self.rest().await;
-        Sample {
-            vitals: Vitals { boards: Vec::new(), trouble: Some(trouble) },
-            ..Sample::default()
+        self.rates.add_to(&mut sample.vitals, asked.into_std());
+        if self.log.cure.is_some() && !sample.vitals.boards.is_empty() {
+            let why = format!("the kernel's log cannot be read: {}", self.log.answer);
+            sample.vitals.not_checked.push(why);
         }
+        sample.sources.push(self.log.clone());
+        sample
+    }
+
+    async fn try_sample(&mut self) -> Result<Sample, String> {
+        let deadline = self.deadline;
+        let overdue = |_| format!("telemetry did not answer within {}", format_duration(deadline));
+        let answer = timeout(deadline, self.ask()).await.map_err(overdue)?;
+        let answer = answer.map_err(|error| format!("telemetry cannot be read: {error}"))?;
+        answer.ok_or_else(|| "reading telemetry crashed".into())
     }
 
     async fn ask(&mut self) -> std::io::Result<Option<Sample>> {
@@ -137,9 +174,9 @@ impl Sampler {
                 worker.send(Vec::new()).await?;
                 worker
             }
-            none => none.insert(
-                self.spawner.spawn(&Job::Sample { log_cursor: self.log_cursor }, None).await?,
-            ),
+            none => {
+                none.insert(self.spawner.spawn(&Job::Sample { capture: self.capture }, None).await?)
+            }
         };
         Ok(worker.next().await)
     }
@@ -152,18 +189,37 @@ impl Sampler {
     }
 }
 
-async fn keep_sampling(
-    shared: Arc<Shared>,
-    mut sampler: Sampler,
-    outbox: Outbox,
-    mut sample: Sample,
-) {
+async fn keep_reading_log(shared: Arc<Shared>, outbox: Outbox) {
+    let mut log = loop {
+        match KernelLog::open(&system_root()) {
+            Ok(log) => break log,
+            Err(_) => sleep(AT_REST).await,
+        }
+    };
+    loop {
+        for line in log.read() {
+            tracing::warn!("the kernel logged: {:?}", line.text);
+            if matches!(line.kind, LogKind::HiveError | LogKind::Reset) {
+                let mut last = shared.last_upset();
+                // The reset that follows a hive's error adds nothing to it.
+                let is_sequel = |(read, earlier): &(Instant, LogLine)| {
+                    (earlier.kind, line.kind) == (LogKind::HiveError, LogKind::Reset)
+                        && read.elapsed() < AT_REST
+                };
+                if !last.as_ref().is_some_and(is_sequel) {
+                    *last = Some((Instant::now(), line.clone()));
+                }
+            }
+            outbox.push(Record::Logged(line)).await;
+            shared.sample_now.notify_one();
+        }
+        sleep(UNDER_LOAD).await;
+    }
+}
+
+async fn keep_sampling(shared: Arc<Shared>, mut sampler: Sampler, mut sample: Sample) {
     let mut told = Instant::now();
     loop {
-        for line in sample.log.drain(..) {
-            tracing::warn!("the kernel logged: {:?}", line.text);
-            outbox.push(Record::Logged(line)).await;
-        }
         let pause = if shared.samples.receiver_count() > 0 { UNDER_LOAD } else { UNDER_LOAD * 10 };
         // Shards follow each other closely, so the worker is kept for a moment after the last.
         let woken = timeout(pause, shared.sample_now.notified()).await.is_ok();
@@ -176,11 +232,10 @@ async fn keep_sampling(
         let before = std::mem::replace(&mut sample, sampler.sample().await).vitals;
         let vitals = &sample.vitals;
         shared.samples.send_replace(Arc::new(Stamped { asked, vitals: vitals.clone() }));
-        if roster(&before) != roster(vitals) {
+        if roster(&before) != roster(vitals) || before.unnamed != vitals.unnamed {
             shared.survey_now.notify_one();
         }
         if condition(&before) != condition(vitals)
-            || before.trouble != vitals.trouble
             || told.elapsed() > if pause == UNDER_LOAD { REFRESH / 10 } else { REFRESH }
         {
             shared.news.send_replace(vitals.clone());
@@ -200,14 +255,35 @@ fn roster(vitals: &Vitals) -> Vec<(PciAddress, BoardState, Option<&str>, bool)> 
 
 /// What would change a board's health, unlike its temperature or its clocks.
 fn condition(vitals: &Vitals) -> impl PartialEq {
+    use Gauge::*;
     let bears = |gauge: Gauge| match gauge {
-        Gauge::UncorrectedErrors | Gauge::RetiredMemory | Gauge::LinksUp => true,
-        Gauge::PowerCapped | Gauge::ThermalSlowdown | Gauge::HardwareSlowdown => false,
-        _ => gauge.kind() == GaugeKind::Flag,
+        UncorrectedErrors | DeferredErrors | RetiredMemory | LinkUncorrected => true,
+        LinksUp | PowerLimit | PcieWidth => true,
+        PowerCapped | ThermalSlowdown | HardwareSlowdown => false,
+        _ => matches!(gauge.kind(), GaugeKind::Flag | GaugeKind::Property),
     };
-    let gauges =
-        vitals.boards.iter().flat_map(|board| &board.gauges).filter(|(gauge, _)| bears(**gauge));
-    (roster(vitals), gauges.collect::<Vec<_>>())
+    let of_board = |board: &'_ Reading| {
+        let gauges = board.gauges.iter().filter(|(gauge, _)| bears(**gauge));
+        // These matter by their size, and not by each small change.
+        let rates = [PcieReplayRate, LinkErrorRate, LinkReplayRate, LinkRecoveryRate];
+        let rates = rates.map(|rate| board.get(rate).map(|value| value.log2() as i32));
+        let sensors =
+            [(Temperature, SlowdownTemperature), (MemoryTemperature, MemorySlowdownTemperature)];
+        let excess =
+            sensors.map(|(now, limit)| Some((board.get(now)? - board.get(limit)?).clamp(0.0, 5.0)));
+        (
+            Vec::from_iter(gauges.map(|(&gauge, &value)| (gauge, value))),
+            rates,
+            excess,
+            board.unread.clone(),
+        )
+    };
+    (
+        roster(vitals),
+        Vec::from_iter(vitals.boards.iter().map(of_board)),
+        &vitals.unnamed,
+        &vitals.trouble,
+    )
 }
 
 /// Listing devices starts their runtimes, so it is repeated only where telemetry cannot vouch for

@@ -87,14 +87,18 @@ fn seats(Carrier { identity, .. }: &Carrier) -> impl Iterator<Item = String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::telemetry::Board;
+    use crate::telemetry::{Board, Unnamed};
 
     struct Fake {
         in_use: bool,
     }
 
     impl Board for Fake {
-        fn identify(&self) -> Result<Reading, String> {
+        fn label(&self) -> String {
+            String::new()
+        }
+
+        fn identify(&self) -> Result<Reading, Unnamed> {
             let uuid = Some(format!("test-{}", std::process::id()));
             Ok(Reading { uuid, ..Reading::new("1:00.0".parse().unwrap()) })
         }

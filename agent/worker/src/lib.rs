@@ -15,7 +15,6 @@ use std::io;
 use gpufarm_wire::worker::{Job, NAME};
 
 use crate::pipe::Pipe;
-pub use crate::telemetry::boot_id;
 
 /// The exit status of a worker that failed by no device's fault.
 const OWN_FAULT: i32 = 101;
@@ -47,8 +46,8 @@ fn serve() -> io::Result<()> {
     let (pipe, job, requests) = Pipe::open()?;
     match job {
         Job::Survey { node, backend } => pipe.send(&survey::survey(&node, backend)),
-        Job::Sample { log_cursor } => {
-            let mut sampler = telemetry::Sampler::start(log_cursor);
+        Job::Sample { capture } => {
+            let mut sampler = telemetry::Sampler::start(capture);
             pipe.send(&sampler.sample())?;
             requests.iter().try_for_each(|()| pipe.send(&sampler.sample()))
         }

@@ -2,7 +2,8 @@
 
 use gpufarm_kernels::{self as kernels, DeviceInfo};
 use gpufarm_model::{
-    Access, Backend, Device, DeviceId, DeviceKind, LibraryAttempt, NodeName, Runtime, RuntimeState,
+    Access, Backend, Device, DeviceId, DeviceKind, LibraryAttempt, NodeName, PciAddress, Runtime,
+    RuntimeState,
 };
 use gpufarm_wire::worker::Survey;
 
@@ -16,6 +17,13 @@ pub fn kernels_backend(backend: Backend) -> kernels::Backend {
 /// The devices are in the back end's own order.
 pub fn survey(node: &NodeName, backend: Backend) -> Survey {
     let mut found = kernels::survey(kernels_backend(backend));
+    if backend == Backend::OpenCl {
+        let of_amd = found.devices.iter_mut().filter(|it| it.target.vendor == kernels::Vendor::Amd);
+        let mut addresses: Vec<_> = of_amd.map(|it| &mut it.pci_address).collect();
+        if !addresses.is_empty() {
+            restore_domains(&mut addresses, &crate::telemetry::amd_addresses());
+        }
+    }
     let state = match found.failed.filter(|_| found.devices.is_empty()) {
         Some(culprit) => {
             // Reports quote a broken runtime's first attempt.
@@ -39,6 +47,21 @@ pub fn survey(node: &NodeName, backend: Backend) -> Survey {
     let mut devices: Vec<_> = found.devices.iter().enumerate().map(describe).collect();
     tell_partitions_apart(&mut devices, backend);
     Survey { runtime, devices }
+}
+
+/// ROCm's OpenCL puts every device in PCI domain 0. It lists them in KFD's order, so each address
+/// stands for the next one in `known` that has its bus, device and function.
+fn restore_domains(addresses: &mut [&mut Option<String>], known: &[PciAddress]) {
+    let mut unclaimed = known.to_vec();
+    for text in addresses {
+        let address = text.as_ref().and_then(|text| text.parse::<PciAddress>().ok());
+        let stands_for = |known: &PciAddress| Some(PciAddress { domain: 0, ..*known }) == address;
+        let place = unclaimed.iter().position(stands_for).map(|place| unclaimed.remove(place));
+        // A second platform lists the same devices again.
+        if let Some(full) = place.or_else(|| known.iter().copied().find(stands_for)) {
+            **text = Some(full.to_string());
+        }
+    }
 }
 
 /// The partitions of an AMD board may all give its UUID, and then only one of them would be tested.
@@ -115,6 +138,20 @@ mod tests {
         let mut devices: Vec<_> = slots.iter().map(in_slot).collect();
         tell_partitions_apart(&mut devices, backend);
         devices.iter().map(|device| device.id.to_string()).collect()
+    }
+
+    #[test]
+    fn opencl_devices_get_their_pci_domains_back() {
+        for known in [
+            &["0000:02:00.0", "0001:02:00.0", "0002:02:00.0", "0003:02:00.0"][..],
+            &["0000:0a:00.0", "0000:0a:00.1", "0001:0b:00.0", "0001:0b:00.1"],
+        ] {
+            let mut listed: Vec<_> =
+                known.iter().map(|it| Some(format!("0000{}", &it[4..]))).collect();
+            let addresses: Vec<_> = known.iter().map(|it| it.parse().unwrap()).collect();
+            restore_domains(&mut Vec::from_iter(&mut listed), &addresses);
+            assert_eq!(listed.into_iter().flatten().collect::<Vec<_>>(), known);
+        }
     }
 
     #[test]

@@ -20,14 +20,23 @@ pub struct Check {
 impl Check {
     pub fn json(&self) -> Value {
         let run = self.run.as_ref().map(crate::runs::json);
-        json!({"verdict": self.verdict, "gpus": self.gpus, "reasons": self.findings, "tests": run})
+        let (notices, reasons): (Vec<_>, Vec<_>) =
+            self.findings.iter().partition(|it| it.is_notice());
+        json!({
+            "verdict": self.verdict,
+            "gpus": self.gpus,
+            "reasons": reasons,
+            "notices": notices,
+            "tests": run,
+        })
     }
 
     /// Its first line will do as a scheduler's reason.
     pub fn text(&self) -> String {
         let mut text = String::new();
-        for Finding { code, message, action, .. } in &self.findings {
-            say!(text, "[{code}] {}\n  -> {}", safe(message), safe(action));
+        for finding @ Finding { code, message, action, .. } in &self.findings {
+            let level = if finding.is_notice() { "notice: " } else { "" };
+            say!(text, "{level}[{code}] {}\n  -> {}", safe(message), safe(action));
         }
         let tested = self.run.as_ref().map(|run| format!("; {}", counts(&run.counts)));
         let seen = counted(self.gpus, "GPU") + &tested.unwrap_or_default();

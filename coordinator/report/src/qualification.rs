@@ -10,7 +10,7 @@ use gpufarm_model::{
 use serde_json::{Value, json};
 
 use crate::decisions::Waivers;
-use crate::health::causes;
+use crate::health::{causes, notices};
 use crate::text::{Painted, bold, fabric, model, safe, say};
 
 const LISTS: [(Verdict, &str); 3] =
@@ -63,6 +63,7 @@ pub fn json(report: &Qualification, since: Option<Timestamp>) -> Value {
             "name": node.name,
             "verdict": node.verdict,
             "reasons": reasons(node).collect::<Vec<_>>(),
+            "notices": node.notices,
             "devices": node.devices.iter().map(device).collect::<Value>(),
         })
     };
@@ -112,6 +113,7 @@ pub fn text(report: &Qualification, since: Option<Timestamp>) -> String {
                 verdict != Verdict::Fail || finding.state > Health::Unknown
             }));
     }
+    text += &notices(report.nodes.iter().map(|node| (&node.name, &node.notices)));
     say!(text);
     waivers(report).table().into_iter().for_each(|table| say!(text, "{table}"));
 

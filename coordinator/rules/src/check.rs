@@ -2,52 +2,95 @@
 //! whatever may be the tool's or the set-up's fault is `incomplete`.
 
 use std::cmp::Reverse;
-use std::fmt::Display;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    DeviceHealth, Finding, FindingCode, Gauge, Health, LogLine, NodeHealth, RunSummary, Verdict,
-    Vitals,
+    Class, Declared, DeviceHealth, Finding, FindingCode, Health, LogLine, NodeHealth, ResultId,
+    RunSummary, Severities, Timestamp, Verdict, Vitals,
 };
 
-use crate::telemetry::{meaning, standing_findings, usual_links};
+use crate::evidence::Incident;
+use crate::telemetry::{self, Surroundings, at};
 
-/// Worst first. Each message begins with the slot that it is about, if there is one.
-pub fn findings(vitals: &Vitals, log: &[LogLine], expected: Option<u32>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for board in &vitals.boards {
-        let peers = vitals.boards.iter().filter(|peer| peer.model == board.model);
-        let links = usual_links(&Vec::from_iter(peers.filter_map(|peer| peer.get(Gauge::LinksUp))));
-        findings.extend(standing_findings(board, links).into_iter().map(|it| at(board.pci, it)));
-    }
-    findings.extend(log.iter().filter_map(|line| {
-        Some(Finding::new(
-            meaning(line)?,
-            format!("{}: the kernel logged: {}", line.pci, line.text),
-        ))
-    }));
-    let present = vitals.boards.len();
-    findings.extend(match (&vitals.trouble, expected) {
-        (Some(trouble), _) => Some(Finding::new(FindingCode::TelemetryBlocked, trouble)),
+/// What the node's own config says that it has.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Wanted {
+    pub gpus: Option<u32>,
+    pub declared: Declared,
+}
+
+/// Worst first, and so the notices last. Each message begins with the slots that it is about.
+pub fn findings(
+    vitals: &Vitals,
+    log: &[LogLine],
+    wanted: Wanted,
+    site: &Severities,
+) -> Vec<Finding> {
+    let Wanted { gpus, declared } = wanted;
+    let surroundings = Surroundings { declared, ..Surroundings::alone(vitals) };
+    let of_boards = vitals.boards.iter().flat_map(|board| {
+        let own = telemetry::board_findings(board, &surroundings.expected(board));
+        let all = own.into_iter().chain(telemetry::blind_spot(Some(board)));
+        all.map(|finding| (board.pci.to_string(), finding))
+    });
+    let mut findings = telemetry::merged(of_boards, vitals.boards.len());
+    findings.extend(telemetry::node_findings(vitals));
+    findings.extend(count(vitals, gpus));
+    let findings = findings.into_iter().map(|finding| site.apply(finding, None));
+    let mut findings: Vec<_> = findings.chain(logged(log, vitals, site)).collect();
+    findings.sort_by_key(|finding| Reverse(finding.state));
+    findings
+}
+
+/// The findings in the kernel's log.
+pub fn logged(log: &[LogLine], vitals: &Vitals, site: &Severities) -> Vec<Finding> {
+    let finding = |line: &LogLine| {
+        let incident =
+            Incident::of(line, telemetry::meaning(line, vitals, site)?, Timestamp::default());
+        Some(at(line.pci, telemetry::logged(&incident, site)))
+    };
+    log.iter().filter_map(finding).collect()
+}
+
+fn count(vitals: &Vitals, expected: Option<u32>) -> Option<Finding> {
+    let present = vitals.boards.len() + vitals.unnamed.len();
+    match expected.map(|expected| expected as usize) {
+        _ if vitals.trouble.is_some() => None,
         _ if present == 0 => {
             Some(Finding::new(FindingCode::NoDevices, "no source of telemetry lists a GPU"))
         }
-        (None, Some(expected)) if present != expected as usize => {
-            let is_short = present < expected as usize;
+        Some(expected) if present != expected => {
+            let is_short = present < expected;
             let code =
                 if is_short { FindingCode::DeviceMissing } else { FindingCode::InventoryMismatch };
             let has = counted(present, "GPU");
             Some(Finding::new(code, format!("the node has {has}, and should have {expected}")))
         }
         _ => None,
-    });
-    findings.sort_by_key(|finding| Reverse(finding.state));
-    findings
+    }
 }
 
 /// Takes in a run on the node, and the node's health after it. Of that only what the run's own
 /// results show is new, and triage has already set the software's faults apart.
-pub fn add_tests(findings: &mut Vec<Finding>, run: &RunSummary, health: Vec<NodeHealth>) {
+///
+/// `conformance` are the results in which a conformance case gave a wrong answer, hung or crashed.
+/// A bug of the runtime does that too, so each counts only if its case has passed on another GPU.
+pub fn add_tests(
+    findings: &mut Vec<Finding>,
+    run: &RunSummary,
+    health: Vec<NodeHealth>,
+    conformance: &[ResultId],
+) {
+    let unless_unproven = |finding: Finding| {
+        let is_proven = matches!(finding.triage, Some(Class::Hardware | Class::Intermittent));
+        let is_conformance = finding.result.is_some_and(|id| conformance.contains(&id));
+        if is_proven || !is_conformance || finding.state == Health::Unknown {
+            return finding;
+        }
+        let finding = Finding { state: Health::Unknown, ..finding };
+        finding
+            .advising("no other GPU has passed the case here: run `farmctl run` on the whole node")
+    };
     for node in health {
         let of_devices =
             node.devices.into_iter().flat_map(|DeviceHealth { device, reasons, .. }| {
@@ -55,7 +98,7 @@ pub fn add_tests(findings: &mut Vec<Finding>, run: &RunSummary, health: Vec<Node
                 reasons.into_iter().map(move |reason| at(&place, reason))
             });
         let all = node.findings.into_iter().chain(of_devices);
-        findings.extend(all.filter(|finding| finding.result.is_some()));
+        findings.extend(all.filter(|finding| finding.result.is_some()).map(unless_unproven));
     }
     if run.verdict != Some(Verdict::Pass) && verdict(findings, false) != Verdict::Fail {
         let finding = Finding::new(FindingCode::Untested, "the tests did not all pass");
@@ -64,14 +107,12 @@ pub fn add_tests(findings: &mut Vec<Finding>, run: &RunSummary, health: Vec<Node
     findings.sort_by_key(|finding| Reverse(finding.state));
 }
 
-fn at(place: impl Display, finding: Finding) -> Finding {
-    Finding { message: format!("{place}: {}", finding.message), ..finding }
-}
-
 /// With `strict`, what would make the node `degraded` fails it too.
 pub fn verdict(findings: &[Finding], strict: bool) -> Verdict {
     let of = |finding: &Finding| match (finding.code, finding.state) {
-        (FindingCode::TelemetryBlocked, _) | (_, Health::Unknown) => Verdict::Incomplete,
+        (FindingCode::TelemetryBlocked, Health::Degraded) | (_, Health::Unknown) => {
+            Verdict::Incomplete
+        }
         (_, Health::Unhealthy) => Verdict::Fail,
         (_, Health::Degraded) if strict => Verdict::Fail,
         (_, Health::Degraded | Health::Healthy) => Verdict::Pass,
@@ -81,7 +122,7 @@ pub fn verdict(findings: &[Finding], strict: bool) -> Verdict {
 
 #[cfg(test)]
 mod tests {
-    use gpufarm_model::Reading;
+    use gpufarm_model::{Gauge, Reading};
 
     use super::*;
 
@@ -94,13 +135,20 @@ mod tests {
             (3, None, None, [Pass, Fail]),
             (0, None, None, [Incomplete, Incomplete]),
             (1, None, Some("NVML failed"), [Incomplete, Incomplete]),
+            (2, Some(Gauge::PersistenceOff), None, [Pass, Pass]),
             (2, Some(Gauge::RemapPending), None, [Pass, Fail]),
             (1, Some(Gauge::UncorrectedErrors), Some("NVML failed"), [Fail, Fail]),
         ] {
             let gauges = gauge.map(|gauge| (gauge, 1.0)).into_iter().collect();
             let board = Reading { gauges, ..Reading::new("3b:00.0".parse().unwrap()) };
-            let vitals = Vitals { boards: vec![board; boards], trouble: trouble.map(Into::into) };
-            let found = findings(&vitals, &[], Some(2));
+            let vitals =
+                Vitals { trouble: trouble.map(Into::into), ..Vitals::new(vec![board; boards]) };
+            let found = findings(
+                &vitals,
+                &[],
+                Wanted { gpus: Some(2), ..Wanted::default() },
+                &Severities::default(),
+            );
             assert_eq!([false, true].map(|strict| verdict(&found, strict)), verdicts, "{found:?}");
         }
     }

@@ -1,9 +1,9 @@
 //! What a run holds its attempts to, besides right answers.
 
-use gpufarm_model::{Alarm, Attempt, Cause, Floor, Limits, Outcome};
+use gpufarm_model::{Alarm, Attempt, Cause, Floor, Health, Limits, Outcome, Severities};
 use serde::{Deserialize, Serialize};
 
-use crate::telemetry;
+use crate::telemetry::{self, Expected};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Criteria {
@@ -13,15 +13,19 @@ pub(crate) struct Criteria {
 
 impl Criteria {
     /// Fails an attempt whose figures or telemetry fall short, and returns the alarms in the latter.
-    ///
-    /// `usual_links` is how many links the other boards of its node have up, if they agree.
-    pub fn judge(&self, attempt: &mut Attempt, usual_links: Option<f64>) -> Vec<Alarm> {
+    pub fn judge(
+        &self,
+        attempt: &mut Attempt,
+        expected: &Expected,
+        site: &Severities,
+    ) -> Vec<Alarm> {
         if let Some(message) = self.breach(attempt) {
             let seen = &mut attempt.observation;
             (seen.outcome, seen.cause, seen.message) =
                 (Outcome::Fail, Some(Cause::OutOfLimit), message);
         }
-        let alarms = telemetry::alarms_in(attempt, &self.limits, usual_links);
+        let mut alarms = telemetry::alarms_in(attempt, &self.limits, expected);
+        alarms.retain(|alarm| site.state(alarm.code, None) != Health::Healthy);
         let seen = &mut attempt.observation;
         if let Some(first) = alarms.first().filter(|_| !seen.outcome.is_failure()) {
             seen.message = match seen.outcome {

@@ -18,6 +18,7 @@ const SITTING_SPAN: Duration = Duration::from_secs(600);
 const SITTINGS_KEPT: usize = 64;
 const MESSAGES_KEPT: usize = 8;
 const STALLS_KEPT: usize = 8;
+const UNKNOWN_XIDS_KEPT: usize = 8;
 
 /// The versions that a pass is good for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,12 +96,14 @@ impl Fault {
     }
 }
 
-/// A line of the kernel's log that is the hardware's fault.
+/// A line of the kernel's log that is a finding or a notice.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Incident {
     pub code: FindingCode,
     pub at: Timestamp,
     pub line: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub xid: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -235,14 +238,19 @@ impl Evidence {
         self.sittings.drain(..self.sittings.len().saturating_sub(SITTINGS_KEPT));
     }
 
-    pub(crate) fn log(&mut self, incident: Incident) {
-        if matches!(
-            incident.code,
-            FindingCode::OffTheBus | FindingCode::NeedsReset | FindingCode::GpuWasReset
-        ) {
+    pub(crate) fn log(&mut self, incident: Incident, is_notice: bool) {
+        use FindingCode::{GpuWasReset, NeedsReboot, NeedsReset, OffTheBus, UnknownXid};
+        if !is_notice && matches!(incident.code, OffTheBus | NeedsReset | NeedsReboot | GpuWasReset)
+        {
             self.note_stall(incident.at, None);
         }
-        self.incidents.retain(|earlier| earlier.code != incident.code);
+        // Each Xid is kept, since a site may give each its own severity.
+        self.incidents
+            .retain(|earlier| (earlier.code, earlier.xid) != (incident.code, incident.xid));
+        let unknown = self.incidents.iter().filter(|earlier| earlier.code == UnknownXid).count();
+        if is_notice && incident.code == UnknownXid && unknown >= UNKNOWN_XIDS_KEPT {
+            return;
+        }
         self.incidents.push(incident);
     }
 

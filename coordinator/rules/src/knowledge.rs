@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bitmap::Bitmap;
 use crate::peers::Baseline;
+use crate::telemetry::Norms;
 use crate::triage::Signature;
 
 /// Past this, a case's new parameters are filed under known ones that they cover.
@@ -143,6 +144,8 @@ pub struct Knowledge {
     pub(crate) series: Vec<(Series, Baseline)>,
     /// The failures that triage has laid at the software's door, oldest first.
     software: VecDeque<Signature>,
+    #[serde(default)]
+    pub(crate) norms: Norms,
 }
 
 impl Knowledge {

@@ -28,7 +28,7 @@ mod retention;
 mod roll_call;
 mod run;
 mod target;
-mod telemetry;
+pub mod telemetry;
 mod triage;
 
 pub use charts::distributions;

@@ -5,14 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use gpufarm_model::{
-    Device, DeviceId, DeviceKind, Expectation, Finding, Gauge, Inventory, Labels, LogLine,
-    NodeName, NodeView, Note, PciAddress, RuntimeState, SpoolId, Timestamp, Vitals, Waiver,
+    Declared, Device, DeviceId, DeviceKind, Expectation, Finding, Health, Inventory, Labels,
+    LogLine, NodeName, NodeView, Note, PciAddress, RuntimeState, SpoolId, Timestamp, Vitals,
+    Waiver,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::announce::Announced;
 use crate::evidence::Incident;
-use crate::{Evidence, NodeFacts, roll_call, telemetry};
+use crate::telemetry::{History, Surroundings};
+use crate::{Evidence, Knowledge, NodeFacts, roll_call};
 
 /// Most nodes share one catalogue, so each distinct one is stored once, under a number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,7 +43,9 @@ pub struct NodeRecord {
     pub(crate) absent: Vec<Absentee>,
     /// The latest telemetry.
     pub(crate) vitals: Vitals,
-    /// What the kernel logged against slots in which no GPU was ever listed.
+    #[serde(default)]
+    pub(crate) history: History,
+    /// What the kernel logged against the node, or against slots in which no GPU was ever listed.
     pub(crate) strays: Vec<(PciAddress, Incident)>,
     pub(crate) boot: String,
     /// What went with the last reboot that cut a test off.
@@ -84,6 +88,7 @@ impl NodeRecord {
             inventory: Inventory::default(),
             absent: Vec::new(),
             vitals: Vitals::default(),
+            history: History::default(),
             strays: Vec::new(),
             boot: String::new(),
             reboot: None,
@@ -142,24 +147,33 @@ impl NodeRecord {
         if cpus_renamed || self.inventory.cpus_left_out.is_some() {
             self.absent.retain(|gone| gone.device.kind == DeviceKind::Gpu);
         }
-        // Another board in the same slot is a repair, and no loss.
         let stands_for = |present: &Device, gone: &Device| {
-            present.id == gone.id || (present.pci.is_some() && present.pci == gone.pci)
+            // Another board in the same slot is a repair, and no loss.
+            let is_replaced = present.pci.is_some() && present.pci == gone.pci;
+            // Nor is a partition lost if its board is now divided in another way.
+            let is_regrouped = present.pci.zip(gone.pci).is_some_and(|(a, b)| a.same_board(b))
+                && present.compute_units > gone.compute_units;
+            present.id == gone.id || is_replaced || is_regrouped
         };
         let devices = &self.inventory.devices;
         self.absent.retain(|gone| !devices.iter().any(|device| stands_for(device, &gone.device)));
         let filled = |slot| devices.iter().any(|d| d.pci.is_some_and(|pci| pci.same_board(slot)));
-        self.strays.retain(|(slot, _)| !filled(*slot));
+        self.strays.retain(|(slot, incident)| incident.code.is_of_node() || !filled(*slot));
     }
 
-    /// Notes an incident of a GPU that was dead before the agent could list it. One that a mask
-    /// hides is not this agent's to report.
+    /// Notes an incident of the node's own, or of a GPU that was dead before the agent could list
+    /// it. A GPU that a mask hides is not this agent's to report.
     pub(crate) fn log_stray(&mut self, slot: PciAddress, incident: Incident) {
         const STRAYS_KEPT: usize = 32;
-        self.strays.retain(|(known, _)| *known != slot);
-        if self.inventory.masks.is_empty() && self.strays.len() < STRAYS_KEPT {
-            self.strays.push((slot, incident));
+        if !self.inventory.masks.is_empty() && !incident.code.is_of_node() {
+            return;
         }
+        let key = |slot: PciAddress, incident: &Incident| (slot, incident.code, incident.xid);
+        self.strays.retain(|(known, earlier)| key(*known, earlier) != key(slot, &incident));
+        self.strays.push((slot, incident));
+        // Notices are the first to make room.
+        self.strays.sort_by_key(|(_, incident)| incident.code.state() == Health::Healthy);
+        self.strays.truncate(STRAYS_KEPT);
     }
 
     /// The devices that are there, and then those that were. The retired ones too.
@@ -196,12 +210,13 @@ impl NodeRecord {
         self.inventory.breakage().filter(|_| self.present().any(works))
     }
 
-    /// How many links a board of this model should have up, going by the others on this node.
-    pub(crate) fn usual_links(&self, model: &str) -> Option<f64> {
-        let peers = self.present().filter(|device| device.model == model);
-        telemetry::usual_links(&Vec::from_iter(
-            peers.filter_map(|peer| self.vitals.of(peer)?.get(Gauge::LinksUp)),
-        ))
+    pub(crate) fn surroundings(&self, knowledge: &Knowledge) -> Surroundings<'_> {
+        Surroundings {
+            vitals: &self.vitals,
+            declared: Declared::of(&self.labels).unwrap_or_default(),
+            history: Some(&self.history),
+            fleet: knowledge.norms.for_node(&self.vitals),
+        }
     }
 
     pub(crate) fn absence(&self, gone: &Device) -> Absence {

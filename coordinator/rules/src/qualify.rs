@@ -151,7 +151,8 @@ impl Standard {
             Some(_) => Verdict::Incomplete,
             None => Verdict::Pass,
         };
-        NodeStanding { name: record.name.clone(), verdict, reasons, devices, waivers }
+        let notices = judge.notices(facts);
+        NodeStanding { name: record.name.clone(), verdict, reasons, devices, waivers, notices }
     }
 
     fn device(

@@ -38,8 +38,7 @@ pub fn inventory(wire: pb::Inventory) -> Result<Inventory, Status> {
 }
 
 pub fn vitals(wire: pb::Vitals) -> Vitals {
-    report("the node's telemetry", wire)
-        .unwrap_or_else(|why| Vitals { boards: Vec::new(), trouble: Some(why.message().into()) })
+    report("the node's telemetry", wire).unwrap_or_else(|why| Vitals::troubled(why.message()))
 }
 
 /// Nothing, for a kind of message that only a later version knows.

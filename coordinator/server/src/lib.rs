@@ -50,6 +50,7 @@ pub struct Config {
     pub profiles: &'static [(&'static str, &'static str)],
     /// How long a pass keeps a device healthy.
     pub freshness: Duration,
+    pub severities: gpufarm_model::Severities,
     /// How long a node may be away before its `once` work goes to another.
     pub lease: Duration,
     /// How long after a run has ended its results may be pruned. Unset, they never are.

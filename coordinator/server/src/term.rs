@@ -117,6 +117,7 @@ fn settings(config: &Config) -> Result<Settings, Error> {
     let policy = Policy {
         required: quick.into_iter().map(|case| case.name).collect(),
         freshness: config.freshness,
+        severities: config.severities.clone(),
     };
     Ok(Settings {
         catalogue: config.catalogue.clone(),

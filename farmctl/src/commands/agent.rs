@@ -66,7 +66,7 @@ impl Agent {
             kernel_cache: kernel_cache(&data),
             data,
             transient: false,
-            boot: gpufarm_worker::boot_id(),
+            boot: gpufarm_daemon::boot_id(),
         })
         .await?;
 

@@ -3,13 +3,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use gpufarm_daemon::Agent;
+use gpufarm_daemon::{Agent, TELEMETRY_DEADLINE};
 use gpufarm_model::{
-    LogLine, NodeHealth, PciAddress, ProfileSource, RunRequest, RunSummary, Selection, Verdict,
-    Vitals, parse_duration,
+    CaseResult, Declared, Family, FindingCode, Gauge, Health, LogLine, NodeHealth, PciAddress,
+    ProfileSource, ResultFilter, ResultId, RunRequest, RunSummary, Selection, Verdict, Vitals,
+    parse_duration,
 };
 use gpufarm_report::check::Check as Report;
-use gpufarm_rules::check;
+use gpufarm_rules::check::{self, Wanted};
 use gpufarm_wire::Client;
 
 use crate::config::Context;
@@ -19,11 +20,14 @@ use crate::local::Local;
 use crate::output::{Output, note};
 use crate::select;
 
+/// The wait for telemetry once the kernel's log has failed the node, whose driver may well hang.
+const AFTER_A_FAULT: Duration = Duration::from_secs(5);
+
 /// Judge this node from its telemetry, with no coordinator and without touching a GPU
 ///
 /// It exits with 1 for a fault of the hardware, so a scheduler may drain the node on that. With
-/// --active, a failed test counts as one unless triage finds that two more of the node's GPUs fail
-/// alike, and none passes.
+/// --active, a failed hardware test counts as one unless triage finds that two more of the node's
+/// GPUs fail alike, and none passes. A failed conformance test counts only if another GPU passes it.
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  farmctl check --gpus 8\n  farmctl check --active --boards 2,3"
@@ -55,9 +59,12 @@ struct Tests {
     #[arg(long, value_name = "NAME|FILE", default_value = "quick", requires = "active")]
     profile: String,
     /// Tests only these GPUs, counted from 0 in the order of their PCI addresses. If that leaves
-    /// any out there is no triage, so a fault of the driver also gives 1
+    /// any out there is no triage
     #[arg(long, value_name = "N", value_delimiter = ',', requires = "active")]
     boards: Vec<usize>,
+    /// The same by device file, as in /dev/nvidia3. An AMD partition has its own render node
+    #[arg(long, value_name = "FILE", value_delimiter = ',', requires = "active")]
+    device_files: Vec<String>,
     /// Does not ask the site's idle command, as in an epilog. A GPU in use is still left alone
     #[arg(long, requires = "active")]
     assume_idle: bool,
@@ -70,38 +77,55 @@ struct Tests {
 
 impl Check {
     pub async fn run(self, context: &Context) -> Result {
-        let mut sample = gpufarm_daemon::sample().await;
-        self.log_cursor.iter().for_each(|file| keep_news(&mut sample.log, file));
-        let mut findings =
-            check::findings(&sample.vitals, &sample.log, self.gpus.or(context.agent.gpus));
+        let (site, mut log) = (&context.severities, gpufarm_daemon::kernel_log());
+        self.log_cursor.iter().for_each(|file| drop_old_lines(&mut log, file));
+        let logged = check::logged(&log, &Vitals::default(), site);
+        let has_failed = logged
+            .iter()
+            .any(|it| it.state == Health::Unhealthy && it.code != FindingCode::InitFailed);
+        let vitals =
+            gpufarm_daemon::sample(if has_failed { AFTER_A_FAULT } else { TELEMETRY_DEADLINE })
+                .await;
+        let declared = Declared::of(&context.agent.labels).map_err(Failure::input)?;
+        let wanted = Wanted { gpus: self.gpus.or(context.agent.gpus), declared };
+        let mut findings = check::findings(&vitals, &log, wanted, site);
         let mut run = None;
         if self.active && check::verdict(&findings, self.strict) != Verdict::Fail {
-            let (summary, health) = self.tests.run(context, &sample.vitals).await?;
-            check::add_tests(&mut findings, &summary, health);
-            run = Some(summary);
+            let tested = self.tests.run(context, &vitals).await?;
+            check::add_tests(&mut findings, &tested.run, tested.health, &tested.conformance);
+            run = Some(tested.run);
         }
         let verdict = check::verdict(&findings, self.strict);
-        let report = Report { verdict, gpus: sample.vitals.boards.len(), findings, run };
+        let report = Report { verdict, gpus: vitals.boards.len(), findings, run };
         self.output.show(|| report.json(), || report.text())?;
+        // Only now, so that a check that is killed while it waits loses no line.
+        self.log_cursor.iter().zip(log.last()).for_each(|(file, line)| save_cursor(file, line));
         Ok(Some(verdict).into())
     }
 }
 
+struct Tested {
+    run: RunSummary,
+    health: Vec<NodeHealth>,
+    /// The results in which a conformance case failed by itself, and not by its telemetry.
+    conformance: Vec<ResultId>,
+}
+
 impl Tests {
-    async fn run(
-        self,
-        context: &Context,
-        vitals: &Vitals,
-    ) -> Result<(RunSummary, Vec<NodeHealth>)> {
-        let slots = slots(&self.boards, vitals)?;
+    async fn run(self, context: &Context, vitals: &Vitals) -> Result<Tested> {
+        let mut places = slots(&self.boards, vitals)?;
+        for file in &self.device_files {
+            places.push(place_of(file, vitals)?);
+        }
         let profile = if self.profile == "quick" {
             impatient_quick()?
         } else {
             select::profile(&self.profile)?
         };
         // Triage tries a failed case on the other GPUs, which may be another job's.
-        let leaves_some_out =
-            !slots.is_empty() && vitals.boards.iter().any(|board| !slots.contains(&board.pci));
+        let is_named = |pci: &PciAddress| places.iter().any(|place| place.holds(*pci));
+        let mut all = vitals.boards.iter().flat_map(|it| it.device_files.values().chain([&it.pci]));
+        let leaves_some_out = !places.is_empty() && !all.all(is_named);
         let selection = Selection {
             profile: Some(profile),
             no_triage: leaves_some_out,
@@ -113,12 +137,12 @@ impl Tests {
         let data =
             tempfile::tempdir().map_err(|e| Failure::unwritable(&std::env::temp_dir(), e))?;
         let operate = async |client: &Client, agent: &Agent, mut request: RunRequest| {
-            for slot in &slots {
+            for place in &places {
                 let listed = agent.discovery().inventory.devices.clone().into_iter();
-                let own =
-                    listed.filter(|device| device.pci.is_some_and(|pci| pci.same_board(*slot)));
+                let own = listed.filter(|device| device.pci.is_some_and(|pci| place.holds(pci)));
                 let own: Vec<_> = own.map(|device| device.id.to_string()).collect();
                 if own.is_empty() {
+                    let (Place::Board(slot) | Place::Partition(slot)) = place;
                     return Err(Failure::new(Exit::Incomplete, format!("no runtime lists {slot}")));
                 }
                 request.selection.devices.extend(own);
@@ -130,7 +154,10 @@ impl Tests {
             if follower.run.verdict != Some(Verdict::Pass) {
                 note(follower.troubles.text(follower.run.id));
             }
-            Ok((follower.run, client.health(nodes, true).await?.collect().await?))
+            let troubles = client.results(follower.run.id, ResultFilter::troubles()).await?;
+            let conformance = conformance_failures(troubles.collect().await?);
+            let health = client.health(nodes, true).await?.collect().await?;
+            Ok(Tested { run: follower.run, health, conformance })
         };
         self.local.serve(context, (data.path().into(), idle), selection, operate).await
     }
@@ -143,24 +170,66 @@ fn impatient_quick() -> Result<ProfileSource> {
     Ok(ProfileSource::File { name: "quick".into(), text })
 }
 
-fn slots(boards: &[usize], vitals: &Vitals) -> Result<Vec<PciAddress>> {
+fn conformance_failures(mut results: Vec<CaseResult>) -> Vec<ResultId> {
+    let catalogue = gpufarm_suites::catalogue();
+    results.retain(|result| {
+        let family = catalogue.get(&result.attempt.case).map(|case| case.family);
+        family == Some(Family::Conformance) && result.alarms.is_empty()
+    });
+    results.iter().map(|result| result.id).collect()
+}
+
+/// What is to be tested.
+enum Place {
+    Board(PciAddress),
+    Partition(PciAddress),
+}
+
+impl Place {
+    fn holds(&self, device: PciAddress) -> bool {
+        match *self {
+            Self::Board(slot) => slot.same_board(device),
+            Self::Partition(address) => address == device,
+        }
+    }
+}
+
+fn slots(boards: &[usize], vitals: &Vitals) -> Result<Vec<Place>> {
     let mut all: Vec<_> = vitals.boards.iter().map(|board| board.pci).collect();
     all.sort();
-    // A board that cannot be named would shift the numbers of the others.
     let slot = |&board: &usize| {
-        all.get(board).copied().filter(|_| vitals.trouble.is_none()).ok_or_else(|| {
-            Failure::input(format!("telemetry has no board {board}: see `farmctl devices`"))
-        })
+        all.get(board).copied().filter(|_| vitals.is_complete()).map(Place::Board).ok_or_else(
+            || Failure::input(format!("telemetry has no board {board}: see `farmctl devices`")),
+        )
     };
     boards.iter().map(slot).collect()
 }
 
-/// Drops the lines up to the one that `file` names, and moves that on.
-fn keep_news(log: &mut Vec<LogLine>, file: &Path) {
+fn place_of(file: &str, vitals: &Vitals) -> Result<Place> {
+    let mut boards = vitals.boards.iter();
+    let Some((board, &address)) = boards.find_map(|it| Some((it, it.device_files.get(file)?)))
+    else {
+        let known = vitals.boards.iter().flat_map(|board| board.device_files.keys().cloned());
+        let known = known.reduce(|all, next| format!("{all}, {next}")).unwrap_or("none".into());
+        return Err(Failure::input(format!(
+            "no GPU has the device file {file:?}: this node's are {known}"
+        )));
+    };
+    if board.shows(Gauge::MigOn) {
+        let why = format!("{file} is in MIG mode, and may hold other jobs: leave it out");
+        return Err(Failure::new(Exit::Incomplete, why));
+    }
+    Ok(Place::Partition(address))
+}
+
+/// Drops the lines up to the one that `file` names.
+fn drop_old_lines(log: &mut Vec<LogLine>, file: &Path) {
     let cursor = std::fs::read_to_string(file).unwrap_or_default();
     let (boot, last) = cursor.trim().split_once(' ').unwrap_or_default();
     log.retain(|line| line.boot != boot || last.parse().ok() < Some(line.sequence));
-    let Some(line) = log.last() else { return };
+}
+
+fn save_cursor(file: &Path, line: &LogLine) {
     let write = || {
         let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
         writeln!(draft, "{} {}", line.boot, line.sequence)?;

@@ -139,6 +139,7 @@ pub fn server_config(
         catalogue: gpufarm_suites::catalogue(),
         profiles: gpufarm_suites::PROFILES,
         freshness: freshness.or(context.server.freshness).unwrap_or(FRESHNESS),
+        severities: context.severities.clone(),
         lease: lease.or(context.server.lease).unwrap_or(LEASE),
         retention: None,
         access: Access::plain(),

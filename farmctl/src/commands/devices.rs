@@ -1,17 +1,19 @@
+use std::path::PathBuf;
+
 use clap::Args;
 use gpufarm_daemon::Discovery;
 use gpufarm_model::NodeName;
 use gpufarm_report::devices::Found;
 
 use crate::config::Context;
-use crate::exit::{Exit, Result};
+use crate::exit::{Exit, Failure, Result};
 use crate::output::Output;
 
 /// List this node's devices, and the libraries that were tried
 ///
 /// Exits 3 if it finds no device at all.
 #[derive(Debug, Args)]
-#[command(after_help = "Example:\n  farmctl devices")]
+#[command(after_help = "Examples:\n  farmctl devices\n  farmctl devices --capture node.json")]
 pub struct Devices {
     /// Lists CPU devices as ones to test
     #[arg(long)]
@@ -19,6 +21,10 @@ pub struct Devices {
     /// The node's name, from which a device with no UUID gets its id [default: the host's]
     #[arg(long, env = "FARM_NAME")]
     name: Option<NodeName>,
+    /// Saves every answer of the drivers to this file, without serials and host names, for a bug
+    /// report
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
 }
@@ -26,7 +32,13 @@ pub struct Devices {
 impl Devices {
     pub async fn run(self, context: &Context) -> Result {
         let include_cpu = self.include_cpu || context.agent.include_cpu;
-        let discovery = gpufarm_daemon::discover(context.node_name(self.name)?, include_cpu).await;
+        let name = context.node_name(self.name)?;
+        let (discovery, capture) =
+            gpufarm_daemon::discover(name, include_cpu, self.capture.is_some()).await;
+        if let Some((file, capture)) = self.capture.zip(capture) {
+            std::fs::write(&file, capture.json())
+                .map_err(|error| Failure::unwritable(&file, error))?;
+        }
         let found = found(&discovery);
         self.output.show(|| found.json(), || found.text())?;
         let usable = discovery.inventory.devices.iter().any(|device| !device.access.is_empty());

@@ -86,7 +86,7 @@ fn value(rust_type: &str) -> &'static str {
         "Duration" => "duration",
         "bool" => "boolean",
         "u32" | "u64" | "usize" | "f64" => "number",
-        "Labels" | "Params" => "table",
+        "Labels" | "Params" | "Severities" => "table",
         other => panic!("say here how a {other} is written, or add its table to TABLES"),
     }
 }

@@ -1,6 +1,7 @@
 //! The parts of pages that are made from the code.
 
-use gpufarm_model::{FindingCode, Worded};
+use gpufarm_model::{FindingCode, Gauge, Worded};
+use gpufarm_rules::telemetry::{Rule, XIDS, XidRule};
 
 use super::*;
 
@@ -35,9 +36,32 @@ fn the_api_is_current() {
 #[test]
 fn the_finding_codes_are_current() {
     let row = |code: &FindingCode| {
-        let (state, remedy) = (code.state().to_string(), code.remedy().to_string());
+        let (state, remedy) = (code.state().severity_word().into(), code.remedy().to_string());
         [format!("`{code}`"), state, remedy, code.meaning().into()]
     };
     let header = ["Code", "State", "Remedy", "Meaning"];
     assert_current("docs/health.md", &table(header, FindingCode::ALL.iter().map(row)));
+}
+
+#[test]
+fn the_rules_of_telemetry_are_current() {
+    let gauge = |&gauge: &Gauge| {
+        [format!("`{gauge}`"), gauge.kind().to_string(), Rule::of(gauge).to_string()]
+    };
+    let xid = |&(xids, rule, meaning): &(&[u32], XidRule, &str)| {
+        let finding = match rule {
+            XidRule::Finding(code) => format!("`{code}`"),
+            XidRule::Silent => "None".into(),
+            XidRule::RecoveryAction => "As `recovery_action`".into(),
+            XidRule::NvLink5 => {
+                "`link_down` if it is fatal, or `fabric_failed` if the link's other end \
+                is at fault. `driver_event` if it is not fatal, or if the host took the link down."
+                    .into()
+            }
+        };
+        [Vec::from_iter(xids.iter().map(u32::to_string)).join(", "), meaning.into(), finding]
+    };
+    let gauges = table(["Gauge", "Kind", "Rule"], Gauge::ALL.iter().map(gauge));
+    let xids = table(["Xid", "Meaning", "Finding"], XIDS.iter().map(xid));
+    assert_current("docs/telemetry.md", &format!("### Gauges\n\n{gauges}\n### Xids\n\n{xids}"));
 }

@@ -18,6 +18,7 @@
 #include <future>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,7 @@ long setting(const std::string &name, long otherwise) {
 }
 
 const int device_count = setting("DEVICES", 0);
+const int partitions = setting("PARTITIONS", 1);
 thread_local int current = 0;
 
 bool exists(int device) { return device >= 0 && device < device_count; }
@@ -86,6 +88,16 @@ hipError_t copy(void *to, const void *from, size_t bytes, hipStream_t stream, bo
 
 const stand_in::Kernel &kernel_of(hipFunction_t function) { return *reinterpret_cast<stand_in::Kernel *>(function); }
 
+// The kernel logs the reset, and ROCr aborts every process on the hive's GPUs.
+[[noreturn]] void die_of_reset(long board) {
+    FILE *log = std::fopen((std::string(std::getenv("FARM_SYSTEM_ROOT")) + "/dev/kmsg").c_str(), "a");
+    long sequence = Clock::now().time_since_epoch().count();
+    std::fprintf(log, "3,%ld,0,-;amdgpu fffe:%02lx:00.0: GPU reset begin!. Source:  1\n", sequence, board + 1);
+    std::fclose(log);
+    std::fprintf(stderr, "HW Exception by GPU node-%d (Agent handle: 0x55d0) reason :GPU Hang\n", current + 2);
+    std::abort();
+}
+
 }  // namespace
 
 // Devices
@@ -108,7 +120,12 @@ hipError_t hipDeviceGet(hipDevice_t *device, int ordinal) {
 }
 
 hipError_t hipDeviceEnablePeerAccess(int peer, unsigned) {
-    return exists(peer) && peer != current ? hipSuccess : hipErrorInvalidDevice;
+    static std::map<int, std::set<int>> peers;
+    if (!exists(peer) || peer == current) return hipErrorInvalidDevice;
+    std::lock_guard locked(heap_lock);
+    // CUDA_ERROR_TOO_MANY_PEERS, which HIP has no name for.
+    if (!peers[current].contains(peer) && peers[current].size() >= setting("MOST_PEERS", device_count)) return hipError_t(711);
+    return peers[current].insert(peer).second ? hipSuccess : hipErrorPeerAccessAlreadyEnabled;
 }
 
 hipError_t hipDeviceGetName(char *name, int room, hipDevice_t) {
@@ -118,13 +135,13 @@ hipError_t hipDeviceGetName(char *name, int room, hipDevice_t) {
 
 // In a PCI domain that no real machine has, so that sysfs says nothing of it.
 hipError_t hipDeviceGetPCIBusId(char *address, int room, int device) {
-    std::snprintf(address, room, "fffe:%02x:00.0", device + 1);
+    std::snprintf(address, room, "fffe:%02x:00.%d", device / partitions + 1, device % partitions);
     return hipSuccess;
 }
 
 hipError_t hipDeviceGetUuid(hipUUID *uuid, hipDevice_t device) {
     char text[17];
-    std::snprintf(text, sizeof text, "%02x%014lx", (device + 1) & 0xff, setting("SERIAL", 0) & 0xffffffffffffff);
+    std::snprintf(text, sizeof text, "%02x%014lx", (device / partitions + 1) & 0xff, setting("SERIAL", 0) & 0xffffffffffffff);
     std::memcpy(uuid->bytes, text, sizeof uuid->bytes);
     return hipSuccess;
 }
@@ -277,6 +294,7 @@ hipError_t hipFuncGetAttribute(int *value, hipFunction_attribute attribute, hipF
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                                  unsigned group_x, unsigned group_y, unsigned group_z, unsigned local_bytes,
                                  hipStream_t stream, void **parameters, void **extra) {
+    if (long board = setting("RESET_OF", -1); board >= 0) die_of_reset(board);
     const stand_in::Kernel &kernel = kernel_of(function);
     std::vector<unsigned long long> arguments;
     for (const unsigned *size = kernel.argument_sizes; *size; size++) {

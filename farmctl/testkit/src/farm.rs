@@ -158,8 +158,12 @@ impl Farm {
     }
 
     /// Adds a node, or gives one other hardware, and waits for its agent to connect. Its /sys, /proc
-    /// and /dev are under `NAME/system`.
+    /// and /dev are under `NAME/system`. Unless the test has made those, its GPUs' are sound.
     pub fn add(&mut self, name: &str, runtimes: Runtimes, flags: &str) {
+        let has_system = self.folder().join(self.named(name)).join("system").exists();
+        if !has_system && runtimes.amd_boards() > 0 {
+            crate::AmdSystem::new(self, name, runtimes.amd_boards());
+        }
         self.nodes.insert(
             name.into(),
             Node { runtimes, flags: flags.into(), faults: Faults::new(), agent: None },

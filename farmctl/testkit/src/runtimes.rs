@@ -30,6 +30,7 @@ pub struct Runtimes {
     pocl_devices: usize,
     intel: bool,
     nvidia: bool,
+    nvml_stand_in: bool,
     stand_in: Option<StandIn>,
 }
 
@@ -67,12 +68,23 @@ impl Runtimes {
         Self { stand_in: Some(StandIn::new(devices, faults.into_iter().collect())), ..Self::none() }
     }
 
+    /// Adds the NVML stand-in, which answers as the node's [`crate::NvidiaSystem`] says.
+    pub fn with_nvml(self) -> Self {
+        Self { nvml_stand_in: true, ..self }
+    }
+
+    /// The boards of the HIP stand-in, unless NVML's stand-in speaks for them.
+    pub(crate) fn amd_boards(&self) -> usize {
+        self.stand_in.as_ref().filter(|_| !self.nvml_stand_in).map_or(0, |it| it.devices)
+    }
+
     /// The runtimes of both sets.
     pub fn and(self, other: Self) -> Self {
         Self {
             pocl_devices: self.pocl_devices + other.pocl_devices,
             intel: self.intel || other.intel,
             nvidia: self.nvidia || other.nvidia,
+            nvml_stand_in: self.nvml_stand_in || other.nvml_stand_in,
             stand_in: self.stand_in.or(other.stand_in),
         }
     }
@@ -81,8 +93,11 @@ impl Runtimes {
     pub fn apply<'c>(&self, command: &'c mut Command) -> &'c mut Command {
         let root = self.root();
         let inherited = env::var_os("LD_LIBRARY_PATH");
-        let libraries =
-            [root.join("lib")].into_iter().chain(inherited.iter().flat_map(env::split_paths));
+        let nvml = self.nvml_stand_in.then(crate::nvidia_system::library_folder);
+        let libraries = nvml
+            .into_iter()
+            .chain([root.join("lib")])
+            .chain(inherited.iter().flat_map(env::split_paths));
         for variable in UNSET {
             command.env_remove(variable);
         }

@@ -35,6 +35,14 @@ pub enum StandInFault {
         unit: u32,
     },
     NoPcieAtomics,
+    /// Each launch ends its process as a GPU's reset does, which is logged as this board's.
+    ResetOf {
+        board: usize,
+    },
+    /// No fault: each so many devices are the partitions of one board, and share its UUID.
+    Partitions(usize),
+    /// As on CUDA with no NVSwitch, a device can have this many peers at most.
+    MostPeers(usize),
     /// The runtime cannot start, since this user may not open the driver's files.
     NoPermission,
     /// The compiler aborts on the programs of the sort suite.
@@ -43,7 +51,7 @@ pub enum StandInFault {
 
 #[derive(Clone, Debug)]
 pub(crate) struct StandIn {
-    devices: usize,
+    pub devices: usize,
     /// Makes the UUIDs differ from those of every other node, in this test and in others.
     serial: u64,
     faults: Vec<StandInFault>,
@@ -73,6 +81,9 @@ impl StandIn {
                     set(&format!("BAD_MATRIX_UNIT_{device}"), unit.into())
                 }
                 StandInFault::NoPcieAtomics => set("NO_PCIE_ATOMICS", 1),
+                StandInFault::Partitions(count) => set("PARTITIONS", count as u64),
+                StandInFault::MostPeers(count) => set("MOST_PEERS", count as u64),
+                StandInFault::ResetOf { board } => set("RESET_OF", board as u64),
                 StandInFault::NoPermission => set("NO_PERMISSION", 1),
                 StandInFault::SortCrashesCompiler => set("SORT_CRASHES_COMPILER", 1),
             }

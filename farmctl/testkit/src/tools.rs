@@ -54,6 +54,11 @@ pub fn nvrtc() -> PathBuf {
     installed(folder().join("nvrtc/cuda-lib"))
 }
 
+/// The folder that holds NVIDIA's nvml.h.
+pub(crate) fn nvml_headers() -> PathBuf {
+    installed(folder().join("nvml/cuda-include"))
+}
+
 /// The folder that holds the programs of the newest PostgreSQL.
 pub(crate) fn postgres() -> PathBuf {
     let versions = installed("/usr/lib/postgresql").read_dir().expect("list PostgreSQL's versions");

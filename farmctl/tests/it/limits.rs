@@ -81,7 +81,7 @@ async fn an_oversized_result_is_cut_and_an_unreadable_one_is_an_error_and_both_a
         attempt.observation.as_mut().unwrap().outcome = 99;
     }
     let boards = vec![pb::Reading { pci: "nowhere".into(), ..Default::default() }];
-    agent.send(Kind::Vitals(pb::Vitals { boards, trouble: None })).await;
+    agent.send(Kind::Vitals(pb::Vitals { boards, ..pb::Vitals::default() })).await;
     agent
         .deliver(vec![
             scripted::result(&shard, 0, oversized),

@@ -24,6 +24,7 @@ mod leaders;
 mod limits;
 mod links;
 mod local;
+mod nodes;
 mod python;
 mod restarts;
 mod scripted;

@@ -51,7 +51,8 @@ fn check_pairs(noun: &str, pairs: &BTreeMap<String, String>) -> Result<(), Exces
 }
 
 pub fn check_labels(labels: &Labels) -> Result<(), Excess> {
-    check_pairs("label", labels)
+    check_pairs("label", labels)?;
+    crate::Declared::of(labels).map(drop).map_err(|invalid| Excess(invalid.to_string()))
 }
 
 impl Inventory {

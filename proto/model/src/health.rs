@@ -70,6 +70,8 @@ pub struct NodeHealth {
     /// The findings that belong to no one device.
     pub findings: Vec<Finding>,
     pub devices: Vec<DeviceHealth>,
+    /// The node's and its devices'. Each message begins with the slots that it is about.
+    pub notices: Vec<Finding>,
 }
 
 impl NodeHealth {

@@ -10,11 +10,13 @@ mod catalogue;
 mod chart;
 mod credential;
 mod decision;
+mod declared;
 mod device;
 mod diagnosis;
 mod expectation;
 pub mod file;
 mod finding;
+mod gauge;
 mod health;
 mod history;
 pub mod hostlist;
@@ -31,6 +33,7 @@ mod result;
 pub mod roster;
 mod run;
 mod selection;
+mod severity;
 mod shard;
 pub mod spreadsheet;
 mod telemetry;
@@ -47,10 +50,12 @@ pub use credential::{
     Token, TokenRequest,
 };
 pub use decision::{Act, Decided, Decision, Note, Waiver, WaiverTerms};
+pub use declared::Declared;
 pub use device::{Access, Backend, Device, DeviceKind, PciAddress};
 pub use diagnosis::{Class, Diagnosis};
 pub use expectation::{Declaration, Expectation, names_model};
 pub use finding::{Finding, FindingCode, Remedy};
+pub use gauge::{Gauge, GaugeKind, Unread};
 pub use health::{DeviceHealth, Figure, Health, NodeHealth, SuiteStanding};
 pub use history::{BoardEvent, EventKind, History};
 pub use ids::{
@@ -70,9 +75,8 @@ pub use run::{
     Coverage, NodeFilter, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate,
 };
 pub use selection::{CaseRequest, ProfileSource, SelectError, Selection};
+pub use severity::{Severities, Severity};
 pub use shard::{Hello, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};
-pub use telemetry::{
-    BoardState, Gauge, GaugeKind, Level, LogKind, LogLine, Reading, Trace, Vitals,
-};
+pub use telemetry::{BoardState, Level, LogKind, LogLine, Reading, Trace, Vitals};
 pub use time::{Timestamp, format_duration, parse_duration, parse_time};
 pub use words::Worded;

@@ -21,7 +21,7 @@ pub struct Limits {
     pub pcie_generation: Option<u32>,
     /// The least under load. By default, the board's best.
     pub pcie_width: Option<u32>,
-    /// NVLink or xGMI links that must be up. By default, as on the node's other boards.
+    /// NVLink or xGMI links that must be up. By default, what is expected of the board.
     pub links: Option<u32>,
     /// How long to wait for a GPU that another process is using. By default, 60s.
     #[serde(with = "crate::file::duration")]

@@ -44,6 +44,7 @@ pub struct NodeStanding {
     pub devices: Vec<DeviceStanding>,
     /// The waivers in force.
     pub waivers: Vec<Waiver>,
+    pub notices: Vec<Finding>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

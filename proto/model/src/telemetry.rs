@@ -6,65 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::words::worded;
-use crate::{ByGauge, Device, PciAddress};
-
-worded! {
-    pub enum Gauge as "gauge" {
-        Temperature = "temperature_c",
-        MemoryTemperature = "memory_temperature_c",
-        /// Above this the board slows itself down.
-        SlowdownTemperature = "slowdown_temperature_c",
-        Power = "power_w",
-        PowerLimit = "power_limit_w",
-        Clock = "clock_mhz",
-        MemoryClock = "memory_clock_mhz",
-        PcieGeneration = "pcie_generation",
-        PcieWidth = "pcie_width",
-        /// The best that both the board and its slot can do.
-        PcieBestGeneration = "pcie_best_generation",
-        PcieBestWidth = "pcie_best_width",
-        /// NVLink or xGMI.
-        LinksUp = "links_up",
-
-        CorrectedErrors = "ecc_corrected",
-        UncorrectedErrors = "ecc_uncorrected",
-        /// Remapped rows, or bad pages.
-        RetiredMemory = "retired_memory",
-        PcieReplays = "pcie_replays",
-        LinkErrors = "link_errors",
-
-        PowerCapped = "power_capped",
-        /// The driver lowers the clocks to hold the temperature.
-        ThermalSlowdown = "thermal_slowdown",
-        /// The board halves its clocks or worse, for any reason.
-        HardwareSlowdown = "hardware_slowdown",
-        HardwareThermalSlowdown = "hardware_thermal_slowdown",
-        PowerBrake = "power_brake",
-        EccOff = "ecc_off",
-        RemapPending = "remap_pending",
-        RemapFailed = "remap_failed",
-        MigOn = "mig_on",
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum GaugeKind {
-    Level,
-    /// Only ever rises, until the board is reset.
-    Counter,
-    /// One or zero.
-    Flag,
-}
-
-impl Gauge {
-    pub fn kind(self) -> GaugeKind {
-        match self {
-            _ if self < Self::CorrectedErrors => GaugeKind::Level,
-            _ if self < Self::PowerCapped => GaugeKind::Counter,
-            _ => GaugeKind::Flag,
-        }
-    }
-}
+use crate::{ByGauge, Device, Gauge, PciAddress, Unread};
 
 worded! {
     #[derive(Default)]
@@ -90,11 +32,17 @@ pub struct Reading {
     pub driver: Option<String>,
     pub state: BoardState,
     pub gauges: BTreeMap<Gauge, f64>,
+    /// The gauges that the board has, but that could not be read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unread: BTreeMap<Gauge, Unread>,
+    /// Its files under /dev, each with the address of the partition that it opens.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub device_files: BTreeMap<String, PciAddress>,
 }
 
 impl Reading {
     pub fn new(pci: PciAddress) -> Self {
-        let (state, gauges) = Default::default();
+        let (state, gauges, unread, device_files) = Default::default();
         Self {
             pci,
             uuid: None,
@@ -104,6 +52,8 @@ impl Reading {
             driver: None,
             state,
             gauges,
+            unread,
+            device_files,
         }
     }
 
@@ -129,9 +79,31 @@ pub struct Vitals {
     pub boards: Vec<Reading>,
     /// Why telemetry, though installed, gave no readings.
     pub trouble: Option<String>,
+    /// The boards that their driver counts but cannot name, by their number in its list.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unnamed: BTreeMap<String, BoardState>,
+    /// The sources that could not be read, each with the reason.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_checked: Vec<String>,
+    /// The server's product name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 impl Vitals {
+    pub fn new(boards: Vec<Reading>) -> Self {
+        Self { boards, ..Self::default() }
+    }
+
+    pub fn troubled(why: impl Into<String>) -> Self {
+        Self { trouble: Some(why.into()), ..Self::default() }
+    }
+
+    /// Whether `boards` has every board, so that a board's place in it is its number.
+    pub fn is_complete(&self) -> bool {
+        self.trouble.is_none() && self.unnamed.is_empty()
+    }
+
     pub fn of(&self, device: &Device) -> Option<&Reading> {
         self.boards.iter().find(|board| board.is_of(device))
     }
@@ -176,6 +148,21 @@ worded! {
         /// amdgpu reset the board.
         Reset = "reset",
         Uncorrectable = "uncorrectable",
+        /// An NVSwitch's error. The line's address is the switch's.
+        Sxid = "sxid",
+        InitFailed = "init_failed",
+        /// amdgpu's fatal error, which it logs once for a hive, under any of its GPUs.
+        HiveError = "hive_error",
+        LinkError = "link_error",
+        BadPageLimit = "bad_page_limit",
+        BadPageWarning = "bad_page_warning",
+        Overheated = "overheated",
+        /// For heat or an external signal, and not for power alone.
+        Throttled = "throttled",
+        ResetFailed = "reset_failed",
+        /// amdgpu reset one queue, as an application's own hang can make it do.
+        RingReset = "ring_reset",
+        PcieError = "pcie_error",
     }
 }
 

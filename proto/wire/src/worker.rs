@@ -1,13 +1,14 @@
 //! The pipe between an agent and its child processes: one JSON value a line. Both ends are the same
 //! binary, so nothing here needs to stay compatible.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Backend, Device, LibraryAttempt, LogLine, NodeName, Observation, Phase, Runtime, Safeguards,
-    Seed, Task, Vitals,
+    Backend, Device, LibraryAttempt, NodeName, Observation, Phase, Runtime, Safeguards, Seed, Task,
+    Vitals,
 };
 use serde::{Deserialize, Serialize};
 
@@ -44,13 +45,18 @@ impl Tag {
     }
 }
 
+/// Where /sys, /proc and /dev are found. A container may have the host's under a prefix.
+pub fn system_root() -> PathBuf {
+    std::env::var_os("FARM_SYSTEM_ROOT").map_or("/".into(), PathBuf::from)
+}
+
 /// The first line of a worker's standard input. The worker ends when that input does.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Job {
     /// Answers with [`Survey`].
     Survey { node: NodeName, backend: Backend },
     /// Answers with a [`Sample`], and with another for each further line of input.
-    Sample { log_cursor: Option<u64> },
+    Sample { capture: bool },
     /// Answers with [`Progress`] as it goes.
     Run(Work),
 }
@@ -64,12 +70,39 @@ pub struct Survey {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sample {
     pub vitals: Vitals,
-    /// The lines since the last sample, or since the job's cursor.
-    pub log: Vec<LogLine>,
     /// The sources that were tried, and what each answered.
     pub sources: Vec<LibraryAttempt>,
     /// Whether a call is still out, which would be made again if the worker were replaced.
     pub is_waiting: bool,
+    /// Empty unless the job asked for a capture.
+    pub raw: RawAnswers,
+}
+
+/// What telemetry's sources answered, before anything was made of it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RawAnswers {
+    /// By the GPU's number, or `-` for the library, and then the call and its arguments.
+    pub nvml: BTreeMap<String, NvmlAnswer>,
+    /// By their paths under the system's root.
+    pub files: BTreeMap<String, FileAnswer>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NvmlAnswer {
+    pub status: u32,
+    pub value: serde_json::Value,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileAnswer {
+    Text(String),
+    Bytes(Vec<u8>),
+    /// A symbolic link, with the path under the root that it leads to.
+    Link(String),
+    /// The names in it.
+    Folder(Vec<String>),
+    Errno(i32),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -59,7 +59,7 @@ pub fn run(trial: &mut Trial<'_>, directions: &[Direction]) -> Result {
     }
     // An idle link may slow down to save power, so it is read in the middle of one more copy.
     let mut link = None;
-    exchange(trial, &mut sweeper, &mut lanes, || link = slot.link(device.target().vendor))?;
+    exchange(trial, &mut sweeper, &mut lanes, || link = slot.link())?;
     if let Some(link) = link {
         trial.metric("pcie_generation", link.generation.into());
         trial.metric("pcie_width", link.width.into());

@@ -5,7 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gpufarm_kernels::Vendor;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 /// The transfer rates of PCIe's generations, as sysfs begins them.
@@ -21,15 +20,14 @@ pub struct Link {
 
 impl Slot {
     pub fn at(pci_address: &str) -> Self {
-        Self(Path::new("/sys/bus/pci/devices").join(pci_address))
+        let root = std::env::var_os("FARM_SYSTEM_ROOT").unwrap_or("/".into());
+        Self(Path::new(&root).join("sys/bus/pci/devices").join(pci_address))
     }
 
-    /// The link to the host as it is at this moment. AMD's boards carry a PCIe switch, so theirs
-    /// is some way up from the GPU.
-    pub fn link(&self, vendor: Vendor) -> Option<Link> {
-        let (folder, hops) =
-            (self.0.canonicalize().ok()?, if vendor == Vendor::Amd { usize::MAX } else { 1 });
-        let path = folder.ancestors().take(hops).map_while(|bridge| Self(bridge.into()).own_link());
+    /// The narrowest link on the way to the host, as it is at this moment.
+    pub fn link(&self) -> Option<Link> {
+        let folder = self.0.canonicalize().ok()?;
+        let path = folder.ancestors().map_while(|bridge| Self(bridge.into()).own_link());
         path.reduce(|a, b| Link {
             generation: a.generation.min(b.generation),
             width: a.width.min(b.width),
@@ -100,9 +98,7 @@ mod tests {
     #[test]
     fn a_link_is_read_or_else_unknown() {
         let link = |speed, width| {
-            slot(&[("current_link_speed", speed), ("current_link_width", width)])
-                .0
-                .link(Vendor::Nvidia)
+            slot(&[("current_link_speed", speed), ("current_link_width", width)]).0.link()
         };
         assert_eq!(link("32.0 GT/s PCIe", "16"), Some(Link { generation: 5, width: 16 }));
         assert_eq!(link("2.5 GT/s PCIe", "4"), Some(Link { generation: 1, width: 4 }));
@@ -115,14 +111,13 @@ mod tests {
     }
 
     #[test]
-    fn an_amd_boards_link_is_the_one_above_its_switch() {
+    fn a_link_above_a_switch_counts_too() {
         let (_, switch) = slot(&[("current_link_speed", "8.0 GT/s"), ("current_link_width", "8")]);
         let gpu = Slot(switch.path().join("gpu"));
         fs::create_dir(&gpu.0).unwrap();
         fs::write(gpu.0.join("current_link_speed"), "16.0 GT/s").unwrap();
         fs::write(gpu.0.join("current_link_width"), "16").unwrap();
-        assert_eq!(gpu.link(Vendor::Amd), Some(Link { generation: 3, width: 8 }));
-        assert_eq!(gpu.link(Vendor::Nvidia), Some(Link { generation: 4, width: 16 }));
+        assert_eq!(gpu.link(), Some(Link { generation: 3, width: 8 }));
     }
 
     #[test]

@@ -177,6 +177,7 @@ impl Runner<'_> {
                 return std::ops::ControlFlow::Continue(());
             }
         };
+        let began = Instant::now();
         let halt = self.listen(&mut worker, &mut watchdog, count, devices).await;
         self.node.monitor.hurry();
         let exit = worker.end().await;
@@ -205,7 +206,16 @@ impl Runner<'_> {
                 self.agenda.one_by_one = true;
             }
             Halt::Lost(ending) => {
-                let (blamed, why) = watchdog.judge(ending, &exit);
+                let (blamed, mut why) = watchdog.judge(ending, &exit);
+                // ROCm ends every process on a hive's GPUs with these words, whichever is at fault.
+                if let Some(device) = blamed.filter(|_| exit.last_words.contains("HW Exception"))
+                    && self.node.monitor.hive_was_upset(began, devices[device].pci).await
+                {
+                    why = Observation::new(
+                        Outcome::NotRun,
+                        "a fault among the linked GPUs ended the test",
+                    );
+                }
                 match (blamed, site_test) {
                     (_, Some(test)) => verdicts.fill(Some(site::lost(test, why))),
                     (Some(device), None) => verdicts[device] = Some(why),

@@ -27,7 +27,7 @@ pub fn obstacle(test: Option<&SiteTest>, task: &Task, shard: &Shard) -> Option<O
 pub fn work(test: &SiteTest, devices: &[Device], vitals: &Vitals) -> SiteWork {
     // A board that cannot be named would shift the numbers of the others.
     let place = |device| {
-        let own = vitals.of(device).filter(|_| vitals.trouble.is_none())?;
+        let own = vitals.of(device).filter(|_| vitals.is_complete())?;
         Some(vitals.boards.iter().filter(|board| board.pci < own.pci).count())
     };
     SiteWork {

@@ -53,7 +53,7 @@ impl Window {
                     let longest = self.trace.flags.or_insert(gauge, Duration::ZERO);
                     *longest = held.max(*longest);
                 }
-                GaugeKind::Flag => {}
+                GaugeKind::Flag | GaugeKind::Property => {}
             }
         }
     }

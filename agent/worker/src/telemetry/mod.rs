@@ -1,32 +1,49 @@
-//! Reads the boards and the kernel's log. It only ever reads: no clock, limit or mode is changed.
+//! Reads the boards. It only ever reads: no clock, limit or mode is changed.
 
 mod amdgpu;
-mod kernel_log;
+mod capture;
 mod nvml;
+mod pcie;
 mod sampler;
+mod sheet;
+mod sysfs;
 
-use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpufarm_model::{Device, LibraryAttempt, Reading, format_bytes};
+use gpufarm_model::{BoardState, Device, LibraryAttempt, PciAddress, Reading, format_bytes};
+use gpufarm_wire::worker::system_root;
 
 pub use self::sampler::Sampler;
+use self::sysfs::SysPath;
 
 /// How long the search for a device's board waits for boards that do not answer.
 const SEARCH: Duration = Duration::from_secs(20);
 
 /// One board. Any call may block for ever.
 pub trait Board: Send {
-    /// A reading with no gauges, or why the board cannot even be named.
-    fn identify(&self) -> Result<Reading, String>;
+    /// What to call the board if it cannot be identified. This never blocks.
+    fn label(&self) -> String;
 
-    /// Adds the gauges that can be read.
+    /// A reading with no gauges.
+    fn identify(&self) -> Result<Reading, Unnamed>;
+
+    /// Adds the gauges, and the reason for each that cannot be read.
     fn read(&self, reading: &mut Reading);
 
     /// The sign that another process is using the board, if there is one.
     fn user(&self) -> Option<String>;
+}
+
+/// Why a board that its driver counts cannot be identified.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Unnamed {
+    State(BoardState),
+    /// An error with no stated cause. It is the board's fault if its neighbours answer.
+    Failed(String),
+    /// Such as a lack of permission.
+    SetUp(String),
 }
 
 /// What one source of telemetry has to offer.
@@ -37,18 +54,17 @@ struct Source {
     trouble: Option<String>,
 }
 
-/// Where /sys, /proc and /dev are found. A container may have the host's under a prefix.
-fn system_root() -> PathBuf {
-    std::env::var_os("FARM_SYSTEM_ROOT").map_or("/".into(), PathBuf::from)
-}
-
-/// The kernel's boot id, or nothing if it cannot be read. This calls no GPU library.
-pub fn boot_id() -> String {
-    kernel_log::boot_id(&system_root()).unwrap_or_default()
+fn root() -> SysPath {
+    SysPath::root(&system_root())
 }
 
 fn sources() -> [Source; 2] {
-    [nvml::source(), amdgpu::source(&system_root())]
+    [nvml::source(&root()), amdgpu::source(&root())]
+}
+
+/// The addresses of AMD's GPUs and partitions, in the order in which ROCm lists them.
+pub fn amd_addresses() -> Vec<PciAddress> {
+    amdgpu::kfd::Topology::read(&root()).partitions.iter().map(|it| it.pci).collect()
 }
 
 /// The board that carries a device.
@@ -70,7 +86,7 @@ pub fn carriers_of(devices: &[Device]) -> Vec<Carrier> {
     drop(answer);
     let began = Instant::now();
     let next = || answers.recv_timeout(SEARCH.saturating_sub(began.elapsed())).ok();
-    let carried = |(identity, board): (Result<Reading, String>, _)| {
+    let carried = |(identity, board): (Result<Reading, Unnamed>, _)| {
         let identity = identity.ok()?;
         let device = devices.iter().position(|device| identity.is_of(device))?;
         Some(Carrier { device, identity, board })

@@ -1,14 +1,14 @@
 //! Samples each board on a thread of its own, so that a dead one does not stop the others.
 
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{BoardState, Gauge, LibraryAttempt, Reading};
 use gpufarm_wire::worker::Sample;
 
-use super::kernel_log::KernelLog;
-use super::{Board, sources, system_root};
+use super::{Board, Unnamed, capture, root, sources};
 
 /// How long a sample waits for a board, before it goes out with the board's last reading.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -18,31 +18,51 @@ const SILENCE: Duration = Duration::from_secs(20);
 enum Answer {
     /// Comes first, so that a board whose gauges block can still be named.
     Identity(Reading),
-    Reading(Result<Reading, String>),
+    Reading(Result<Reading, Unnamed>),
+}
+
+/// When a board was last identified. Without persistence mode the driver starts its GPUs one after
+/// another, and the wait for those is no silence of the last.
+#[derive(Clone)]
+struct Progress(Arc<Mutex<Instant>>);
+
+impl Progress {
+    fn new() -> Self {
+        Self(Arc::new(Instant::now().into()))
+    }
+
+    fn latest(&self) -> std::sync::MutexGuard<'_, Instant> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// A board's thread, and the last that was heard from it.
 struct Probe {
+    label: String,
     ask: SyncSender<()>,
     answers: Receiver<Answer>,
+    progress: Progress,
     asked: Option<Instant>,
-    latest: Option<Result<Reading, String>>,
+    latest: Option<Result<Reading, Unnamed>>,
 }
 
 impl Probe {
-    fn start(board: Box<dyn Board>) -> Self {
+    fn start(board: Box<dyn Board>, progress: &Progress) -> Self {
         let (ask, asks) = mpsc::sync_channel(1);
         let (answer, answers) = mpsc::sync_channel(2);
+        let (label, shared) = (board.label(), progress.clone());
         thread::spawn(move || {
-            let identity = board.identify();
+            let mut identity = board.identify();
+            *shared.latest() = Instant::now();
             identity.iter().for_each(|named| _ = answer.send(Answer::Identity(named.clone())));
             for () in asks {
+                identity = identity.or_else(|_| board.identify());
                 let mut reading = identity.clone();
                 reading.iter_mut().for_each(|reading| board.read(reading));
                 answer.send(Answer::Reading(reading)).ok();
             }
         });
-        Self { ask, answers, asked: None, latest: None }
+        Self { label, ask, answers, progress: progress.clone(), asked: None, latest: None }
     }
 
     /// A board that owes an answer is not asked again, so calls never pile up.
@@ -52,73 +72,96 @@ impl Probe {
         }
     }
 
+    /// For how long the board has owed an answer.
+    fn waited(&self, now: Instant) -> Option<Duration> {
+        Some(now.duration_since(self.asked?.max(*self.progress.latest())))
+    }
+
     fn listen(&mut self, patience: Duration) {
-        while let Some(asked) = self.asked {
-            match self.answers.recv_timeout(patience.saturating_sub(asked.elapsed())) {
+        while let Some(waited) = self.waited(Instant::now()) {
+            match self.answers.recv_timeout(patience.saturating_sub(waited)) {
                 Ok(Answer::Identity(identity)) => self.latest = Some(Ok(identity)),
                 Ok(Answer::Reading(reading)) => (self.latest, self.asked) = (Some(reading), None),
+                Err(mpsc::RecvTimeoutError::Timeout) if waited < patience => {}
                 Err(_) => break,
             }
         }
     }
 
-    fn report(&self, now: Instant) -> Option<Result<Reading, String>> {
-        let Some(asked) = self.asked else { return self.latest.clone() };
-        if now.duration_since(asked) < SILENCE {
-            // A slowdown is judged by how long it lasts, which an old reading cannot tell.
-            let is_timed =
-                |gauge| matches!(gauge, Gauge::ThermalSlowdown | Gauge::HardwareSlowdown);
+    fn report(&self, now: Instant) -> Option<Result<Reading, Unnamed>> {
+        let Some(waited) = self.waited(now) else { return self.latest.clone() };
+        if waited < SILENCE {
+            // Slowdowns and rates are judged by time, which an old reading cannot tell.
+            let is_timed = |gauge: Gauge| {
+                matches!(gauge, Gauge::ThermalSlowdown | Gauge::HardwareSlowdown)
+                    || gauge.rate().is_some()
+            };
             let mut last = self.latest.clone()?;
             last.iter_mut().for_each(|last| last.gauges.retain(|&gauge, _| !is_timed(gauge)));
             return Some(last);
         }
         Some(match self.latest.clone() {
             Some(Ok(last)) => Ok(Reading { state: BoardState::Silent, gauges: [].into(), ..last }),
-            _ => Err("a telemetry call about a GPU that cannot be named does not return".into()),
+            _ => Err(Unnamed::State(BoardState::Silent)),
         })
     }
 }
 
+#[derive(Default)]
 pub struct Sampler {
     probes: Vec<Probe>,
-    log: Option<KernelLog>,
     sources: Vec<LibraryAttempt>,
     trouble: Option<String>,
+    host: Option<String>,
 }
 
 impl Sampler {
-    pub fn start(log_cursor: Option<u64>) -> Self {
-        let (log, log_attempt) = KernelLog::open(&system_root(), log_cursor);
-        let mut sampler = Self { probes: Vec::new(), log, sources: Vec::new(), trouble: None };
+    pub fn start(is_capture: bool) -> Self {
+        if is_capture {
+            capture::start();
+        }
+        let host = root().join("sys/class/dmi/id/product_name").word();
+        let (mut sampler, progress) = (Self { host, ..Self::default() }, Progress::new());
         for source in sources() {
-            sampler.probes.extend(source.boards.into_iter().map(Probe::start));
+            sampler.probes.extend(source.boards.into_iter().map(|it| Probe::start(it, &progress)));
             sampler.sources.push(source.attempt);
             sampler.trouble = sampler.trouble.or(source.trouble);
         }
-        sampler.sources.push(log_attempt);
         sampler
     }
 
     pub fn sample(&mut self) -> Sample {
         // With no last reading to fall back on, a slow board would seem to have gone.
         let is_first = self.probes.iter().all(|probe| probe.latest.is_none());
-        self.sample_at(Instant::now(), if is_first { SILENCE } else { PATIENCE })
+        self.gather(if is_first { SILENCE } else { PATIENCE });
+        self.report(Instant::now())
     }
 
-    fn sample_at(&mut self, now: Instant, patience: Duration) -> Sample {
+    fn gather(&mut self, patience: Duration) {
         self.probes.iter_mut().for_each(|probe| probe.ask(Instant::now()));
         self.probes.iter_mut().for_each(|probe| probe.listen(patience));
+    }
+
+    fn report(&self, now: Instant) -> Sample {
         let mut sample = Sample {
-            log: self.log.iter_mut().flat_map(KernelLog::read).collect(),
             sources: self.sources.clone(),
             is_waiting: self.probes.iter().any(|probe| probe.asked.is_some()),
+            raw: capture::so_far(),
             ..Sample::default()
         };
-        sample.vitals.trouble.clone_from(&self.trouble);
-        for report in self.probes.iter().filter_map(|probe| probe.report(now)) {
+        let vitals = &mut sample.vitals;
+        (vitals.trouble, vitals.host) = (self.trouble.clone(), self.host.clone());
+        let reports = self.probes.iter().filter_map(|it| Some((it.label.clone(), it.report(now)?)));
+        let reports = Vec::from_iter(reports);
+        let any_answers = reports.iter().any(|(_, report)| report.is_ok());
+        for (label, report) in reports {
             match report {
-                Ok(reading) => sample.vitals.boards.push(reading),
-                Err(trouble) => sample.vitals.trouble = Some(trouble),
+                Ok(reading) => vitals.boards.push(reading),
+                Err(Unnamed::State(state)) => _ = vitals.unnamed.insert(label, state),
+                Err(Unnamed::Failed(_)) if any_answers => {
+                    _ = vitals.unnamed.insert(label, BoardState::Lost)
+                }
+                Err(Unnamed::Failed(why) | Unnamed::SetUp(why)) => vitals.trouble = Some(why),
             }
         }
         sample
@@ -127,7 +170,6 @@ impl Sampler {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
     use super::*;
@@ -138,7 +180,11 @@ mod tests {
     }
 
     impl Board for Fake {
-        fn identify(&self) -> Result<Reading, String> {
+        fn label(&self) -> String {
+            String::new()
+        }
+
+        fn identify(&self) -> Result<Reading, Unnamed> {
             Ok(Reading::new(format!("{}:00.0", u8::from(self.blocks)).parse().unwrap()))
         }
 
@@ -160,7 +206,8 @@ mod tests {
     #[test]
     fn a_late_boards_last_reading_does_not_prolong_a_slowdown() {
         let now = Instant::now();
-        let mut probe = Probe::start(Box::new(Fake { blocks: true, calls: Arc::default() }));
+        let mut probe =
+            Probe::start(Box::new(Fake { blocks: true, calls: Arc::default() }), &Progress::new());
         let gauges = [(Gauge::HardwareSlowdown, 1.0), (Gauge::RemapFailed, 1.0)].into();
         probe.latest = Some(Ok(Reading { gauges, ..Reading::new("1:00.0".parse().unwrap()) }));
         probe.ask(now);
@@ -172,11 +219,12 @@ mod tests {
         let stuck_calls = Arc::new(AtomicU32::new(0));
         let stuck = Fake { blocks: true, calls: stuck_calls.clone() };
         let sound = Fake { blocks: false, calls: Arc::default() };
-        let probes = vec![Probe::start(Box::new(stuck)), Probe::start(Box::new(sound))];
-        let mut sampler = Sampler { probes, log: None, sources: vec![], trouble: None };
+        let probes = [stuck, sound].map(|board| Probe::start(Box::new(board), &Progress::new()));
+        let mut sampler = Sampler { probes: probes.into(), ..Sampler::default() };
 
         let mut samples = std::iter::repeat_with(|| {
-            sampler.sample_at(Instant::now() + SILENCE * 2, Duration::from_millis(20))
+            sampler.gather(Duration::from_millis(20));
+            sampler.report(Instant::now() + SILENCE * 2)
         });
         let read_thrice = |sample: &Sample| {
             sample

@@ -37,6 +37,7 @@ struct Node<'a> {
     hold: Option<Value>,
     labels: &'a Labels,
     reasons: Vec<Reason<'a>>,
+    notices: &'a [Finding],
     devices: Vec<Device<'a>>,
 }
 
@@ -77,6 +78,7 @@ fn node(node: &NodeHealth, is_brief: bool) -> Node<'_> {
         reasons: reasons
             .map(|(device, finding)| Reason { finding, device: device.map(|device| &device.id) })
             .collect(),
+        notices: &node.notices,
         devices: node.devices.iter().map(|health| device(health, is_brief)).collect(),
     }
 }

@@ -32,6 +32,10 @@ pub fn node(node: &NodeHealth, now: Timestamp) -> String {
         .iter()
         .for_each(|hold| say!(text, "  on hold since {}  {}", hold.since, safe(&hold.reason)));
     text += &reasons(node);
+    for notice in &node.notices {
+        say!(text, "  notice: {} {}", tag(notice), safe(&notice.message));
+        say!(text, "    -> {}", safe(&notice.action));
+    }
     if node.devices.is_empty() {
         return text;
     }
@@ -104,6 +108,12 @@ pub(crate) fn causes<'a>(findings: impl Iterator<Item = (&'a NodeName, &'a Findi
         say!(text, "    -> {}", safe(&action));
     }
     text
+}
+
+/// The notices of several nodes under a heading, grouped by cause. Empty if there are none.
+pub(crate) fn notices<'a>(nodes: impl Iterator<Item = (&'a NodeName, &'a Vec<Finding>)>) -> String {
+    let all = causes(nodes.flat_map(|(name, own)| own.iter().map(move |notice| (name, notice))));
+    if all.is_empty() { all } else { format!("\nnotices, which change no verdict:\n{all}") }
 }
 
 /// The same for `farmctl run`, whose coordinator is gone by the time that the advice is read.
@@ -285,6 +295,7 @@ pub fn fleet(nodes: &[NodeHealth]) -> String {
             .flat_map(|node| node.reasons().into_iter().map(|(_, finding)| (&node.name, finding)));
         text += &causes(findings.filter(|(_, finding)| finding.state == state));
     }
+    text += &notices(nodes.iter().map(|node| (&node.name, &node.notices)));
     let held: Vec<_> =
         nodes.iter().filter(|node| node.hold.is_some()).map(|node| &node.name).collect();
     if !held.is_empty() {

@@ -135,7 +135,8 @@ fn totals(out: &mut Exposition, fleet: &[Member]) {
         nodes().flat_map(|node| &node.devices).filter(|device| device.state == state).count()
     });
     let codes = |node: &gpufarm_model::NodeHealth| -> BTreeSet<_> {
-        node.reasons().into_iter().map(|(_, finding)| finding.code).collect()
+        let reasons = node.reasons().into_iter().map(|(_, finding)| finding);
+        reasons.chain(&node.notices).map(|finding| finding.code).collect()
     };
     let found: Vec<_> = nodes().flat_map(codes).collect();
     out.gauge("nodes_with_finding", "Nodes that have a finding of each code.").each(

@@ -85,6 +85,9 @@ fn verdict(dossier: &Dossier, now: Timestamp) -> Markup {
                     }
                 }
             }
+            @for notice in &node.notices {
+                p.caveat { b { "Notice" } " (" (notice.code) "): " (prose(&notice.message)) }
+            }
         }
     }
 }

@@ -29,6 +29,7 @@ fn node(name: &str, rack: &str, codes: &[Option<FindingCode>]) -> Member {
     };
     let devices: Vec<_> = codes.iter().enumerate().map(device).collect();
     let health = NodeHealth {
+        notices: Vec::new(),
         name: name.parse().unwrap(),
         state: devices.iter().map(|device| device.state).max().unwrap(),
         connected: name != "n2",

@@ -96,7 +96,8 @@ impl Farm {
                 (Act::Retire, Some(device)) => _ = record.retired_devices.insert(device.clone()),
                 (Act::Reinstate, Some(device)) => _ = record.retired_devices.remove(device),
                 (Act::Clear, None) => {
-                    (record.strays, record.reboot, record.silent) = Default::default()
+                    (record.strays, record.history, record.reboot, record.silent) =
+                        Default::default()
                 }
                 (Act::Waive, _) => {
                     record.waivers.retain(|waiver| waiver.terms.expires > now);

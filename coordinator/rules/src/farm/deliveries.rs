@@ -1,12 +1,12 @@
 //! What connected agents report: their spools' records, each taken once, and their telemetry.
 
-use std::collections::BTreeMap;
-
-use gpufarm_model::{Device, EventKind, LogLine, NodeName, Order, Record, Spooled, Vitals};
+use gpufarm_model::{
+    Attempt, Device, EventKind, Health, LogLine, NodeName, Order, Record, Spooled, Vitals,
+};
 
 use super::{Farm, Node};
 use crate::evidence::Incident;
-use crate::telemetry;
+use crate::telemetry::{self, Expected, Norms};
 
 impl Farm {
     pub(super) fn deliver(&mut self, name: &NodeName, mut records: Vec<Spooled>) {
@@ -19,19 +19,10 @@ impl Farm {
         self.changes.contacts.insert(name.clone());
         self.orders.push((name.clone(), Order::Acknowledge(cursor)));
 
-        let mut links = BTreeMap::<String, Option<f64>>::new();
         for Spooled { record, .. } in records {
             match record {
                 Record::Started(shard) => self.start_shard(name, shard),
-                Record::Result(shard, attempt) => {
-                    let model = attempt.setup.as_ref().map_or("", |setup| &setup.model);
-                    if !links.contains_key(model) {
-                        links
-                            .insert(model.into(), self.nodes[name].facts.record.usual_links(model));
-                    }
-                    let links = links[model];
-                    self.take_result(name, shard, *attempt, links);
-                }
+                Record::Result(shard, attempt) => self.take_result(name, shard, *attempt),
                 Record::Logged(line) => self.take_log_line(name, line),
                 Record::Ended(shard, end) => self.end_shard(name, shard, Some(end)),
                 Record::Unreadable => {}
@@ -43,36 +34,62 @@ impl Farm {
         }
     }
 
+    /// What is expected of the board that an attempt ran on.
+    pub(super) fn expected_of(&self, name: &NodeName, attempt: &Attempt) -> Option<Expected> {
+        let record = &self.nodes.get(name)?.facts.record;
+        let board = record.vitals.of(record.device(attempt.device()?)?)?;
+        Some(record.surroundings(&self.knowledge).expected(board))
+    }
+
     fn take_log_line(&mut self, name: &NodeName, line: LogLine) {
         let Some(Node { facts, .. }) = self.nodes.get_mut(name) else { return };
-        let is_new = facts.contact.advance_log(&line);
-        let Some(code) = telemetry::meaning(&line).filter(|_| is_new) else { return };
-        let on_board = |device: &&Device| device.pci.is_some_and(|pci| pci.same_board(line.pci));
-        let incident = Incident { code, at: self.now, line: line.text.clone() };
+        let (is_new, site) = (facts.contact.advance_log(&line), &self.settings.policy.severities);
+        let meaning = telemetry::meaning(&line, &facts.record.vitals, site);
+        let Some(code) = meaning.filter(|_| is_new) else { return };
+        let incident = Incident::of(&line, code, self.now);
+        let is_notice = site.state(code, incident.xid) == Health::Healthy;
+        let on_board = |device: &&Device| {
+            !code.is_of_node() && device.pci.is_some_and(|pci| pci.same_board(line.pci))
+        };
         let devices: Vec<_> =
             facts.record.all_devices().filter(on_board).map(|d| d.id.clone()).collect();
         if devices.is_empty() {
             self.record_mut(name).log_stray(line.pci, incident.clone());
         }
         for device in devices {
-            self.evidence_mut(name, &device)
-                .into_iter()
-                .for_each(|evidence| evidence.log(incident.clone()));
+            if let Some(evidence) = self.evidence_mut(name, &device) {
+                evidence.log(incident.clone(), is_notice);
+            }
             self.chronicle(name, &device, EventKind::Logged, line.text.clone());
         }
+    }
+
+    /// Works out afresh what most like nodes have, if any node has changed in that respect.
+    pub(super) fn renew_norms(&mut self) {
+        if !std::mem::take(&mut self.norms_are_stale) {
+            return;
+        }
+        let records = self.nodes.values().map(|node| &node.facts.record);
+        let norms = Norms::of(records.filter(|it| !it.is_retired()).map(|it| &it.vitals));
+        self.changes.knowledge |= norms != self.knowledge.norms;
+        self.knowledge.norms = norms;
     }
 
     pub(super) fn take_vitals(&mut self, name: &NodeName, vitals: Vitals) {
         let record = self.record_mut(name);
         let before = std::mem::replace(&mut record.vitals, vitals.clone());
+        record.history.add(&vitals);
         let findings = |vitals: &Vitals, device| {
-            vitals.of(device).map(|r| telemetry::standing_findings(r, None))
+            vitals.of(device).map(|board| telemetry::board_findings(board, &Expected::default()))
         };
         let devices: Vec<_> = record.all_devices().cloned().collect();
+        self.norms_are_stale |= telemetry::vote(&before) != telemetry::vote(&vitals);
         for device in &devices {
             let known = findings(&before, device).unwrap_or_default();
             let mut news = findings(&vitals, device).unwrap_or_default();
-            news.retain(|finding| !known.iter().any(|earlier| earlier.code == finding.code));
+            news.retain(|finding| {
+                !finding.is_notice() && !known.iter().any(|earlier| earlier.code == finding.code)
+            });
             // A board that has stopped answering has only its earlier reading to show.
             let readings = [vitals.of(device), before.of(device)].into_iter().flatten();
             let reading = readings.into_iter().find(|reading| !reading.gauges.is_empty());

@@ -39,6 +39,13 @@ impl Farm {
             Judge::new(&self.settings.policy, &self.knowledge, self.now)
                 .lift_incidents(board, evidence);
         }
+        if !record.strays.is_empty() {
+            let judge = Judge::new(&self.settings.policy, &self.knowledge, self.now);
+            let standing = judge.standing_strays(&self.nodes[name].facts);
+            if standing.len() < record.strays.len() {
+                self.record_mut(name).strays = standing;
+            }
+        }
         self.changes.evidence.insert((name.clone(), device.clone()));
         self.changes.knowledge |=
             known != (self.knowledge.cases.len(), self.knowledge.series.len());

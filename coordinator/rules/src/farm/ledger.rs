@@ -7,18 +7,14 @@ use crate::criteria::Criteria;
 
 impl Farm {
     /// `links` is how many the boards of the attempt's model usually have up on this node.
-    pub(super) fn take_result(
-        &mut self,
-        name: &NodeName,
-        shard: ShardId,
-        mut attempt: Attempt,
-        links: Option<f64>,
-    ) {
+    pub(super) fn take_result(&mut self, name: &NodeName, shard: ShardId, mut attempt: Attempt) {
+        let expected = self.expected_of(name, &attempt).unwrap_or_default();
         let issued = shard <= self.counters.shard;
         let kept = self.nodes[name].shards.get(&shard).and_then(|shard| shard.criteria.clone());
+        let site = self.settings.policy.severities.clone();
         let run = self.run_mut(attempt.run).filter(|run| issued && shard > run.plan.shard_floor);
         let criteria = run.as_ref().map(|run| &*run.plan.criteria).or(kept.as_deref());
-        let alarms = criteria.unwrap_or(&Criteria::default()).judge(&mut attempt, links);
+        let alarms = criteria.unwrap_or(&Criteria::default()).judge(&mut attempt, &expected, &site);
 
         if attempt.purpose.counts() {
             let counted = run.and_then(|run| run.count(name, &attempt)).is_some();

@@ -171,6 +171,8 @@ pub struct Farm {
     to_fill: BTreeSet<RunId>,
     /// Runs whose inquiries may be able to move on.
     to_review: BTreeSet<RunId>,
+    /// A node's links, PCIe width or power limit have changed since the last tick.
+    norms_are_stale: bool,
     orders: Vec<(NodeName, Order)>,
     changes: persist::Changes,
 }
@@ -200,6 +202,7 @@ impl Farm {
             Event::Cancel(run) => self.cancel(run),
             Event::Tick => {
                 self.expire_leases();
+                self.renew_norms();
                 self.tend_runs();
             }
         }

@@ -62,6 +62,7 @@ impl Farm {
             dispatching: BTreeSet::new(),
             to_fill: BTreeSet::new(),
             to_review: BTreeSet::new(),
+            norms_are_stale: true,
             orders: Vec::new(),
             changes: Changes::default(),
             settings,

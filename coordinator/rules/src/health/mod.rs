@@ -8,8 +8,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use gpufarm_model::{
-    CaseName, Device, DeviceHealth, Family, Finding, FindingCode, Health, NodeHealth, Timestamp,
-    format_duration, format_figure,
+    CaseName, Device, DeviceHealth, DeviceKind, Family, Finding, FindingCode, Health, NodeHealth,
+    PciAddress, Severities, Timestamp, format_duration, format_figure,
 };
 
 use crate::bitmap::Bitmap;
@@ -28,6 +28,7 @@ pub struct Policy {
     pub required: Vec<CaseName>,
     /// How long a pass counts.
     pub freshness: Duration,
+    pub severities: Severities,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,6 +45,7 @@ pub struct Judge<'a> {
     pub(crate) knowledge: &'a Knowledge,
     pub(crate) now: Timestamp,
     freshness: Duration,
+    severities: &'a Severities,
     /// Each required case, with its variants.
     required: Vec<(&'a CaseName, Bitmap)>,
 }
@@ -63,7 +65,8 @@ impl<'a> Judge<'a> {
     pub fn new(policy: &'a Policy, knowledge: &'a Knowledge, now: Timestamp) -> Self {
         let required =
             policy.required.iter().map(|case| (case, knowledge.cases.variants(case, |_| true)));
-        Self { knowledge, now, freshness: policy.freshness, required: required.collect() }
+        let (freshness, severities) = (policy.freshness, &policy.severities);
+        Self { knowledge, now, freshness, severities, required: required.collect() }
     }
 
     pub fn node(&self, facts: &NodeFacts, connected: bool, detail: Detail) -> NodeHealth {
@@ -81,11 +84,47 @@ impl<'a> Judge<'a> {
             labels: record.labels.clone(),
             findings,
             devices,
+            notices: self.notices(facts),
         }
+    }
+
+    /// The node's own notices, and then its devices'.
+    pub(crate) fn notices(&self, facts: &NodeFacts) -> Vec<Finding> {
+        let record = &facts.record;
+        let of_devices = record.devices().flat_map(|device| {
+            let slot = device.pci.map(|pci| PciAddress { function: 0, ..pci }.to_string());
+            let place = slot.unwrap_or_else(|| device.id.to_string());
+            let all = self.all_of_device(record, device, facts.evidence_of(&device.id));
+            all.into_iter().filter(Finding::is_notice).map(move |notice| (place.clone(), notice))
+        });
+        let mut notices = self.all_of_node(facts, |_| false);
+        notices.retain(Finding::is_notice);
+        notices.extend(telemetry::merged(of_devices, record.vitals.boards.len()));
+        notices
     }
 
     /// The findings that belong to no one device.
     pub(crate) fn node_findings(
+        &self,
+        facts: &NodeFacts,
+        is_waived: impl Fn(&CaseName) -> bool,
+    ) -> Vec<Finding> {
+        let mut findings = self.all_of_node(facts, is_waived);
+        findings.retain(|finding| !finding.is_notice());
+        findings
+    }
+
+    /// Gives findings the site's severities, and adds those of the kernel's log.
+    fn weighed<'i>(
+        &self,
+        findings: Vec<Finding>,
+        incidents: impl Iterator<Item = &'i Incident>,
+    ) -> Vec<Finding> {
+        let findings = findings.into_iter().map(|finding| self.severities.apply(finding, None));
+        findings.chain(incidents.map(|it| telemetry::logged(it, self.severities))).collect()
+    }
+
+    fn all_of_node(
         &self,
         facts: &NodeFacts,
         is_waived: impl Fn(&CaseName) -> bool,
@@ -123,18 +162,11 @@ impl<'a> Judge<'a> {
             .silent
             .map(|since| format!("the node fell silent in mid-test {}", self.ago(since)));
         findings.extend(silence.map(|message| Finding::new(FindingCode::Silent, message)));
-        findings.extend(record.strays.iter().map(|(_, incident)| logged(incident)));
-        findings.extend(
-            record
-                .vitals
-                .trouble
-                .iter()
-                .map(|why| Finding::new(FindingCode::TelemetryBlocked, why)),
-        );
+        findings.extend(telemetry::node_findings(&record.vitals));
         if record.devices().next().is_none() {
             findings.push(Finding::new(FindingCode::NoDevices, record.inventory.why_empty()));
         }
-        findings
+        self.weighed(findings, record.strays.iter().map(|(_, incident)| incident))
     }
 
     fn device(
@@ -146,8 +178,12 @@ impl<'a> Judge<'a> {
     ) -> DeviceHealth {
         let mut reasons = self.device_findings(node, device, evidence);
         // What is missing for `healthy` is beside the point while something is known to be wrong.
+        let is_blind_spot = |it: &mut Finding| {
+            it.code == FindingCode::TelemetryMissing && it.state == Health::Unknown
+        };
+        let blind_spot = reasons.extract_if(.., is_blind_spot).last();
         if reasons.is_empty() {
-            reasons.extend(self.gap(node, device, evidence));
+            reasons.extend(self.gap(node, device, evidence).or(blind_spot));
         }
         let is_full = detail == Detail::Full;
         DeviceHealth {
@@ -173,12 +209,29 @@ impl<'a> Judge<'a> {
         device: &Device,
         evidence: &Evidence,
     ) -> Vec<Finding> {
+        let mut reasons = self.all_of_device(node, device, evidence);
+        reasons.retain(|reason| !reason.is_notice());
+        reasons.sort_by_key(|reason| (Reverse(reason.state), reason.code));
+        reasons.dedup_by_key(|reason| reason.code);
+        reasons
+    }
+
+    fn all_of_device(
+        &self,
+        node: &NodeRecord,
+        device: &Device,
+        evidence: &Evidence,
+    ) -> Vec<Finding> {
         let mut reasons = self.faults(evidence.faults.iter().filter(|f| !SHARED.contains(&f.code)));
-        reasons.extend(self.presence(node, device));
-        if let Some(reading) = node.vitals.of(device) {
-            reasons.extend(telemetry::standing_findings(reading, node.usual_links(&device.model)));
+        let (presence, board) = (self.presence(node, device), node.vitals.of(device));
+        if presence.is_none() && device.kind == DeviceKind::Gpu {
+            reasons.extend(telemetry::blind_spot(board));
         }
-        reasons.extend(evidence.incidents.iter().map(logged));
+        reasons.extend(presence);
+        if let Some(board) = board {
+            let expected = node.surroundings(self.knowledge).expected(board);
+            reasons.extend(telemetry::board_findings(board, &expected));
+        }
         for measure in evidence.measures.iter().filter(|measure| measure.mark == Mark::Slow) {
             let case = self.case_name(self.knowledge.series[measure.series].0.variant);
             let finding = Finding::new(
@@ -204,9 +257,7 @@ impl<'a> Judge<'a> {
             );
             reasons.push(Finding::new(FindingCode::RecurringHangs, message));
         }
-        reasons.sort_by_key(|reason| (Reverse(reason.state), reason.code));
-        reasons.dedup_by_key(|reason| reason.code);
-        reasons
+        self.weighed(reasons, evidence.incidents.iter())
     }
 
     fn ago(&self, then: Timestamp) -> String {
@@ -241,8 +292,4 @@ impl<'a> Judge<'a> {
             },
         })
     }
-}
-
-fn logged(incident: &Incident) -> Finding {
-    Finding::new(incident.code, format!("the kernel logged: {}", incident.line))
 }

@@ -1,11 +1,13 @@
 //! Which of the required cases a device has passed, and since when.
 
-use gpufarm_model::{CaseName, Device, Finding, FindingCode, Remedy, Timestamp, format_duration};
+use gpufarm_model::{
+    CaseName, Device, Finding, FindingCode, Health, PciAddress, Remedy, Timestamp, format_duration,
+};
 
 use super::Judge;
 use crate::bitmap::Bitmap;
-use crate::evidence::Sitting;
-use crate::{Evidence, NodeRecord};
+use crate::evidence::{Incident, Sitting};
+use crate::{Evidence, NodeFacts, NodeRecord};
 
 fn holds(sitting: &Sitting, variants: &Bitmap) -> bool {
     sitting.passed.intersects(variants) || sitting.unsupported.intersects(variants)
@@ -57,6 +59,19 @@ impl Judge<'_> {
                 || !self.lacking(device, evidence, incident.at).is_empty()
         });
         evidence.incidents = incidents;
+    }
+
+    /// The node's own incidents, less those after which all its devices have passed again. A GPU
+    /// that could not be listed is not among those devices, so what it logged stands.
+    pub(crate) fn standing_strays(&self, facts: &NodeFacts) -> Vec<(PciAddress, Incident)> {
+        let stands = |(_, incident): &&(_, Incident)| {
+            let is_liftable =
+                incident.code.is_of_node() || incident.code.state() == Health::Healthy;
+            let lacks =
+                |it: &Device| !self.lacking(it, facts.evidence_of(&it.id), incident.at).is_empty();
+            !is_liftable || facts.record.present().any(lacks)
+        };
+        facts.record.strays.iter().filter(stands).cloned().collect()
     }
 
     /// The required cases that the device has not come through on its driver, later than `after`.

@@ -1,12 +1,14 @@
 //! Telemetry can fail a case whose answers were right, since ECC hides bad memory.
 
-use std::time::Duration;
-
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Alarm, Attempt, CaseName, Cause, FindingCode, Gauge, Limits, Observation, Outcome, Trace,
-    Worded, format_duration,
+    Alarm, Attempt, CaseName, Cause, FindingCode, Gauge, Health, Limits, Observation, Outcome,
+    Trace, Worded, format_duration, format_figure,
 };
+
+use super::expected::{Expected, Source};
+use super::gauges::Rule;
+use super::idle::OVERSHOOT;
 
 /// A link may slow down to save power, so it is judged only by the cases that keep it busy.
 const LINK_LOADS: [&str; 3] =
@@ -14,102 +16,127 @@ const LINK_LOADS: [&str; 3] =
 /// A case's first sample may come before its load, and its last comes after.
 const SAMPLES_UNDER_LOAD: u32 = 3;
 
-pub(crate) fn alarms_in(
-    attempt: &Attempt,
-    limits: &Limits,
-    usual_links: Option<f64>,
-) -> Vec<Alarm> {
-    let alarms = |trace| alarms(&attempt.case, &attempt.observation, trace, limits, usual_links);
+pub(crate) fn alarms_in(attempt: &Attempt, limits: &Limits, expected: &Expected) -> Vec<Alarm> {
+    let alarms = |trace| alarms(&attempt.case, &attempt.observation, trace, limits, expected);
     attempt.telemetry.as_ref().map(alarms).unwrap_or_default()
 }
 
+/// One for each code, worst first.
 fn alarms(
     case: &CaseName,
     seen: &Observation,
     trace: &Trace,
     limits: &Limits,
-    usual_links: Option<f64>,
+    expected: &Expected,
 ) -> Vec<Alarm> {
-    let mut alarms = Vec::new();
-    let mut raise = |code, message: String| alarms.push(Alarm { code, message });
-    let rose =
-        |gauge, allowed| trace.counters.get(&gauge).copied().filter(|&count| count > allowed);
-    let held = |gauge, least| trace.flags.get(&gauge).copied().filter(|&time| time >= least);
-    let was_on = |gauge| held(gauge, Duration::ZERO).is_some();
-    let most = |gauge| trace.levels.get(&gauge).map(|level| level.most);
-
-    if let Some(count) = rose(Gauge::UncorrectedErrors, 0) {
-        raise(FindingCode::UncorrectableError, counted(count, "new uncorrectable memory error"));
-    }
-    if was_on(Gauge::RemapFailed) {
-        raise(FindingCode::RemapFailed, "the board has failed to retire bad memory".into());
-    }
-    if let Some(count) = rose(Gauge::CorrectedErrors, limits.corrected_errors) {
-        let (errors, limit) = (counted(count, "corrected memory error"), limits.corrected_errors);
-        raise(FindingCode::CorrectedErrors, format!("{errors}, where the limit is {limit}"));
-    }
-
-    if was_on(Gauge::HardwareThermalSlowdown) {
-        raise(FindingCode::ThermalSlowdown, "heat tripped the board's emergency slowdown".into());
-    } else if was_on(Gauge::PowerBrake) {
-        raise(FindingCode::PowerBrake, "the power supply applied its brake".into());
-    } else if let Some(time) = held(Gauge::ThermalSlowdown, limits.slowdown) {
-        raise(
-            FindingCode::ThermalSlowdown,
-            format!("heat held the clocks down for {}", format_duration(time)),
-        );
-    } else if let Some(time) = held(Gauge::HardwareSlowdown, limits.slowdown) {
-        raise(
-            FindingCode::HardwareSlowdown,
-            format!("the board slowed itself for {}", format_duration(time)),
-        );
-    }
-
-    if let Some(links) = trace.levels.get(&Gauge::LinksUp) {
-        let expected = limits.links.map(f64::from).or(usual_links).unwrap_or(0.0).max(links.most);
-        if links.least < expected {
-            raise(FindingCode::LinkDown, format!("{} of {expected} links were up", links.least));
-        }
-    }
-
+    let mut alarms = Vec::from_iter(from_table(trace, limits));
+    alarms.extend(corrected_errors(trace, limits));
+    alarms.extend(hot_memory(trace, expected));
+    alarms.extend(links(trace, limits, expected));
     // A case that broke off may never have begun to copy.
     let has_run = seen.outcome == Outcome::Pass || seen.cause == Some(Cause::OutOfLimit);
-    if has_run && LINK_LOADS.contains(&case.as_str()) {
-        // A case that is over between two samples has read the link itself, in mid-copy.
-        let under_load = |gauge: Gauge| {
-            let sampled = most(gauge).filter(|_| trace.samples >= SAMPLES_UNDER_LOAD);
-            sampled
-                .or_else(|| Some(seen.metrics.get(gauge.word())?.max(most(gauge).unwrap_or(0.0))))
-        };
-        let short = |actual, best, limit: Option<u32>| {
-            let expected = limit.map(f64::from).or(most(best))?;
-            under_load(actual).filter(|&actual| actual < expected).map(|actual| (actual, expected))
-        };
-        let width = short(Gauge::PcieWidth, Gauge::PcieBestWidth, limits.pcie_width);
-        let generation =
-            short(Gauge::PcieGeneration, Gauge::PcieBestGeneration, limits.pcie_generation);
-        let ran =
-            [("x", width), ("generation ", generation)].into_iter().find_map(|(unit, short)| {
-                short.map(|(actual, expected)| {
-                    format!("{unit}{actual} under load, not {unit}{expected}")
-                })
-            });
-        if let Some(ran) = ran {
-            raise(FindingCode::PcieDegraded, format!("PCIe ran at {ran}"));
-        }
+    if has_run && LINK_LOADS.contains(&case.as_str()) && !expected.pcie_unused {
+        alarms.extend(pcie(seen, trace, limits, expected));
     }
+    // The board also sets its general flag when it slows itself for heat or for the brake.
+    let causes = [FindingCode::ThermalSlowdown, FindingCode::PowerBrake];
+    if alarms.iter().any(|alarm| causes.contains(&alarm.code)) {
+        alarms.retain(|alarm| alarm.code != FindingCode::HardwareSlowdown);
+    }
+    alarms.sort_by_key(|alarm| alarm.code);
+    alarms.dedup_by_key(|alarm| alarm.code);
     alarms
 }
 
+fn from_table(trace: &Trace, limits: &Limits) -> impl Iterator<Item = Alarm> {
+    let counters = trace.counters.iter().filter_map(|(&gauge, &rise)| match Rule::of(gauge) {
+        Rule::Rise { code, noun, .. } if rise > 0 => {
+            Some(Alarm { code, message: counted(rise, &format!("new {noun}")) })
+        }
+        _ => None,
+    });
+    let flags = trace.flags.iter().filter_map(|(&gauge, &time)| match Rule::of(gauge) {
+        // A lesser condition, or the node's, shows in health for as long as it lasts.
+        Rule::Above { code, text, .. }
+            if code.state() == Health::Unhealthy && !code.is_of_node() =>
+        {
+            Some(Alarm { code, message: text.into() })
+        }
+        Rule::Lasting { code, text } if time >= limits.slowdown => {
+            Some(Alarm { code, message: format!("{text} for {}", format_duration(time)) })
+        }
+        _ => None,
+    });
+    let levels = trace.levels.iter().filter_map(|(&gauge, level)| match Rule::of(gauge) {
+        Rule::Above { limit, code, text } if level.most > limit => {
+            Some(Alarm { code, message: text.replace("{}", &format_figure(level.most)) })
+        }
+        _ => None,
+    });
+    counters.chain(flags).chain(levels)
+}
+
+fn corrected_errors(trace: &Trace, limits: &Limits) -> Option<Alarm> {
+    let limit = limits.corrected_errors;
+    let count = *trace.counters.get(&Gauge::CorrectedErrors).filter(|&&count| count > limit)?;
+    let message =
+        format!("{}, where the limit is {limit}", counted(count, "corrected memory error"));
+    Some(Alarm { code: FindingCode::CorrectedErrors, message })
+}
+
+fn hot_memory(trace: &Trace, expected: &Expected) -> Option<Alarm> {
+    let most = trace.levels.get(&Gauge::MemoryTemperature)?.most;
+    let limit = expected.memory_temperature.filter(|limit| most > limit + OVERSHOOT)?;
+    let message = format!("its memory reached {most} °C, above its limit of {limit} °C");
+    Some(Alarm { code: FindingCode::Overheated, message })
+}
+
+fn links(trace: &Trace, limits: &Limits, expected: &Expected) -> Option<Alarm> {
+    let up = trace.levels.get(&Gauge::LinksUp).filter(|_| !expected.links_excused)?;
+    let certain = expected.links.filter(|target| target.source != Source::Fleet);
+    let wanted = limits.links.map(f64::from).or(certain.map(|target| target.value));
+    let wanted = wanted.unwrap_or(0.0).max(up.most);
+    let message = || format!("{} of {wanted} links were up", up.least);
+    (up.least < wanted).then(|| Alarm { code: FindingCode::LinkDown, message: message() })
+}
+
+fn pcie(seen: &Observation, trace: &Trace, limits: &Limits, expected: &Expected) -> Option<Alarm> {
+    let most = |gauge| trace.levels.get(&gauge).map(|level| level.most);
+    // A case that is over between two samples has read the link itself, in mid-copy.
+    let under_load = |gauge: Gauge| {
+        let sampled = most(gauge).filter(|_| trace.samples >= SAMPLES_UNDER_LOAD);
+        sampled.or_else(|| Some(seen.metrics.get(gauge.word())?.max(most(gauge).unwrap_or(0.0))))
+    };
+    let width = limits.pcie_width.map(f64::from).or(expected.pcie_width.map(|target| target.value));
+    let generation = limits.pcie_generation.map(f64::from).or(most(Gauge::PcieBestGeneration));
+    let wanted =
+        [("x", Gauge::PcieWidth, width), ("generation ", Gauge::PcieGeneration, generation)];
+    wanted.into_iter().find_map(|(unit, gauge, wanted)| {
+        let (actual, wanted) =
+            under_load(gauge).zip(wanted).filter(|(own, wanted)| own < wanted)?;
+        let message = format!("PCIe ran at {unit}{actual} under load, not {unit}{wanted}");
+        Some(Alarm { code: FindingCode::PcieDegraded, message })
+    })
+}
+
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use std::time::Duration;
+
     use gpufarm_model::{GaugeKind, Level};
 
+    use super::super::expected::Target;
     use super::*;
+
+    fn expected() -> Expected {
+        let [links, pcie_width] =
+            [18.0, 16.0].map(|value| Some(Target { value, source: Source::Model }));
+        Expected { links, pcie_width, memory_temperature: Some(105.0), ..Expected::default() }
+    }
 
     /// A trace in which each level had this value, each counter rose by it, and each flag held for
     /// so many seconds.
-    fn trace(gauges: &[(Gauge, u32)]) -> Trace {
+    pub fn trace(gauges: &[(Gauge, u32)]) -> Trace {
         let mut trace = Trace { samples: 10, ..Trace::default() };
         for &(gauge, value) in gauges {
             let level = Level { least: value.into(), mean: value.into(), most: value.into() };
@@ -119,14 +146,15 @@ mod tests {
                 GaugeKind::Flag => {
                     _ = trace.flags.or_insert(gauge, Duration::from_secs(value.into()))
                 }
+                GaugeKind::Property => {}
             }
         }
         trace
     }
 
-    fn codes(case: &str, trace: &Trace, limits: &Limits) -> String {
+    pub fn codes(case: &str, trace: &Trace, limits: &Limits) -> String {
         let alarms =
-            alarms(&case.parse().unwrap(), &Observation::pass(), trace, limits, Some(18.0));
+            alarms(&case.parse().unwrap(), &Observation::pass(), trace, limits, &expected());
         alarms.iter().map(|alarm| alarm.code.to_string()).collect()
     }
 
@@ -145,6 +173,11 @@ mod tests {
             (load, &[(HardwareSlowdown, 5)], "hardware_slowdown"),
             (load, &[(HardwareSlowdown, 9), (HardwareThermalSlowdown, 0)], "thermal_slowdown"),
             (load, &[(HardwareSlowdown, 9), (PowerBrake, 0)], "power_brake"),
+            (load, &[(DeferredErrors, 1)], "uncorrectable_error"),
+            (load, &[(RetiredMemory, 1)], "memory_wearing"),
+            (load, &[(MemoryTemperature, 112)], "overheated"),
+            (load, &[(PcieReplays, 5000), (LinkRecoveries, 1), (FabricFailed, 9)], ""),
+            (load, &[(LinkRecoveryRate, 50)], "link_errors"),
             (load, &[(LinksUp, 18)], ""),
             (load, &[(LinksUp, 17)], "link_down"),
             (load, &[(PcieGeneration, 1), (PcieBestGeneration, 5)], ""),
@@ -165,6 +198,14 @@ mod tests {
     }
 
     #[test]
+    fn pcie_is_not_judged_on_a_gpu_whose_copies_take_another_way() {
+        let narrow = trace(&[(Gauge::PcieWidth, 1), (Gauge::PcieBestWidth, 16)]);
+        let (case, grace) =
+            ("transfer/duplex".parse().unwrap(), Expected { pcie_unused: true, ..expected() });
+        assert_eq!(alarms(&case, &Observation::pass(), &narrow, &Limits::default(), &grace), []);
+    }
+
+    #[test]
     fn a_short_case_is_judged_by_its_own_reading_of_the_link() {
         let idle =
             Trace { samples: 1, ..trace(&[(Gauge::PcieWidth, 8), (Gauge::PcieBestWidth, 16)]) };
@@ -174,7 +215,7 @@ mod tests {
                 metrics: [("pcie_width".into(), width)].into(),
                 ..Observation::pass()
             };
-            alarms(&case, &seen, &idle, &Limits::default(), None).len()
+            alarms(&case, &seen, &idle, &Limits::default(), &expected()).len()
         };
         assert_eq!([8.0, 16.0].map(count), [1, 0]);
     }
@@ -185,7 +226,7 @@ mod tests {
         let case = "transfer/duplex".parse().unwrap();
         for outcome in [Outcome::Error, Outcome::NotRun, Outcome::Unsupported, Outcome::Timeout] {
             let seen = Observation::new(outcome, "");
-            assert_eq!(alarms(&case, &seen, &idle, &Limits::default(), None), []);
+            assert_eq!(alarms(&case, &seen, &idle, &Limits::default(), &expected()), []);
         }
     }
 

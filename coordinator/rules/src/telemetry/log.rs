@@ -1,53 +1,47 @@
-//! Which lines of the kernel's log are the hardware's fault. Xids follow NVIDIA's catalogue.
+//! The finding for each kind of line in the kernel's log.
 
-use gpufarm_model::{FindingCode, LogKind, LogLine};
+use gpufarm_model::{Finding, FindingCode, LogKind, LogLine, Severities, Vitals};
 
-pub(crate) fn meaning(line: &LogLine) -> Option<FindingCode> {
-    match line.kind {
-        LogKind::OffTheBus => Some(FindingCode::OffTheBus),
-        LogKind::Reset => Some(FindingCode::GpuWasReset),
-        LogKind::Uncorrectable => Some(FindingCode::UncorrectableError),
-        LogKind::Xid => match line.xid? {
-            48 | 95 | 140 | 171 | 172 => Some(FindingCode::UncorrectableError),
-            64 => Some(FindingCode::RemapFailed),
-            79 => Some(FindingCode::OffTheBus),
-            92 | 94 => Some(FindingCode::MemoryWearing),
-            144..=150 if line.text.contains("Nonfatal") => Some(FindingCode::LinkErrors),
-            74 | 136 | 144..=150 | 155 => Some(FindingCode::LinkDown),
-            46 | 62 | 109 | 110 | 119 | 120 | 143 | 156 | 158 => Some(FindingCode::NeedsReset),
-            // An application's own faults (8, 13, 31, 32, 69), notes on other errors (43, 45, 63,
-            // 154), and whatever the catalogue does not lay at the hardware's door.
-            _ => None,
-        },
+use super::xid;
+use crate::evidence::Incident;
+
+impl Incident {
+    pub(crate) fn of(line: &LogLine, code: FindingCode, at: gpufarm_model::Timestamp) -> Self {
+        let xid = line.xid.filter(|_| line.kind == LogKind::Xid);
+        Self { code, at, xid, line: line.text.clone() }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+pub(crate) fn meaning(line: &LogLine, vitals: &Vitals, site: &Severities) -> Option<FindingCode> {
+    use FindingCode as Code;
+    let is_listed = || vitals.boards.iter().any(|board| board.pci.same_board(line.pci));
+    Some(match line.kind {
+        LogKind::Xid => {
+            let xid = line.xid?;
+            let is_wanted = site.names_xid(xid).then_some(Code::DriverEvent);
+            return xid::meaning(xid, &line.text).or(is_wanted);
+        }
+        // The switch's driver gives each SXid its severity.
+        LogKind::Sxid if line.text.contains(", Fatal") => Code::FabricFailed,
+        LogKind::Sxid | LogKind::RingReset => Code::DriverEvent,
+        LogKind::OffTheBus => Code::OffTheBus,
+        // A later attempt has started the GPU.
+        LogKind::InitFailed if is_listed() => Code::DriverEvent,
+        LogKind::InitFailed => Code::InitFailed,
+        LogKind::Reset => Code::GpuWasReset,
+        LogKind::ResetFailed => Code::NeedsReboot,
+        LogKind::Uncorrectable => Code::UncorrectableError,
+        LogKind::HiveError => Code::HiveError,
+        LogKind::LinkError => Code::LinkDown,
+        LogKind::PcieError => Code::LinkErrors,
+        LogKind::BadPageLimit => Code::MemoryWornOut,
+        LogKind::BadPageWarning => Code::MemoryWearing,
+        LogKind::Overheated => Code::Overheated,
+        LogKind::Throttled => Code::Throttled,
+    })
+}
 
-    fn of(xid: u32, text: &str) -> Option<FindingCode> {
-        let (boot, pci) = (String::new(), "3b:00.0".parse().unwrap());
-        meaning(&LogLine {
-            boot,
-            sequence: 1,
-            pci,
-            kind: LogKind::Xid,
-            xid: Some(xid),
-            text: text.into(),
-        })
-    }
-
-    #[test]
-    fn an_applications_own_xid_is_no_hardware_fault() {
-        assert_eq!([8, 13, 31, 32, 43, 45, 69].map(|xid| of(xid, "")), [None; 7]);
-    }
-
-    #[test]
-    fn the_hardwares_xids_have_their_codes() {
-        assert_eq!(of(48, ""), Some(FindingCode::UncorrectableError));
-        assert_eq!(of(79, ""), Some(FindingCode::OffTheBus));
-        assert_eq!(of(145, "RLW_SRC_TRACK Nonfatal XC0"), Some(FindingCode::LinkErrors));
-        assert_eq!(of(145, "RLW_SRC_TRACK Fatal XC1"), Some(FindingCode::LinkDown));
-    }
+pub(crate) fn logged(incident: &Incident, site: &Severities) -> Finding {
+    let finding = Finding::new(incident.code, format!("the kernel logged: {}", incident.line));
+    site.apply(super::idle::advised(finding), incident.xid)
 }

@@ -52,7 +52,8 @@ fn gpu(node: &str) -> Device {
 impl Coordinator {
     pub fn open(location: &Location) -> Self {
         let store = crate::open(location);
-        let policy = Policy { required: vec![], freshness: Duration::MAX };
+        let policy =
+            Policy { required: vec![], freshness: Duration::MAX, severities: Default::default() };
         let settings =
             Settings { catalogue: catalogue(), profiles: &[], lease: Duration::MAX, policy };
         let farm = Farm::restore(settings, store.load().expect("load"), Timestamp(1), 1 << 40);

@@ -129,10 +129,7 @@ impl Node {
             let gauges = gauges.into_iter().chain(counters.map(|gauge| (gauge, 0.0))).collect();
             Some(Reading { gauges, ..Reading::new(device.pci?) })
         };
-        Vitals {
-            boards: self.devices.iter().enumerate().filter_map(reading).collect(),
-            trouble: None,
-        }
+        Vitals::new(self.devices.iter().enumerate().filter_map(reading).collect())
     }
 
     pub fn run(&mut self, shard: &Shard) -> Vec<Record> {

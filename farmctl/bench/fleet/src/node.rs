@@ -49,7 +49,7 @@ impl Common {
 fn usual(gauge: Gauge) -> (f64, f64) {
     match gauge {
         Gauge::Temperature | Gauge::MemoryTemperature => (45.0, 20.0),
-        Gauge::SlowdownTemperature => (89.0, 0.0),
+        Gauge::SlowdownTemperature | Gauge::MemorySlowdownTemperature => (89.0, 0.0),
         Gauge::Power => (120.0, 400.0),
         Gauge::PowerLimit => (700.0, 0.0),
         Gauge::Clock => (1700.0, 280.0),
@@ -63,7 +63,10 @@ fn usual(gauge: Gauge) -> (f64, f64) {
 
 /// Every level and counter that NVML gives.
 fn trace() -> Trace {
-    let of_kind = |kind| Gauge::ALL.iter().copied().filter(move |gauge| gauge.kind() == kind);
+    // A sound board has no rates.
+    let is_rate = |gauge| Gauge::ALL.iter().any(|counter| counter.rate() == Some(gauge));
+    let of_kind =
+        |kind| Gauge::ALL.iter().copied().filter(move |&it| it.kind() == kind && !is_rate(it));
     let level = |gauge| {
         let (least, spread) = usual(gauge);
         let mut samples = [(); 3].map(|()| (least + spread * fastrand::f64()).round());
@@ -144,8 +147,7 @@ impl Node {
                 ..Reading::new(device.pci?)
             })
         };
-        let vitals =
-            Vitals { boards: self.devices.iter().filter_map(reading).collect(), trouble: None };
+        let vitals = Vitals::new(self.devices.iter().filter_map(reading).collect());
         Wire::<pb::Vitals>::to_wire(vitals).encode_to_vec()
     }
 

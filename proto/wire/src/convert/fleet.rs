@@ -24,5 +24,5 @@ message!(QualifyRequest => pb::QualifyRequest { selection, nodes, since });
 message!(DeviceStanding => pb::DeviceStanding {
     id, kind, model, serial, passed, unsupported, waived, open, load, has_baseline, reasons,
 });
-message!(NodeStanding => pb::NodeStanding { name, verdict, reasons, devices, waivers });
+message!(NodeStanding => pb::NodeStanding { name, verdict, reasons, devices, waivers, notices });
 message!(Qualification => pb::Qualification { title, hash, cases, fabric, duration, at, nodes });

@@ -33,7 +33,7 @@ message!(NodeView => pb::Node { name, connected, occupied, last_seen, agent_vers
 message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage });
 message!(SuiteStanding => pb::SuiteStanding { suite, outcome, at });
 message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load });
-message!(NodeHealth => pb::NodeHealth { name, state, connected, last_seen, labels, findings, devices, hold });
+message!(NodeHealth => pb::NodeHealth { name, state, connected, last_seen, labels, findings, devices, hold, notices });
 
 impl Wire<pb::BackupChunk> for Vec<u8> {
     fn to_wire(self) -> pb::BackupChunk {

@@ -170,10 +170,12 @@ fn a_standing_condition_lasts_as_long_as_telemetry_shows_it() {
     let mut sim = slotted();
     for (pending, second) in [(1.0, "degraded remap_pending"), (0.0, "healthy")] {
         let gauges = [(Gauge::RemapPending, pending)].into();
-        let boards = vec![Reading { gauges, ..Reading::new("1:00.0".parse().unwrap()) }];
-        sim.step(Event::Sampled(name("a"), Vitals { boards, trouble: None }));
+        let [first, other] = ["0:00.0", "1:00.0"].map(|slot| Reading::new(slot.parse().unwrap()));
+        sim.step(Event::Sampled(name("a"), Vitals::new(vec![first, Reading { gauges, ..other }])));
         assert_eq!(sim.states("a"), ["healthy", second]);
     }
+    sim.step(Event::Sampled(name("a"), Vitals::default()));
+    assert_eq!(sim.states("a"), ["unknown telemetry_missing"; 2]);
 }
 
 #[test]

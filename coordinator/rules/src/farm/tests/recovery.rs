@@ -128,7 +128,7 @@ fn a_reboot_in_mid_case_is_the_nodes_finding_and_its_burn_in_goes_on_for_the_tim
     sim.deliver(&node, vec![Record::Started(shard.id)]);
     let gauges = [(Gauge::Temperature, 81.0), (Gauge::Power, 690.0)].into();
     let boards = vec![Reading { gauges, ..Reading::new("1:00.0".parse().unwrap()) }];
-    sim.step(Event::Sampled(node.clone(), Vitals { boards, trouble: None }));
+    sim.step(Event::Sampled(node.clone(), Vitals::new(boards)));
     sim.step(Event::FellSilent(node));
     assert_eq!(sim.health("a").findings[0].code, FindingCode::Silent);
 

@@ -141,7 +141,8 @@ pub struct Sim {
 
 fn settings() -> Settings {
     let required = catalogue().cases.into_iter().filter(|case| case.family == Family::Conformance);
-    let policy = Policy { required: required.map(|case| case.name).collect(), freshness: 7 * DAY };
+    let required = required.map(|case| case.name).collect();
+    let policy = Policy { required, freshness: 7 * DAY, severities: Severities::default() };
     Settings { catalogue: catalogue(), profiles: PROFILES, lease: LEASE, policy }
 }
 
@@ -185,7 +186,30 @@ impl Sim {
     }
 
     pub fn step(&mut self, event: Event) {
+        let listed = match &event {
+            Event::Connected(hello) => Some((hello.node.clone(), hello.inventory.clone())),
+            Event::Surveyed(node, inventory) => Some((node.clone(), inventory.clone())),
+            _ => None,
+        };
         self.try_step(event).unwrap();
+        listed.into_iter().for_each(|(node, inventory)| self.sample(node, inventory));
+    }
+
+    /// Gives sound telemetry to each GPU that has none.
+    fn sample(&mut self, node: NodeName, inventory: Inventory) {
+        let mut vitals = self.farm.nodes[&node].facts.record.vitals.clone();
+        let known = vitals.boards.len();
+        for device in inventory.devices {
+            if vitals.of(&device).is_none() {
+                let pci = device.pci.unwrap_or("ffff:00:00.0".parse().unwrap());
+                vitals
+                    .boards
+                    .push(Reading { uuid: Some(device.id.to_string()), ..Reading::new(pci) });
+            }
+        }
+        if vitals.boards.len() > known {
+            self.step(Event::Sampled(node, vitals));
+        }
     }
 
     pub fn connect(&mut self, hello: Hello) {

@@ -1,0 +1,45 @@
+//! One look at this node, for the commands that run no agent.
+
+use std::time::Duration;
+
+use gpufarm_model::{LogLine, NodeName, Vitals};
+use gpufarm_wire::worker::system_root;
+
+use crate::Capture;
+use crate::child::Spawner;
+use crate::discovery::{Discovery, Explorer};
+use crate::kernel_log::KernelLog;
+use crate::monitor::{Sampler, first_look};
+
+/// Starting NVML can take seconds for each GPU that nothing holds open.
+pub const TELEMETRY_DEADLINE: Duration = Duration::from_secs(40);
+
+/// Looks for this node's devices as an agent would.
+pub async fn discover(
+    name: NodeName,
+    include_cpu: bool,
+    capture: bool,
+) -> (Discovery, Option<Capture>) {
+    let explorer = Explorer { spawner: Spawner::default(), name, include_cpu };
+    let mut sampler = Sampler::new(explorer.spawner.clone());
+    sampler.capture = capture;
+    let log = kernel_log();
+    let (sample, surveys) = first_look(&explorer, &mut sampler).await;
+    let capture = capture.then(|| Capture::new(&explorer.name, &sample, &surveys, &log));
+    (explorer.conclude(surveys, &sample), capture)
+}
+
+/// The lines about GPUs that the kernel has logged since boot. This cannot hang.
+pub fn kernel_log() -> Vec<LogLine> {
+    let Ok(mut log) = KernelLog::open(&system_root()) else { return Vec::new() };
+    // A read stops at a bound of its own, and the kernel's ring holds no more than a few of those.
+    let reads = std::iter::repeat_with(|| log.read()).take(8);
+    reads.flatten().collect()
+}
+
+/// Reads this node's telemetry. No runtime is started.
+pub async fn sample(deadline: Duration) -> Vitals {
+    let mut sampler = Sampler::new(Spawner::default());
+    sampler.deadline = deadline;
+    sampler.sample().await.vitals
+}
