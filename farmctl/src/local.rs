@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use gpufarm_daemon::{Agent, IdleCheck};
-use gpufarm_model::{Labels, NodeFilter, NodeName, RunRequest, Selection};
+use gpufarm_model::{NodeFilter, NodeName, RunRequest, Selection};
 use gpufarm_server::Candidacy;
 use gpufarm_store::Location;
 use gpufarm_wire::{Address, Client};
@@ -62,7 +62,7 @@ impl Local {
         })
         .await?;
 
-        let nodes = NodeFilter { names: [name].into(), labels: Labels::new() };
+        let nodes = NodeFilter::named([name]);
         let request = RunRequest { selection, nodes, ..RunRequest::default() };
         let coordinators = address.clone().into();
         let operate = async {

@@ -10,7 +10,7 @@ use gpufarm_model::{
     bounds, hostlist, parse_duration,
 };
 
-use crate::exit::Result;
+use crate::exit::{Failure, Result};
 use crate::input::read_text;
 
 #[derive(Debug, Args)]
@@ -56,7 +56,7 @@ impl Select {
             backend: self.backend,
             devices: self.device,
             seed: self.seed,
-            params: Params(labels(self.param)),
+            params: Params(distinct("--param", self.param)?),
             duration: self.duration,
             case_timeout: self.case_timeout,
             force: self.force,
@@ -79,8 +79,18 @@ pub fn profile(given: &str) -> Result<ProfileSource> {
     })
 }
 
-pub fn labels(pairs: Vec<Label>) -> Labels {
-    pairs.into_iter().map(|Label { key, value }| (key, value)).collect()
+/// The pairs of a flag that takes one value for each key.
+pub fn distinct(flag: &str, pairs: Vec<Label>) -> Result<Labels> {
+    let mut all = Labels::new();
+    for Label { key, value } in pairs {
+        if let Some(other) = all.insert(key.clone(), value.clone()).filter(|other| *other != value)
+        {
+            return Err(Failure::input(format!(
+                "{flag} gives {key} both {other} and {value}: keep one"
+            )));
+        }
+    }
+    Ok(all)
 }
 
 /// The names of a hostlist.
@@ -101,7 +111,7 @@ pub struct Where {
     /// Only these nodes, as a Slurm hostlist such as 'gpu[001-064,100]'
     #[arg(long, value_name = "HOSTLIST")]
     nodes: Vec<Hosts>,
-    /// Only the nodes with this label
+    /// Only the nodes with this label. Several values of one key mean any of them
     #[arg(long = "where", value_name = "K=V")]
     labels: Vec<Label>,
 }
@@ -110,7 +120,7 @@ impl From<Where> for NodeFilter {
     fn from(flags: Where) -> Self {
         Self {
             names: flags.nodes.into_iter().flat_map(|hosts| hosts.0).collect(),
-            labels: labels(flags.labels),
+            labels: flags.labels.into_iter().map(|Label { key, value }| (key, value)).collect(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    DeviceStanding, Finding, Health, NodeStanding, Qualification, Timestamp, Verdict,
+    DeviceStanding, Finding, Health, NodeStanding, Qualification, QualifyRequest, Verdict,
     format_duration, hostlist,
 };
 use serde_json::{Value, json};
@@ -41,11 +41,18 @@ fn without_baseline(report: &Qualification) -> BTreeSet<String> {
     &without - &with
 }
 
+/// The nodes, the back end and the parameters that were asked for.
+fn selection(QualifyRequest { selection, nodes, .. }: &QualifyRequest) -> String {
+    let backend = selection.backend.map(|backend| format!(", on {backend} only"));
+    let params = selection.params.iter().map(|(name, value)| format!(", {name}={value}"));
+    nodes.to_string() + &backend.into_iter().chain(params).collect::<String>()
+}
+
 fn hours(device: &DeviceStanding) -> f64 {
     device.load.as_secs_f64() / 3600.0
 }
 
-pub fn json(report: &Qualification, since: Option<Timestamp>) -> Value {
+pub fn json(report: &Qualification, request: &QualifyRequest) -> Value {
     let device = |device: &DeviceStanding| {
         json!({
             "id": device.id,
@@ -73,7 +80,8 @@ pub fn json(report: &Qualification, since: Option<Timestamp>) -> Value {
         "hash": report.hash,
         "case_count": report.cases,
         "duration_ms": report.duration.map(|duration| duration.as_millis()),
-        "since": since.map(|since| since.to_string()),
+        "selection": selection(request),
+        "since": request.since.map(|since| since.to_string()),
         "at": report.at.to_string(),
     });
     for (verdict, list) in LISTS {
@@ -86,13 +94,14 @@ pub fn json(report: &Qualification, since: Option<Timestamp>) -> Value {
     value
 }
 
-pub fn text(report: &Qualification, since: Option<Timestamp>) -> String {
+pub fn text(report: &Qualification, request: &QualifyRequest) -> String {
     let mut text = String::new();
     let load = report
         .duration
         .map(|time| format!(" and {} under load", format_duration(time)))
         .unwrap_or_default();
-    let since = since.map(|since| format!(", counting passes since {since}")).unwrap_or_default();
+    let since =
+        request.since.map(|since| format!(", counting passes since {since}")).unwrap_or_default();
     say!(
         text,
         "Profile {} (hash {}): {}{load}",
@@ -100,6 +109,7 @@ pub fn text(report: &Qualification, since: Option<Timestamp>) -> String {
         report.hash,
         counted(report.cases, "case")
     );
+    say!(text, "Selection: {}", safe(&selection(request)));
     say!(text, "Judged at {}{since}\n", report.at);
 
     for (verdict, list) in LISTS {

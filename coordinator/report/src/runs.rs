@@ -17,6 +17,7 @@ pub fn json(run: &RunSummary) -> Value {
         "counts": run.counts,
         "cells": run.cells,
         "title": run.title,
+        "selection": run.selection,
         "coverage": run.coverage,
         "seed": run.seed,
         "duration_ms": run.duration.map(|duration| duration.as_millis()),
@@ -103,6 +104,9 @@ pub fn report(run: &RunSummary, troubles: &Troubles) -> String {
     let mut text = troubles.text(run.id) + &diagnoses(run);
     notes(run).for_each(|line| say!(text, "{line}"));
     pruned(run).iter().for_each(|line| say!(text, "{line}"));
+    if !run.selection.is_empty() {
+        say!(text, "Selection: {}", safe(&run.selection));
+    }
     if run.cpu_devices > 0 {
         let cpus = counted(run.cpu_devices, "CPU device");
         say!(text, "This run selected {cpus}, whose results say nothing of any GPU.");

@@ -207,6 +207,7 @@ impl pb::operator_server::Operator for Operators {
         let request: QualifyRequest = take(request)?;
         let reader = self.reader.clone();
         let mut pages = reader.nodes(request.nodes.clone())?.with_strangers();
+        reader.check_labels(&request.nodes)?;
         stream(|sink| async move {
             // Even with no node there is a part, which names the standard.
             let mut page = Some(Vec::new());

@@ -10,7 +10,7 @@ use gpufarm_model::{
 };
 use gpufarm_rules::health::{Detail, Judge};
 use gpufarm_rules::qualify::Standard;
-use gpufarm_rules::{Fleet, Knowledge, NodeFacts, Settings};
+use gpufarm_rules::{Fleet, Knowledge, NodeFacts, Refusal, Settings};
 use gpufarm_store::Store;
 use tokio::sync::watch;
 use tonic::Status;
@@ -172,6 +172,15 @@ impl Reader {
             with_retired: false,
             with_strangers: false,
         })
+    }
+
+    /// Refuses a filter that a slip has made narrower than was meant.
+    pub fn check_labels(&self, filter: &NodeFilter) -> Result<(), Status> {
+        let fleet = self.fleet()?;
+        match filter.labels.unused_value(fleet.nodes.values().map(|node| &node.record.labels)) {
+            Some(unused) => Err(refused(Refusal::NoSuchLabels(unused.to_string()))),
+            None => Ok(()),
+        }
     }
 
     pub async fn board(&self, name: String) -> Result<(Device, NodeName), Status> {

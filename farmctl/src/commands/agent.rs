@@ -8,7 +8,7 @@ use gpufarm_pki::Folder;
 use crate::config::{Context, data_folder, kernel_cache};
 use crate::exit::{Exit, Result};
 use crate::input::read_token;
-use crate::select::labels;
+use crate::select::distinct;
 use crate::signals::Interrupt;
 use crate::site::SiteTests;
 
@@ -58,7 +58,13 @@ impl Agent {
         let (catalogue, site_tests) = self.site.load(context)?;
         let agent = gpufarm_daemon::Agent::start(Config {
             name: context.node_name(name)?,
-            labels: context.agent.labels.clone().into_iter().chain(labels(self.label)).collect(),
+            labels: context
+                .agent
+                .labels
+                .clone()
+                .into_iter()
+                .chain(distinct("--label", self.label)?)
+                .collect(),
             include_cpu: self.include_cpu || context.agent.include_cpu,
             catalogue,
             site_tests,

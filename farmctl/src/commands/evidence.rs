@@ -81,7 +81,7 @@ async fn gather(client: &Client, device: String) -> Result<evidence::Evidence> {
             }
         }
     }
-    let filter = NodeFilter { names: [history.node.clone()].into(), ..NodeFilter::default() };
+    let filter = NodeFilter::named([history.node.clone()]);
     let node = match client.health(filter, false).await {
         // The node has been retired.
         Err(ClientError::BadInput(_)) => None,

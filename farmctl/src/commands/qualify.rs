@@ -49,15 +49,15 @@ impl Qualify {
             profile: self.profile.as_deref().map(select::profile).transpose()?,
             suites: self.suite,
             backend: self.backend,
-            params: Params(select::labels(self.param)),
+            params: Params(select::distinct("--param", self.param)?),
             duration: self.duration,
             ..Selection::default()
         };
         let request = QualifyRequest { selection, nodes: self.nodes.into(), since: self.since };
-        let report = context.client().qualify(request).await?;
+        let report = context.client().qualify(request.clone()).await?;
         self.output.show(
-            || qualification::json(&report, self.since),
-            || qualification::text(&report, self.since),
+            || qualification::json(&report, &request),
+            || qualification::text(&report, &request),
         )?;
         Ok(Some(report.verdict()).into())
     }

@@ -32,6 +32,7 @@ mod site_tests;
 mod soak;
 mod storage;
 mod telemetry;
+mod verdicts;
 mod walkthrough;
 
 use std::collections::BTreeSet;

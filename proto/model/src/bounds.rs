@@ -44,10 +44,12 @@ pub fn check_size(what: &str, bytes: usize, most: usize) -> Result<(), Excess> {
 
 fn check_pairs(noun: &str, pairs: &BTreeMap<String, String>) -> Result<(), Excess> {
     check_count(&format!("{noun}s"), pairs.len(), PAIRS)?;
-    pairs.iter().try_for_each(|(key, value)| {
-        let what = format!("the {noun} {:?}", &key[..key.floor_char_boundary(40)]);
-        check_size(&what, key.len() + "=".len() + value.len(), TEXT_BYTES)
-    })
+    pairs.iter().try_for_each(|(key, value)| check_pair(noun, key, value))
+}
+
+fn check_pair(noun: &str, key: &str, value: &str) -> Result<(), Excess> {
+    let what = format!("the {noun} {:?}", &key[..key.floor_char_boundary(40)]);
+    check_size(&what, key.len() + "=".len() + value.len(), TEXT_BYTES)
 }
 
 pub fn check_labels(labels: &Labels) -> Result<(), Excess> {
@@ -87,7 +89,9 @@ impl Selection {
 impl RunRequest {
     /// Its selection is checked when that is read.
     pub fn check_bounds(&self) -> Result<(), Excess> {
-        check_labels(&self.nodes.labels)?;
+        let labels = &self.nodes.labels;
+        check_count("labels to select by", labels.pairs().count(), SELECTORS)?;
+        labels.pairs().try_for_each(|(key, value)| check_pair("label", key, value))?;
         check_count("quotas", self.pacing.max_parallel.len(), SELECTORS)
     }
 }

@@ -15,6 +15,7 @@ mod device;
 mod diagnosis;
 mod expectation;
 pub mod file;
+mod filter;
 mod finding;
 mod gauge;
 mod health;
@@ -54,6 +55,7 @@ pub use declared::Declared;
 pub use device::{Access, Backend, Device, DeviceKind, PciAddress};
 pub use diagnosis::{Class, Diagnosis};
 pub use expectation::{Declaration, Expectation, names_model};
+pub use filter::{LabelFilter, NodeFilter};
 pub use finding::{Finding, FindingCode, Remedy};
 pub use gauge::{Gauge, GaugeKind, Unread};
 pub use health::{DeviceHealth, Figure, Health, NodeHealth, SuiteStanding};
@@ -71,9 +73,7 @@ pub use pattern::Pattern;
 pub use profile::{Profile, ProfileEntry};
 pub use qualification::{DeviceStanding, NodeStanding, Qualification, QualifyRequest};
 pub use result::{Alarm, Attempt, CaseResult, Purpose, ResultFilter, Setup};
-pub use run::{
-    Coverage, NodeFilter, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate,
-};
+pub use run::{Coverage, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate};
 pub use selection::{CaseRequest, ProfileSource, SelectError, Selection};
 pub use severity::{Severities, Severity};
 pub use shard::{Hello, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};

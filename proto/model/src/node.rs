@@ -18,6 +18,12 @@ pub struct Label {
     pub value: String,
 }
 
+impl std::fmt::Display for Label {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}={}", self.key, self.value)
+    }
+}
+
 impl FromStr for Label {
     type Err = Invalid;
 

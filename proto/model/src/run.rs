@@ -1,6 +1,5 @@
 //! A run, as it is asked for and as it is reported.
 
-use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -8,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::words::worded;
 use crate::{
-    CaseResult, Counts, Diagnosis, Invalid, Labels, NodeName, ResultId, RunId, Scope, Seed,
-    Selection, Timestamp, Verdict,
+    CaseResult, Counts, Diagnosis, Invalid, NodeFilter, ResultId, RunId, Scope, Seed, Selection,
+    Timestamp, Verdict,
 };
 
 worded! {
@@ -20,20 +19,6 @@ worded! {
         Every = "every",
         /// Each model and driver is a target, served by whichever such device is free.
         Once = "once",
-    }
-}
-
-/// Picks nodes by name and by label. An empty filter picks all.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NodeFilter {
-    pub names: BTreeSet<NodeName>,
-    pub labels: Labels,
-}
-
-impl NodeFilter {
-    pub fn admits(&self, name: &NodeName, labels: &Labels) -> bool {
-        (self.names.is_empty() || self.names.contains(name))
-            && self.labels.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
 }
 
@@ -85,6 +70,17 @@ pub struct RunRequest {
 }
 
 impl RunRequest {
+    /// The nodes and devices that it asks for, in words. Empty if it asks for all.
+    pub fn describe_selection(&self) -> String {
+        let mut text = match (&self.selection.devices[..], self.nodes == NodeFilter::default()) {
+            ([], true) => String::new(),
+            ([], false) => self.nodes.to_string(),
+            (devices, _) => format!("{} on {}", devices.join(", "), self.nodes),
+        };
+        crate::text::clip(&mut text, crate::bounds::TEXT_BYTES);
+        text
+    }
+
     /// Asks for a result's case again: on the named device, or else where it ran. Nothing, if the
     /// result stands for an absent node.
     pub fn replay(result: &CaseResult, elsewhere: Option<String>) -> Option<Self> {
@@ -141,6 +137,9 @@ pub struct RunSummary {
     pub cells: u64,
     /// The profile and the patterns that picked the cases.
     pub title: String,
+    /// The nodes and devices that were asked for. Empty if all were.
+    #[serde(default)]
+    pub selection: String,
     pub coverage: Coverage,
     pub seed: Seed,
     pub nodes: u32,

@@ -93,8 +93,10 @@ pub enum SelectError {
     Malformed { name: String, error: FileError },
     #[error("no suite or case matches {pattern:?}{hint}: `farmctl suites` lists them")]
     Pattern { pattern: String, hint: String },
-    #[error("profile {0} holds none of the selected cases: leave out --profile or --suite")]
-    Nothing(String),
+    #[error(
+        "profile {profile} holds none of the cases of {pattern:?}: leave out --profile or that --suite"
+    )]
+    Nothing { profile: String, pattern: String },
     #[error("no selected case takes the parameter {name:?}{hint}: `farmctl suites` lists them")]
     UnknownParam { name: String, hint: String },
     #[error(
@@ -153,16 +155,24 @@ impl Selection {
             Some(profile) => profile_choices(profile, catalogue)?,
             None => named.iter().map(|case| (&case.name, Choice::default())).collect(),
         };
+        let is_outside = |pattern: &&Pattern| {
+            !pattern.select(catalogue).iter().any(|case| choices.contains_key(&case.name))
+        };
+        // Beside other patterns it would be dropped unseen, and yet stand in the verdict's title.
+        let outside = self.suites.iter().find(is_outside).map(Pattern::as_str);
+        if let Some(pattern) = outside.or(choices.is_empty().then_some("*")) {
+            let profile = self.profile_in_force().map(|source| source.name().to_owned());
+            return Err(SelectError::Nothing {
+                profile: profile.unwrap_or_default(),
+                pattern: pattern.into(),
+            });
+        }
         if !self.suites.is_empty() {
             let named: HashSet<_> = named.iter().map(|case| &case.name).collect();
             choices.retain(|name, _| named.contains(name));
         }
         let mut specs: Vec<_> =
             catalogue.cases.iter().filter(|case| choices.contains_key(&case.name)).collect();
-        if specs.is_empty() {
-            let name = self.profile_in_force().map(|source| source.name().to_owned());
-            return Err(SelectError::Nothing(name.unwrap_or_default()));
-        }
         specs.sort_by_key(|case| case.scope);
         apply_params(&self.params, &specs, &mut choices)?;
 
@@ -331,6 +341,7 @@ mod tests {
             (suites(&["rng", "srot"]), "nearest is \"sort\""),
             (Selection { profile: profile("quik"), ..suites(&[]) }, "nearest is \"quick\""),
             (Selection { profile: profile("quick"), ..suites(&["sort"]) }, "holds none"),
+            (Selection { profile: profile("quick"), ..suites(&["rng", "sort"]) }, "of \"sort\""),
             (param("tiem", "1s"), "nearest is \"time\""),
             (param("time", "soon"), "must be a duration"),
         ] {

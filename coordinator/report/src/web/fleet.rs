@@ -96,7 +96,7 @@ fn filters_in_force(query: &FleetQuery) -> Markup {
     };
     html! {
         @if let Some(search) = &query.search { (chip(format!("“{search}”"), |q| q.search = None)) }
-        @if let Some(label) = &query.label { (chip(format!("{}={}", label.key, label.value), |q| q.label = None)) }
+        @if !query.labels.is_empty() { (chip(query.labels.to_string(), |q| q.labels.0.clear())) }
         @if let Some(state) = query.state { (chip(state.to_string(), |q| q.state = None)) }
         @if let Some(code) = query.code { (chip(code.to_string(), |q| q.code = None)) }
         @if query.away { (chip("not connected".into(), |q| q.away = false)) }

@@ -4,13 +4,19 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use gpufarm_model::bounds::TEXT_BYTES;
-use gpufarm_model::{FindingCode, Health, Invalid, Label, NodeHealth, NodeName, hostlist};
+use gpufarm_model::{
+    FindingCode, Health, Invalid, Label, LabelFilter, NodeHealth, NodeName, hostlist,
+};
 
 /// The value of one parameter in a URL's query. A form sends those that were left blank too.
 pub fn parameter<T: FromStr>(query: &str, name: &str) -> Result<Option<T>, T::Err> {
+    values(query, name).last().transpose()
+}
+
+fn values<T: FromStr>(query: &str, name: &str) -> impl Iterator<Item = Result<T, T::Err>> {
     let pairs = form_urlencoded::parse(query.as_bytes());
-    let found = pairs.filter(|(key, value)| key == name && !value.trim().is_empty()).last();
-    found.map(|(_, value)| value.trim().parse()).transpose()
+    let given = pairs.filter(move |(key, value)| key == name && !value.trim().is_empty());
+    given.map(|(_, value)| value.trim().parse())
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -18,8 +24,8 @@ pub struct FleetQuery {
     pub(super) search: Option<String>,
     pub(super) state: Option<Health>,
     pub(super) code: Option<FindingCode>,
-    /// With no value, it picks the nodes that lack the label.
-    pub(super) label: Option<Label>,
+    /// An empty value picks the nodes that lack the label.
+    pub(super) labels: LabelFilter,
     /// Only the nodes that are not connected.
     pub(super) away: bool,
     /// The label to group by.
@@ -40,7 +46,9 @@ impl FromStr for FleetQuery {
             search: text("q")?,
             state: parameter(query, "state")?,
             code: parameter(query, "code")?,
-            label: parameter(query, "where")?,
+            labels: values(query, "where")
+                .map(|label| label.map(|Label { key, value }| (key, value)))
+                .collect::<Result<_, _>>()?,
             away: text("away")?.is_some(),
             group: text("group")?,
         })
@@ -53,11 +61,11 @@ impl FleetQuery {
             ("q", self.search.clone()),
             ("state", self.state.map(|state| state.to_string())),
             ("code", self.code.map(|code| code.to_string())),
-            ("where", self.label.as_ref().map(|Label { key, value }| format!("{key}={value}"))),
             ("away", self.away.then(|| "1".into())),
             ("group", self.group.clone()),
         ];
-        pairs.into_iter().filter_map(|(name, value)| Some((name, value?)))
+        let labels = self.labels.pairs().map(|(key, value)| ("where", format!("{key}={value}")));
+        pairs.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(labels)
     }
 
     /// The URL of this view with one change.
@@ -70,7 +78,7 @@ impl FleetQuery {
     }
 
     pub(super) fn url_where(&self, key: &str, value: &str) -> String {
-        self.url(|query| query.label = Some(Label { key: key.into(), value: value.into() }))
+        self.url(|query| query.labels = LabelFilter::from_iter([(key, value)]))
     }
 
     /// Whether a node is in the part of the fleet that is searched and counted.
@@ -81,10 +89,10 @@ impl FleetQuery {
         move |node| {
             let has = |text: &str| text.to_lowercase().contains(&wanted);
             let mut devices = node.devices.iter().map(|health| &health.device);
-            let is_labelled = |Label { key, value }: &Label| {
-                node.labels.get(key).map_or("", |value| value.trim()) == value
+            let is_labelled = |(key, values): (_, &BTreeSet<String>)| {
+                values.contains(node.labels.get::<String>(key).map_or("", |value| value.trim()))
             };
-            self.label.as_ref().is_none_or(is_labelled)
+            self.labels.0.iter().all(is_labelled)
                 && (names.contains(&node.name)
                     || has(node.name.as_str())
                     || node.labels.iter().any(|(key, value)| has(&format!("{key}={value}")))

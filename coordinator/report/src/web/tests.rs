@@ -133,7 +133,7 @@ proptest! {
         let query = FleetQuery {
             search: Some(search),
             group: Some(key.clone()),
-            label: Some(Label { key, value }),
+            labels: [(&*key, &*value), (&*key, "other")].into_iter().collect(),
             state: Some(Health::Degraded),
             code: Some(FindingCode::Hang),
             away: true,

@@ -73,7 +73,7 @@ fn request_terms(request: &RunRequest) -> String {
     let mut terms =
         vec![request.rerun_of.map_or_else(|| selection.title(), |run| format!("rerun of {run}"))];
     terms.extend((!nodes.names.is_empty()).then(|| format!("on {}", hostlist::fold(&nodes.names))));
-    terms.extend(nodes.labels.iter().map(|(key, value)| format!("where {key}={value}")));
+    terms.extend((!nodes.labels.is_empty()).then(|| format!("where {}", nodes.labels)));
     terms.extend(selection.devices.iter().map(|device| format!("device {device}")));
     terms.extend(request.replay_of.map(|result| format!("replay of {result}")));
     terms.extend(selection.force.then(|| "forced".into()));

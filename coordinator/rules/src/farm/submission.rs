@@ -84,6 +84,10 @@ impl Farm {
             request.replay_of.is_some() || rerun.is_some_and(|rerun| !rerun.has_duration);
         let duration = selection.duration.or(duration.filter(|_| !is_replay));
         check(&request, duration, &nodes)?;
+        let all = self.nodes.values().map(|node| &node.facts.record.labels);
+        if let Some(unused) = filter.labels.unused_value(all) {
+            return Err(Refusal::NoSuchLabels(unused.to_string()));
+        }
         let strangers = filter.names.iter().filter(|name| !self.nodes.contains_key(name));
         let strangers: Vec<_> = strangers.cloned().collect();
         let slip = strangers.first().map(|name| {
@@ -116,6 +120,7 @@ impl Farm {
                 || selection.title(),
                 |run| format!("{} (rerun of {run})", selection.title()),
             ),
+            selection: request.describe_selection(),
             coverage: request.coverage,
             seed: selection.seed.unwrap_or(Seed(entropy)),
             nodes: layout.seats.len() as u32,
@@ -237,8 +242,7 @@ fn check(
         return Err(Refusal::DeadlineTooShort);
     }
     if nodes.is_empty() && !labels.is_empty() {
-        let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        return Err(Refusal::NoSuchLabels(labels.join(", ")));
+        return Err(Refusal::NoSuchLabels(labels.to_string()));
     }
     let known = || nodes.iter().flat_map(|node| node.record.labels.keys()).map(String::as_str);
     if let Some(label) = pacing

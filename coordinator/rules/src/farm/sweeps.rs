@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Actor, Deed, Labels, NodeFilter, NodeName, QualifyRequest, RunId, RunRequest, RunState,
-    Selection, hostlist,
+    Actor, Deed, LabelFilter, Labels, NodeFilter, NodeName, QualifyRequest, RunId, RunRequest,
+    RunState, Selection, hostlist,
 };
 
 use super::{Farm, Node, Refusal};
@@ -42,7 +42,7 @@ impl Farm {
         if names.is_empty() {
             return Ok(None);
         }
-        let nodes = NodeFilter { names: names.clone(), labels: Labels::new() };
+        let nodes = NodeFilter::named(names.clone());
         let request =
             RunRequest { selection: sweep.selection.clone(), nodes, ..Default::default() };
         let (id, now, title) = (self.submit(request, None, entropy)?, self.now, sweep.title());
@@ -82,14 +82,14 @@ impl Farm {
         let request = QualifyRequest { selection: sweep.selection.clone(), ..Default::default() };
         let standard =
             Standard::new(&request, self.settings.profiles, &catalogue, &self.knowledge, self.now)?;
-        let filter = NodeFilter { names: BTreeSet::new(), labels: sweep.labels.clone() };
+        let filter = LabelFilter::from_iter(&sweep.labels);
         let is_old = |time| self.now.since(time) >= sweep.every;
         let is_free = |(name, node): &(&NodeName, &Node)| {
             let record = &node.facts.record;
             node.is_available()
                 && node.shards.is_empty()
                 && !begun.contains(name)
-                && filter.admits(name, &record.labels)
+                && filter.admits(&record.labels)
                 // Or a node that keeps failing would be swept without pause.
                 && record.swept.get(&title).copied().is_none_or(is_old)
         };

@@ -75,7 +75,7 @@ impl Herald {
             }
             withheld += usize::from(first_thought == Action::Drain && drained >= most);
             // The calls before this one took time, so the node is judged afresh.
-            let only = NodeFilter { names: [name].into(), ..NodeFilter::default() };
+            let only = NodeFilter::named([name]);
             let Some((name, standing, reason)) = self.look(only).await?.pop() else { continue };
             if let Some((action, told)) = terms.next(standing, drained < most)
                 && self.announce(action, &name, (standing.told, told), &reason).await?

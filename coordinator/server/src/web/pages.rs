@@ -44,8 +44,7 @@ pub async fn fleet(Extension(site): Extension<Arc<Site>>, RawQuery(query): RawQu
 pub async fn node(Extension(site): Extension<Arc<Site>>, Path(name): Path<String>) -> Answer {
     let name: NodeName = name.parse()?;
     let turn = site.pages.enter().await?;
-    let (own, _) =
-        site.nodes(NodeFilter { names: [name.clone()].into(), ..Default::default() }).await?;
+    let (own, _) = site.nodes(NodeFilter::named([name.clone()])).await?;
     let (fleet, knowledge) = site.nodes(NodeFilter::default()).await?;
     let facts =
         own.into_iter().next().ok_or_else(|| Refusal::not_found("There is no such node."))?;

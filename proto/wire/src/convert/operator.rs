@@ -4,7 +4,7 @@ use gpufarm_model::{
     Selection, SuiteStanding, Verdict,
 };
 
-use super::{Malformed, Wire, enumeration, message};
+use super::{Malformed, Wire, enumeration, message, nested};
 use crate::pb;
 
 enumeration!(Coverage => pb::Coverage { Every, Once } else Every);
@@ -21,10 +21,9 @@ message!(Figure => pb::Figure { case, backend, metric, unit, value, peers, media
 message!(Selection => pb::Selection {
     profile, suites, backend, devices, seed, params, duration, case_timeout, force, no_triage,
 });
-message!(NodeFilter => pb::NodeFilter { names, labels });
 message!(RunRequest => pb::SubmitRequest { key, selection, nodes, coverage, deadline, replay_of, rerun_of, pacing });
 message!(RunSummary => pb::Run {
-    id, state, ending, verdict, counts, cells, title, coverage, seed, nodes, devices, cpu_devices,
+    id, state, ending, verdict, counts, cells, title, selection, coverage, seed, nodes, devices, cpu_devices,
     duration, created, deadline, ended, notes, inquiries, diagnoses, pruning,
 });
 message!(Pruning => pb::Pruning { removed, spared });
@@ -34,6 +33,29 @@ message!(Finding => pb::Finding { code, state, message, remedy, action, result, 
 message!(SuiteStanding => pb::SuiteStanding { suite, outcome, at });
 message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load });
 message!(NodeHealth => pb::NodeHealth { name, state, connected, last_seen, labels, findings, devices, hold, notices });
+
+impl Wire<pb::NodeFilter> for NodeFilter {
+    fn to_wire(self) -> pb::NodeFilter {
+        let mut filter = pb::NodeFilter { names: self.names.to_wire(), ..Default::default() };
+        for (key, mut values) in self.labels.0 {
+            filter.labels.extend(values.pop_first().map(|first| (key.clone(), first)));
+            if !values.is_empty() {
+                filter.other_values.insert(key, pb::LabelValues { values: Vec::from_iter(values) });
+            }
+        }
+        filter
+    }
+
+    fn from_wire(filter: pb::NodeFilter) -> Result<Self, Malformed> {
+        let others = filter.other_values.into_iter().flat_map(|(key, others)| {
+            others.values.into_iter().map(move |value| (key.clone(), value))
+        });
+        let labels = filter.labels.into_iter().chain(others).collect();
+        Ok(Self { names: Wire::from_wire(filter.names)?, labels })
+    }
+}
+
+nested!(NodeFilter => pb::NodeFilter);
 
 impl Wire<pb::BackupChunk> for Vec<u8> {
     fn to_wire(self) -> pb::BackupChunk {

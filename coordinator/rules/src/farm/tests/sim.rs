@@ -109,7 +109,7 @@ pub fn with_triage(mut request: RunRequest) -> RunRequest {
 }
 
 pub fn named(list: &str, request: RunRequest) -> RunRequest {
-    let nodes = NodeFilter { names: hostlist::expand(list).unwrap(), labels: Labels::new() };
+    let nodes = NodeFilter::named(hostlist::expand(list).unwrap());
     RunRequest { nodes, ..request }
 }
 
