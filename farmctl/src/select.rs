@@ -34,7 +34,7 @@ pub struct Select {
     /// Sets a parameter of the selected cases that take it
     #[arg(long, value_name = "K=V", num_args = 1..)]
     param: Vec<Label>,
-    /// Repeats the cases in rounds for this long, as in 12h
+    /// Repeats the cases in rounds until each device has been under load for this long, as in 12h
     #[arg(long, value_parser = parse_duration)]
     duration: Option<Duration>,
     /// The time that a device may take over one case before it counts as hung [default: 2m]

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    DeviceStanding, Finding, Health, NodeStanding, Qualification, QualifyRequest, Verdict,
-    format_duration, hostlist,
+    DeviceStanding, Finding, FloorUse, Health, NodeStanding, Qualification, QualifyRequest,
+    Verdict, format_duration, format_figure, hostlist,
 };
 use serde_json::{Value, json};
 
@@ -48,6 +48,26 @@ fn selection(QualifyRequest { selection, nodes, .. }: &QualifyRequest) -> String
     nodes.to_string() + &backend.into_iter().chain(params).collect::<String>()
 }
 
+fn floors(report: &Qualification) -> String {
+    let mut text = String::new();
+    for FloorUse { floor, devices, .. } in &report.floors {
+        let bound =
+            |word, bound: Option<f64>| Some(format!(" at {word} {}", format_figure(bound?)));
+        let bounds = [bound("least", floor.least), bound("most", floor.most)];
+        let bounds = bounds.into_iter().flatten().collect::<Vec<_>>().join(" and");
+        let floor = format!("{:?}: {} of {}{bounds}", floor.model, floor.metric, floor.cases);
+        say!(text, "Floor for {}, applied to {}.", safe(&floor), counted(*devices, "device"));
+    }
+    if report.floors.iter().any(|floor| !floor.is_model_known) {
+        say!(
+            text,
+            "A floor's model matches no device. The farm has: {}.",
+            safe(&report.models.join("; "))
+        );
+    }
+    text
+}
+
 fn hours(device: &DeviceStanding) -> f64 {
     device.load.as_secs_f64() / 3600.0
 }
@@ -88,6 +108,13 @@ pub fn json(report: &Qualification, request: &QualifyRequest) -> Value {
         value[list] = with(report, verdict).map(|node| json!(node.name)).collect();
     }
     value["no_baseline"] = json!(without_baseline(report));
+    let floor = |FloorUse { floor, devices, is_model_known }: &FloorUse| {
+        let mut value = json!(floor);
+        (value["device_count"], value["is_model_known"]) = (json!(devices), json!(is_model_known));
+        value
+    };
+    value["floors"] = report.floors.iter().map(floor).collect();
+    value["models"] = json!(report.models);
     value["fabric_tests"] = json!(report.fabric);
     value["waivers"] = waivers(report).json();
     value["nodes"] = report.nodes.iter().map(node).collect();
@@ -126,6 +153,7 @@ pub fn text(report: &Qualification, request: &QualifyRequest) -> String {
     text += &notices(report.nodes.iter().map(|node| (&node.name, &node.notices)));
     say!(text);
     waivers(report).table().into_iter().for_each(|table| say!(text, "{table}"));
+    text += &floors(report);
 
     let loads = devices(report).map(|device| device.load);
     if let Some((least, most)) = loads.clone().min().zip(loads.max()) {

@@ -1,7 +1,7 @@
 //! Gathers what charts and metrics show from the evidence. Nothing here bears on a verdict.
 
 use gpufarm_model::{
-    Burn, Census, Device, DeviceId, Distribution, NodeName, PeerGroup, Point, Rank,
+    Burn, Census, Device, DeviceId, Distribution, Limits, NodeName, PeerGroup, Point, Rank,
 };
 
 use crate::evidence::Mark;
@@ -37,13 +37,14 @@ pub fn distributions(
     nodes: &[NodeFacts],
     subject: Option<&NodeName>,
 ) -> Vec<Distribution> {
+    let limits = Limits::default();
     let mut gathered = vec![(Vec::new(), Vec::new()); knowledge.series.len()];
     for facts in nodes {
         let node = &facts.record.name;
         for device in facts.record.present() {
             for measure in &facts.evidence_of(&device.id).measures {
                 let (series, baseline) = &knowledge.series[measure.series];
-                let rank = match baseline.is_outlier(measure.value, series.better) {
+                let rank = match baseline.is_outlier(measure.value, series.better, &limits) {
                     _ if measure.mark == Mark::Slow => Rank::Slow,
                     true => Rank::Outlier,
                     false => Rank::Typical,
@@ -73,7 +74,7 @@ pub fn distributions(
             metric: series.metric.clone(),
             unit: series.unit.clone(),
             better: series.better,
-            baseline: baseline.median,
+            baseline: baseline.median_under(&limits),
             values,
             named,
         })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gpufarm_model::text::clip;
 use gpufarm_model::{
-    Attempt, Backend, Burn, CaseResult, Cause, Class, Device, FindingCode, Outcome, Params,
+    Attempt, Backend, Burn, CaseResult, Cause, Class, Device, FindingCode, Limits, Outcome, Params,
     Purpose, ResultId, RunId, Scope, Setup, Timestamp,
 };
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,8 @@ use crate::triage::Signature;
 
 const SITTING_SPAN: Duration = Duration::from_secs(600);
 const SITTINGS_KEPT: usize = 64;
+/// Of one metric of one case, a device keeps the figures of this many of its latest variants.
+const VARIANTS_MEASURED: usize = 64;
 const MESSAGES_KEPT: usize = 8;
 const STALLS_KEPT: usize = 8;
 const UNKNOWN_XIDS_KEPT: usize = 8;
@@ -261,6 +263,7 @@ impl Evidence {
         series: usize,
         value: f64,
         attempt: &Attempt,
+        limits: &Limits,
         knowledge: &Knowledge,
     ) {
         let (kind, baseline) = &knowledge.series[series];
@@ -269,12 +272,24 @@ impl Evidence {
             .measures
             .iter()
             .any(|measure| measure.series == series && measure.mark == Mark::Slow);
-        let mark = match baseline.is_outlier(value, kind.better) {
-            true if was_slow => Mark::Slow,
-            false if attempt.purpose == Purpose::Confirm => Mark::Compared,
+        let mark = match baseline.is_typical(value, kind.better, limits) {
+            false if was_slow => Mark::Slow,
+            true if attempt.purpose == Purpose::Confirm => Mark::Compared,
             _ => Mark::Uncompared,
         };
         self.measures.retain(|measure| !is_earlier(measure));
+        let case = knowledge.cases.name(kind.variant);
+        let may_go = |measure: &Measure| {
+            let other = &knowledge.series[measure.series].0;
+            other.metric == kind.metric
+                && knowledge.cases.name(other.variant) == case
+                && measure.mark != Mark::Slow
+        };
+        if self.measures.len() >= VARIANTS_MEASURED
+            && self.measures.iter().filter(|measure| may_go(measure)).count() >= VARIANTS_MEASURED
+        {
+            self.measures.extract_if(.., |measure| may_go(measure)).next();
+        }
         self.measures.push(Measure { series, value, run: attempt.run, mark });
     }
 
@@ -299,6 +314,7 @@ impl Evidence {
             (sitting.run, sitting.backend, driver, vbios)
                 == (run, backend, &setup.driver, &setup.vbios)
                 && since.since(sitting.since) < SITTING_SPAN
+                && !sitting.since.is_ahead_of(since)
         };
         let index = self.sittings.iter().position(is_current).unwrap_or_else(|| {
             let versions = Versions { driver: setup.driver.clone(), vbios: setup.vbios.clone() };

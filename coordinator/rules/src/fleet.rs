@@ -27,6 +27,13 @@ impl Fleet {
         catalogue
     }
 
+    /// The models of the devices that the fleet should have.
+    pub fn models(&self) -> BTreeSet<String> {
+        let records = self.nodes.values().map(|node| &node.record).filter(|it| it.is_expected());
+        let models: BTreeSet<_> = records.flat_map(|it| it.devices()).map(|it| &it.model).collect();
+        models.into_iter().cloned().collect()
+    }
+
     /// Takes in the records that were loaded, or those of a batch once it is committed.
     pub fn apply(&mut self, records: &Records) {
         if let Some(knowledge) = &records.knowledge {

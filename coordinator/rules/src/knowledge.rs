@@ -10,8 +10,6 @@ use crate::peers::Baseline;
 use crate::telemetry::Norms;
 use crate::triage::Signature;
 
-/// Past this, a case's new parameters are filed under known ones that they cover.
-const VARIANTS_PER_CASE: usize = 64;
 const SOFTWARE_KEPT: usize = 4096;
 /// Sorts before any parameter's name.
 const VERSION: &str = "#version";
@@ -45,10 +43,7 @@ impl CaseTable {
 
     pub fn intern(&mut self, name: &CaseName, params: &Params) -> usize {
         let known = self.by_case.entry(name.clone()).or_default();
-        let exact = known.iter().find(|&&key| self.variants[key].1 == *params);
-        let is_full = known.len() >= VARIANTS_PER_CASE;
-        let lesser = || known.iter().rfind(|&&key| is_full && params.covers(&self.variants[key].1));
-        if let Some(&key) = exact.or_else(lesser) {
+        if let Some(&key) = known.iter().find(|&&key| self.variants[key].1 == *params) {
             return key;
         }
         known.push(self.variants.len());

@@ -66,10 +66,15 @@ impl Load {
         self.stints.push(Stint { run, family, since: now - time, nanos });
     }
 
-    /// The time on the device's present versions, in runs that began after `since`.
-    pub fn time(&self, device: &Device, since: Timestamp, least: Family) -> Duration {
+    /// The time on the device's present versions, in the runs whose start `is_recent` accepts.
+    pub fn time(
+        &self,
+        device: &Device,
+        least: Family,
+        is_recent: impl Fn(Timestamp) -> bool,
+    ) -> Duration {
         let is_current = self.versions.as_ref().is_some_and(|own| own.are_those_of(device));
-        let counts = |stint: &&Stint| is_current && stint.since >= since && stint.family >= least;
+        let counts = |stint: &&Stint| is_current && is_recent(stint.since) && stint.family >= least;
         self.stints.iter().filter(counts).map(|stint| Duration::from_nanos(stint.nanos)).sum()
     }
 
@@ -90,7 +95,7 @@ mod tests {
             let time = Duration::from_secs(seconds);
             load.add(RunId(run), Family::Hardware, Versions::of(device), time, Timestamp(1 << 40));
             assert!(load.stints.capacity() <= STINTS_KEPT);
-            load.time(&old, Timestamp(0), Family::Hardware).as_secs()
+            load.time(&old, Family::Hardware, |_| true).as_secs()
         };
         assert_eq!([add(1, &old, 600), add(1, &old, 400)], [600, 1000]);
         assert_eq!((2..1000).map(|run| add(run, &old, 1)).max(), Some(1031));

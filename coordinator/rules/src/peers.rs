@@ -10,13 +10,18 @@ const SIGMAS: f64 = 4.0;
 /// However widely the peers scatter, half their speed is slow.
 const WIDEST_GAP: f64 = 0.5;
 
+/// No profile may compare fewer.
+const FEWEST_PEERS: u32 = 3;
+
+/// What the peers measured. It is the whole farm's, so it holds no profile's limits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Baseline {
     pub peers: u32,
-    /// Unset while the peers are too few.
+    /// Unset while the peers are too few for any profile.
     pub median: Option<f64>,
-    /// The share of the median's speed below which a device is slow.
-    cutoff: f64,
+    /// The share of the median's speed by which sound peers may trail it. Unset in a store of
+    /// format 1, until the baseline has been computed again.
+    scatter: Option<f64>,
 }
 
 fn median(values: &mut [f64]) -> f64 {
@@ -25,18 +30,26 @@ fn median(values: &mut [f64]) -> f64 {
 }
 
 impl Baseline {
-    pub fn of(mut values: Vec<f64>, kind: DeviceKind, limits: &Limits) -> Self {
+    pub fn of(mut values: Vec<f64>, kind: DeviceKind) -> Self {
         let peers = values.len() as u32;
-        if peers < limits.peer_group.max(1) {
-            return Self { peers, ..Self::default() };
+        if peers < FEWEST_PEERS {
+            return Self { peers, median: None, scatter: Some(0.0) };
         }
         let middle = median(&mut values);
         values.iter_mut().for_each(|value| *value = (*value - middle).abs());
         let scatter = SIGMAS * MAD_TO_SIGMA * median(&mut values) / middle;
         // A CPU device shares its cores with all else on its host.
         let gap = if kind == DeviceKind::Cpu { WIDEST_GAP } else { scatter.min(WIDEST_GAP) };
-        let cutoff = 1.0 - gap.max(limits.peer_gap);
-        Self { peers, median: (middle > 0.0).then_some(middle), cutoff }
+        Self { peers, median: (middle > 0.0).then_some(middle), scatter: Some(gap) }
+    }
+
+    pub fn is_computed(&self) -> bool {
+        self.scatter.is_some()
+    }
+
+    /// The median, if there are as many peers as the limits ask for.
+    pub fn median_under(&self, limits: &Limits) -> Option<f64> {
+        self.median.filter(|_| self.peers >= limits.peer_group)
     }
 
     /// The speed that `value` shows, as a share of the median's.
@@ -48,8 +61,16 @@ impl Baseline {
         }
     }
 
-    pub fn is_outlier(&self, value: f64, better: Better) -> bool {
-        self.relative(value, better).is_some_and(|relative| relative < self.cutoff)
+    pub fn is_outlier(&self, value: f64, better: Better, limits: &Limits) -> bool {
+        let gap = self.scatter.unwrap_or_default().max(limits.peer_gap);
+        self.median_under(limits).is_some()
+            && self.relative(value, better).is_some_and(|relative| relative < 1.0 - gap)
+    }
+
+    /// Whether a run with these limits may declare the figure sound. A lenient run settles nothing
+    /// that the default limits would doubt.
+    pub fn is_typical(&self, value: f64, better: Better, limits: &Limits) -> bool {
+        ![limits, &Limits::default()].iter().any(|limits| self.is_outlier(value, better, limits))
     }
 }
 
@@ -58,8 +79,12 @@ mod tests {
     use super::*;
 
     fn outliers(values: &[f64], better: Better) -> Vec<f64> {
-        let baseline = Baseline::of(values.to_vec(), DeviceKind::Gpu, &Limits::default());
-        values.iter().copied().filter(|&value| baseline.is_outlier(value, better)).collect()
+        let baseline = Baseline::of(values.to_vec(), DeviceKind::Gpu);
+        values
+            .iter()
+            .copied()
+            .filter(|&value| baseline.is_outlier(value, better, &Limits::default()))
+            .collect()
     }
 
     #[test]
@@ -81,9 +106,13 @@ mod tests {
 
     #[test]
     fn a_cpu_device_is_slow_only_below_half_speed() {
-        let baseline = Baseline::of(vec![100.0; 8], DeviceKind::Cpu, &Limits::default());
+        let baseline = Baseline::of(vec![100.0; 8], DeviceKind::Cpu);
         assert_eq!(
-            [60.0, 33.0].map(|value| baseline.is_outlier(value, Better::Higher)),
+            [60.0, 33.0].map(|value| baseline.is_outlier(
+                value,
+                Better::Higher,
+                &Limits::default()
+            )),
             [false, true]
         );
     }
@@ -106,9 +135,10 @@ mod tests {
             for _ in 0..SWEEPS * 25 {
                 let speed = |device| if is_slow(device) { 0.85 } else { 1.0 };
                 let values: Vec<_> = (0..DEVICES).map(|device| speed(device) * noise()).collect();
-                let baseline = Baseline::of(values.clone(), DeviceKind::Gpu, &Limits::default());
+                let baseline = Baseline::of(values.clone(), DeviceKind::Gpu);
                 for (device, value) in values.into_iter().enumerate() {
-                    let behind = |value| baseline.is_outlier(value, Better::Higher);
+                    let behind =
+                        |value| baseline.is_outlier(value, Better::Higher, &Limits::default());
                     let mut repeat = || noise_is_the_devices_own || behind(speed(device) * noise());
                     let flagged = usize::from(behind(value) && repeat() && repeat());
                     if is_slow(device) {

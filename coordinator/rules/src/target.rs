@@ -108,7 +108,7 @@ pub struct Target {
     pub(crate) subject: Subject,
     pub(crate) lanes: Vec<Lane>,
     pub(crate) round: u32,
-    /// The time that its shards have taken, which is what a run's duration is measured in.
+    /// Its time under load, which is what a run's duration is measured in.
     pub(crate) spent: Duration,
     /// None of its nodes has been connected since the run was submitted.
     pub(crate) awaited: bool,

@@ -208,12 +208,13 @@ impl pb::operator_server::Operator for Operators {
         let reader = self.reader.clone();
         let mut pages = reader.nodes(request.nodes.clone())?.with_strangers();
         reader.check_labels(&request.nodes)?;
+        let standard_for = reader.standard_for(request)?;
         stream(|sink| async move {
             // Even with no node there is a part, which names the standard.
             let mut page = Some(Vec::new());
             while let Some(nodes) = page {
                 let knowledge = reader.knowledge()?;
-                let standard = reader.standard(&request, &knowledge)?;
+                let standard = standard_for(&knowledge)?;
                 sink.send([standard.apply(&reader.judge(&knowledge), &nodes)]).await?;
                 page = pages.next().await?;
             }

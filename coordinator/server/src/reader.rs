@@ -236,15 +236,18 @@ impl Reader {
             .collect()
     }
 
-    pub fn standard(
+    /// Returns a function that makes the request's standard for given knowledge. What takes a pass
+    /// over the whole fleet is done here, once.
+    pub fn standard_for(
         &self,
-        request: &QualifyRequest,
-        knowledge: &Knowledge,
-    ) -> Result<Standard, Status> {
-        let Settings { profiles, catalogue, .. } = &*self.settings;
-        let catalogue = self.fleet()?.catalogue(catalogue);
-        Standard::new(request, profiles, &catalogue, knowledge, now())
-            .map_err(|error| refused(error.into()))
+        request: QualifyRequest,
+    ) -> Result<impl Fn(&Knowledge) -> Result<Standard, Status> + use<>, Status> {
+        let (fleet, profiles) = (self.fleet()?, self.settings.profiles);
+        let (catalogue, models) = (fleet.catalogue(&self.settings.catalogue), fleet.models());
+        Ok(move |knowledge: &Knowledge| {
+            Standard::new(&request, profiles, &catalogue, &models, knowledge, now())
+                .map_err(|error| refused(error.into()))
+        })
     }
 }
 

@@ -71,7 +71,7 @@ pub use outcome::{Counts, Outcome, Verdict};
 pub use params::{ParamError, ParamKind, ParamSpec, Params, format_bytes, format_figure};
 pub use pattern::Pattern;
 pub use profile::{Profile, ProfileEntry};
-pub use qualification::{DeviceStanding, NodeStanding, Qualification, QualifyRequest};
+pub use qualification::{DeviceStanding, FloorUse, NodeStanding, Qualification, QualifyRequest};
 pub use result::{Alarm, Attempt, CaseResult, Purpose, ResultFilter, Setup};
 pub use run::{Coverage, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate};
 pub use selection::{CaseRequest, ProfileSource, SelectError, Selection};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    CaseName, DeviceId, DeviceKind, Finding, NodeFilter, NodeName, Selection, Timestamp, Verdict,
-    Waiver,
+    CaseName, DeviceId, DeviceKind, Finding, Floor, NodeFilter, NodeName, Selection, Timestamp,
+    Verdict, Waiver,
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -47,6 +47,16 @@ pub struct NodeStanding {
     pub notices: Vec<Finding>,
 }
 
+/// A floor of the profile, and what it was applied to.
+#[derive(Debug, Clone, PartialEq)]
+pub struct FloorUse {
+    pub floor: Floor,
+    /// How many of the selected devices have its model.
+    pub devices: u32,
+    /// Whether any device of the whole farm has.
+    pub is_model_known: bool,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Qualification {
     pub title: String,
@@ -58,10 +68,20 @@ pub struct Qualification {
     /// The time under load that is required.
     pub duration: Option<Duration>,
     pub at: Timestamp,
+    /// Those that bear on a required case.
+    pub floors: Vec<FloorUse>,
+    /// The models of the whole farm's devices.
+    pub models: Vec<String>,
     pub nodes: Vec<NodeStanding>,
 }
 
 impl Qualification {
+    /// Takes in a further part of the same answer.
+    pub fn append(&mut self, part: Self) {
+        self.nodes.extend(part.nodes);
+        self.floors.iter_mut().zip(part.floors).for_each(|(all, part)| all.devices += part.devices);
+    }
+
     /// That of the worst node. No node at all is no pass.
     pub fn verdict(&self) -> Verdict {
         self.nodes.iter().map(|node| node.verdict).max().unwrap_or(Verdict::Incomplete)

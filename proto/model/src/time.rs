@@ -19,6 +19,12 @@ impl Timestamp {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
+
+    /// Whether it is later than `now` by more than two coordinators' clocks may differ. It was then
+    /// read from a wrong clock, and says nothing of when anything happened.
+    pub fn is_ahead_of(self, now: Self) -> bool {
+        self.since(now) > Duration::from_secs(60)
+    }
 }
 
 fn millis(duration: Duration) -> u64 {

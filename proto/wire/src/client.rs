@@ -129,7 +129,7 @@ impl Client {
     pub async fn qualify(&self, request: QualifyRequest) -> Result<Qualification> {
         let parts =
             self.many(self.rpc().qualify(Wire::<pb::QualifyRequest>::to_wire(request)).await)?;
-        parts.joined(|whole: &mut Qualification, part| whole.nodes.extend(part.nodes)).await
+        parts.joined(Qualification::append).await
     }
 
     pub async fn history(&self, device: String) -> Result<History> {

@@ -39,19 +39,23 @@ impl Farm {
                 (!measures.is_empty()).then(|| (node.clone(), seat.device.clone(), measures)),
             );
         }
+        let criteria = run.plan.criteria.clone();
+        let limits = &criteria.limits;
         self.renew_baselines(
-            id,
             fresh.iter().flat_map(|(.., measures)| measures).map(|m| m.series).collect(),
         );
 
         for (node, device, mut outliers) in fresh {
             let series = &self.knowledge.series;
-            outliers.retain(|measure| series[measure.series].1.median.is_some());
+            outliers.retain(|measure| series[measure.series].1.median_under(limits).is_some());
             let is_typical = |m: &mut Measure| {
-                !series[m.series].1.is_outlier(m.value, series[m.series].0.better)
+                series[m.series].1.is_typical(m.value, series[m.series].0.better, limits)
             };
             let typical: BTreeSet<_> =
                 outliers.extract_if(.., is_typical).map(|measure| measure.series).collect();
+            outliers.retain(|m| {
+                series[m.series].1.is_outlier(m.value, series[m.series].0.better, limits)
+            });
             let relative = |m: &Measure| {
                 series[m.series].1.relative(m.value, series[m.series].0.better).unwrap_or(1.0)
             };
@@ -75,7 +79,7 @@ impl Farm {
     }
 
     /// A device's peers are all the others with such a figure, from whichever run.
-    fn renew_baselines(&mut self, id: RunId, series: BTreeSet<usize>) {
+    pub(super) fn renew_baselines(&mut self, series: BTreeSet<usize>) {
         if series.is_empty() {
             return;
         }
@@ -95,7 +99,7 @@ impl Farm {
         }
         for (series, values) in values {
             let (series, baseline) = &mut self.knowledge.series[series];
-            *baseline = Baseline::of(values, series.kind, &self.runs[&id].plan.criteria.limits);
+            *baseline = Baseline::of(values, series.kind);
         }
         self.changes.knowledge = true;
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpufarm_model::{
-    Attempt, Better, Burn, CaseResult, Cause, DeviceId, EventKind, Family, Gauge, NodeName,
+    Attempt, Better, Burn, CaseResult, Cause, DeviceId, EventKind, Family, Floor, Gauge, NodeName,
     Outcome, RunId, Scope,
 };
 
@@ -20,7 +20,9 @@ impl Farm {
         let record = self.nodes.get(name)?.facts.record.clone();
         let board = record.device(device)?;
         let known = (self.knowledge.cases.len(), self.knowledge.series.len());
-        let figures = self.figures_of(name, attempt).unwrap_or_default();
+        let criteria =
+            self.runs.get(&attempt.run).map(|run| run.plan.criteria.clone()).unwrap_or_default();
+        let figures = self.figures_of(name, attempt, &criteria.floors).unwrap_or_default();
 
         let is_partial = attempt.scope == Scope::Node
             && attempt.outcome() == Outcome::Unsupported
@@ -32,9 +34,9 @@ impl Farm {
         } else {
             is_news = evidence.record(result, &mut self.knowledge);
         }
-        figures
-            .into_iter()
-            .for_each(|(series, value)| evidence.measure(series, value, attempt, &self.knowledge));
+        figures.into_iter().for_each(|(series, value)| {
+            evidence.measure(series, value, attempt, &criteria.limits, &self.knowledge)
+        });
         if !evidence.incidents.is_empty() {
             Judge::new(&self.settings.policy, &self.knowledge, self.now)
                 .lift_incidents(board, evidence);
@@ -85,8 +87,13 @@ impl Farm {
         })
     }
 
-    /// An attempt's figures that can be compared, each with its series.
-    fn figures_of(&mut self, name: &NodeName, attempt: &Attempt) -> Option<Vec<(usize, f64)>> {
+    /// An attempt's figures that can be compared or have a floor, each with its series.
+    fn figures_of(
+        &mut self,
+        name: &NodeName,
+        attempt: &Attempt,
+        floors: &[Floor],
+    ) -> Option<Vec<(usize, f64)>> {
         let seen = &attempt.observation;
         let is_right = seen.outcome == Outcome::Pass || seen.cause == Some(Cause::OutOfLimit);
         if !is_right || seen.metrics.is_empty() {
@@ -94,8 +101,10 @@ impl Farm {
         }
         let (setup, backend) = (attempt.setup.as_ref()?, attempt.backend?);
         let metrics = self.catalogue_of(name)?.get(&attempt.case)?.metrics.iter();
-        let metrics: Vec<_> =
-            metrics.filter(|metric| metric.better != Better::Neither).cloned().collect();
+        let has_floor =
+            |name| floors.iter().any(|floor| floor.applies(&setup.model, &attempt.case, name));
+        let is_judged = metrics.filter(|it| it.better != Better::Neither || has_floor(&it.name));
+        let metrics: Vec<_> = is_judged.cloned().collect();
         let variant = self.knowledge.cases.intern_attempt(attempt);
         let power_limit =
             attempt.telemetry.as_ref().and_then(|trace| trace.levels.get(&Gauge::PowerLimit));

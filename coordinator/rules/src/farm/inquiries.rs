@@ -93,7 +93,8 @@ impl Farm {
             (Question::Confirm { series }, Outcome::Pass) => {
                 let (series, baseline) = &self.knowledge.series[series];
                 let value = attempt.observation.metrics.get(&series.metric);
-                if value.is_some_and(|&value| baseline.is_outlier(value, series.better)) {
+                let limits = &self.runs.get(&attempt.run)?.plan.criteria.limits;
+                if value.is_some_and(|&value| baseline.is_outlier(value, series.better, limits)) {
                     Reply::Alike
                 } else {
                     Reply::Sound

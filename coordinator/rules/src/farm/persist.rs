@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gpufarm_model::{
-    AuditEntry, BoardEvent, CaseResult, Credential, Device, DeviceId, NodeName, ResultId, RunId,
-    ShardId, Timestamp,
+    AuditEntry, BoardEvent, CaseResult, Credential, Device, DeviceId, NodeName, RunId, ShardId,
+    Timestamp,
 };
 
 use super::{Farm, Node, Settings};
@@ -39,18 +39,10 @@ impl Node {
 impl Farm {
     /// Takes up where `records` left off. A new farm draws its first shard id from `entropy`.
     pub fn restore(settings: Settings, records: Records, now: Timestamp, entropy: u64) -> Self {
-        let new = Counters {
-            run: RunId(0),
-            result: ResultId(0),
-            shard: ShardId(entropy >> 2),
-            event: 0,
-            waiver: 0,
-            audit: 0,
-        };
         let catalogues = BTreeMap::from_iter(records.catalogues);
         let mut farm = Self {
             now,
-            counters: records.counters.unwrap_or(new),
+            counters: records.counters.unwrap_or(Counters::new(ShardId(entropy >> 2))),
             knowledge: Arc::unwrap_or_clone(records.knowledge.unwrap_or_default()),
             catalogues: catalogues.into_values().collect(),
             nodes: BTreeMap::new(),
@@ -105,6 +97,10 @@ impl Farm {
                 node.shards.insert(shard.id, shard);
             }
         }
+        // Format 1 stored each baseline with the limits of whichever run had last measured it.
+        let series = farm.knowledge.series.iter().enumerate();
+        let outdated = series.filter(|(_, (_, baseline))| !baseline.is_computed());
+        farm.renew_baselines(outdated.map(|(index, _)| index).collect());
         // A `farmctl run` that was killed took its agent with it, and nobody waits for its result.
         let is_transient = |name| farm.nodes.get(name).is_some_and(|n| n.facts.record.transient);
         let abandoned = farm.runs.values().filter(|run| run.seats.keys().all(is_transient));

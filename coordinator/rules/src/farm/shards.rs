@@ -105,6 +105,7 @@ impl Farm {
             return self.settle_probe(shard.run, inquiry, probe, Reply::Nothing, None);
         }
         self.credit_if_clean(shard, end.elapsed);
+        let now = self.now;
         let Some(run) = self.run_mut(shard.run) else { return };
         let given_up = |seat: &Seat| end.given_up.iter().find(|(device, _)| *device == seat.device);
         let mut exhausted = Vec::new();
@@ -129,7 +130,7 @@ impl Farm {
             }
             // A shard that was cut short earns no load, so it must not shorten the run either.
             if open.is_empty() {
-                run.target_mut(seat.target).spent += end.elapsed;
+                run.add_load(seat.target, end.elapsed, now);
             }
         }
         if requeued {

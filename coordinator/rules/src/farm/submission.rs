@@ -15,9 +15,7 @@ use crate::Rerun;
 use crate::criteria::Criteria;
 use crate::places::group_of;
 use crate::plan::{self, Candidate, Gap, Layout};
-use crate::run::{Run, RunPlan};
-
-const DEADLINE_MARGIN: Duration = Duration::from_secs(3600);
+use crate::run::{DEADLINE_MARGIN, Run, RunPlan};
 
 impl Farm {
     pub(super) fn submit(

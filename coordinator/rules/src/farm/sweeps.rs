@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpufarm_model::{
     Actor, Deed, LabelFilter, Labels, NodeFilter, NodeName, QualifyRequest, RunId, RunRequest,
-    RunState, Selection, hostlist,
+    RunState, Selection, Timestamp, hostlist,
 };
 
 use super::{Farm, Node, Refusal};
@@ -80,10 +80,17 @@ impl Farm {
         let mut catalogue = self.settings.catalogue.clone();
         self.catalogues.iter().rev().for_each(|known| catalogue.absorb(known));
         let request = QualifyRequest { selection: sweep.selection.clone(), ..Default::default() };
-        let standard =
-            Standard::new(&request, self.settings.profiles, &catalogue, &self.knowledge, self.now)?;
+        let standard = Standard::new(
+            &request,
+            self.settings.profiles,
+            &catalogue,
+            &BTreeSet::new(),
+            &self.knowledge,
+            self.now,
+        )?;
         let filter = LabelFilter::from_iter(&sweep.labels);
-        let is_old = |time| self.now.since(time) >= sweep.every;
+        let is_old =
+            |time: Timestamp| self.now.since(time) >= sweep.every || time.is_ahead_of(self.now);
         let is_free = |(name, node): &(&NodeName, &Node)| {
             let record = &node.facts.record;
             node.is_available()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpufarm_model::{Figure, Outcome, SuiteStanding, Timestamp};
+use gpufarm_model::{Figure, Limits, Outcome, SuiteStanding, Timestamp};
 
 use super::Judge;
 use crate::Evidence;
@@ -11,6 +11,10 @@ use crate::evidence::{Mark, Measure};
 impl Judge<'_> {
     pub(super) fn figure(&self, measure: &Measure) -> Option<Figure> {
         let (series, baseline) = self.knowledge.series.get(measure.series)?;
+        // A run may have asked for fewer peers than the default.
+        let is_compared = measure.mark != Mark::Uncompared;
+        let median =
+            baseline.median_under(&Limits::default()).or(baseline.median.filter(|_| is_compared));
         Some(Figure {
             case: self.knowledge.cases.name(series.variant)?.clone(),
             backend: series.backend,
@@ -18,8 +22,8 @@ impl Judge<'_> {
             unit: series.unit.clone(),
             value: measure.value,
             peers: baseline.peers,
-            median: baseline.median,
-            relative: baseline.relative(measure.value, series.better),
+            median,
+            relative: median.and(baseline.relative(measure.value, series.better)),
             slow: measure.mark == Mark::Slow,
         })
     }

@@ -198,7 +198,7 @@ impl<'a> Judge<'a> {
                 .filter(|_| is_full)
                 .filter_map(|m| self.figure(m))
                 .collect(),
-            load: evidence.load.time(device, Timestamp::default(), Family::Hardware),
+            load: evidence.load.time(device, Family::Hardware, |_| true),
         }
     }
 

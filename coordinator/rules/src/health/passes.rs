@@ -31,6 +31,12 @@ impl Judge<'_> {
                 FindingCode::DriverChanged,
                 format!("last passed on driver {}, and now has {}", versions.driver, device.driver),
             ),
+            Some(Sitting { since, .. }) if since.is_ahead_of(self.now) => (
+                FindingCode::EvidenceStale,
+                format!(
+                    "its last pass is dated {since}, so the coordinator's clock was or is wrong"
+                ),
+            ),
             Some(sitting) if sitting.since <= oldest => {
                 let (ago, limit) = (self.ago(sitting.since), format_duration(self.freshness));
                 (
@@ -81,8 +87,11 @@ impl Judge<'_> {
         evidence: &Evidence,
         after: Timestamp,
     ) -> Vec<&(&CaseName, Bitmap)> {
-        let counts =
-            |sitting: &&Sitting| sitting.versions.driver == device.driver && sitting.since > after;
+        let counts = |sitting: &&Sitting| {
+            sitting.versions.driver == device.driver
+                && sitting.since > after
+                && !sitting.since.is_ahead_of(self.now)
+        };
         let valid: Vec<_> = evidence.sittings.iter().filter(counts).collect();
         let earned = valid.iter().any(|sitting| !sitting.passed.is_empty());
         let is_held = |variants| earned && valid.iter().any(|sitting| holds(sitting, variants));

@@ -19,6 +19,9 @@ use crate::places::Places;
 use crate::target::{Gate, Lane, Subject};
 use crate::triage::{Inquiry, Signature, Stage};
 
+/// How much longer than expected a run may take, unless its request sets a deadline.
+pub(crate) const DEADLINE_MARGIN: Duration = Duration::from_secs(3600);
+
 /// What never changes about a run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunPlan {
@@ -241,6 +244,17 @@ impl Run {
 
     pub fn purpose_of(&self, attempt: u32) -> Purpose {
         if attempt > 1 { Purpose::Retry } else { self.plan.purpose }
+    }
+
+    /// Counts time under load towards the run's duration. Earning it takes longer by the wall clock,
+    /// so a run that is making progress has its default deadline put off.
+    pub fn add_load(&mut self, target: usize, load: Duration, now: Timestamp) {
+        self.target_mut(target).spent += load;
+        let duration = self.summary.duration.filter(|_| !self.plan.has_fixed_deadline);
+        if let Some(duration) = duration.filter(|_| !load.is_zero()) {
+            let left = duration.saturating_sub(self.targets[target].spent);
+            self.summary.deadline = self.summary.deadline.max(now + left + DEADLINE_MARGIN);
+        }
     }
 
     /// Finishes a target whose round is over, or gives it the next. Returns whether it has new cells.

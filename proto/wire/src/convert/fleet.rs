@@ -1,6 +1,6 @@
 use gpufarm_model::{
-    Act, BoardEvent, Decided, Decision, Declaration, DeviceStanding, EventKind, Expectation,
-    History, NodeStanding, Note, Qualification, QualifyRequest, Waiver, WaiverTerms,
+    Act, BoardEvent, Decided, Decision, Declaration, DeviceStanding, EventKind, Expectation, Floor,
+    FloorUse, History, NodeStanding, Note, Qualification, QualifyRequest, Waiver, WaiverTerms,
 };
 
 use super::{enumeration, message};
@@ -25,4 +25,6 @@ message!(DeviceStanding => pb::DeviceStanding {
     id, kind, model, serial, passed, unsupported, waived, open, load, has_baseline, reasons,
 });
 message!(NodeStanding => pb::NodeStanding { name, verdict, reasons, devices, waivers, notices });
-message!(Qualification => pb::Qualification { title, hash, cases, fabric, duration, at, nodes });
+message!(Floor => pb::Floor { model, cases, metric, least, most });
+message!(FloorUse => pb::FloorUse { floor, devices, is_model_known });
+message!(Qualification => pb::Qualification { title, hash, cases, fabric, duration, at, floors, models, nodes });

@@ -4,6 +4,7 @@ mod announcing;
 mod chaos;
 mod criteria;
 mod decisions;
+mod figures;
 mod health;
 mod inquiries;
 mod occupancy;

@@ -206,3 +206,40 @@ fn repeating_conformance_cases_earns_their_own_duration_and_no_burn_in() {
     assert_eq!(standing(&sim, soak, None).0, Verdict::Pass);
     assert_untested(&sim, burn(1000), None, "under load for 3m 20s");
 }
+
+#[test]
+fn a_case_qualifies_at_a_heavier_setting_after_any_number_of_others() {
+    let mut sim = Sim::new(&[("a", 1)]);
+    for steps in 1..=100 {
+        sim.run(with_steps(&steps.to_string()), all_pass);
+    }
+    assert_eq!(standing(&sim, with_steps("100"), None).0, Verdict::Pass);
+    assert_untested(&sim, with_steps("101"), None, "lighter parameters");
+    assert_eq!(sim.health("a").devices[0].figures.len(), 64);
+}
+
+#[test]
+fn a_pass_that_is_dated_in_the_future_is_not_fresh() {
+    let mut sim = Sim::new(&[("a", 1)]);
+    let today = sim.now;
+    sim.wait(365 * DAY);
+    sim.run(profile("quick"), all_pass);
+    sim.now = today;
+    assert_eq!(sim.states("a"), ["unknown evidence_stale"]);
+    assert_untested(&sim, profile("quick"), Some(today - DAY), "a clock that was ahead");
+    sim.run(profile("quick"), all_pass);
+    assert_eq!(sim.states("a"), ["healthy"]);
+}
+
+#[test]
+fn a_burn_in_that_earns_its_load_slowly_outlasts_its_first_deadline() {
+    let mut sim = Sim::new(&[("a", 1)]);
+    let run = sim.submit(burn(10_000));
+    let first = sim.summary(run).deadline;
+    while let Some(job) = sim.jobs.pop() {
+        sim.wait(Duration::from_secs(400));
+        sim.finish(job, all_pass);
+    }
+    assert!(sim.now > first && sim.summary(run).verdict == Some(Verdict::Pass));
+    assert_eq!(standing(&sim, burn(10_000), None).0, Verdict::Pass);
+}

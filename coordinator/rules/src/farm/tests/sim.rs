@@ -350,9 +350,17 @@ impl Sim {
 
     pub fn qualify(&self, selection: Selection, since: Option<Timestamp>) -> Qualification {
         let request = QualifyRequest { selection, since, nodes: NodeFilter::default() };
-        let standard =
-            Standard::new(&request, PROFILES, &catalogue(), &self.farm.knowledge, self.now)
-                .unwrap();
+        let devices = self.farm.nodes.values().flat_map(|node| node.facts.record.devices());
+        let models = devices.map(|device| device.model.clone()).collect();
+        let standard = Standard::new(
+            &request,
+            PROFILES,
+            &catalogue(),
+            &models,
+            &self.farm.knowledge,
+            self.now,
+        )
+        .unwrap();
         let nodes = self.farm.nodes.values().map(|node| node.facts.clone());
         let nodes: Vec<_> = nodes.filter(|node| node.record.is_expected()).collect();
         self.judged(|judge| standard.apply(judge, &nodes))

@@ -1,18 +1,22 @@
 //! Qualification: every expected device against every required case, from the evidence of any
 //! number of runs.
 
-use std::borrow::Cow;
+mod excuses;
+mod figures;
+
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Backend, CaseName, CaseRequest, Catalogue, Device, DeviceKind, DeviceStanding, Family, Finding,
-    FindingCode, Floor, Health, NodeStanding, Profile, Qualification, QualifyRequest, SelectError,
-    Timestamp, Verdict, Waiver, format_duration,
+    Backend, CaseName, CaseRequest, Catalogue, Device, DeviceStanding, Family, Finding,
+    FindingCode, Floor, Health, Limits, NodeStanding, Profile, Qualification, QualifyRequest,
+    SelectError, Timestamp, Verdict, format_duration,
 };
 
+use self::excuses::Excuses;
 use crate::bitmap::Bitmap;
-use crate::evidence::{Mark, Sitting};
+use crate::evidence::Sitting;
 use crate::health::Judge;
 use crate::knowledge::weight;
 use crate::{Evidence, Knowledge, NodeFacts, NodeRecord};
@@ -30,25 +34,28 @@ struct Requirement {
 pub struct Standard {
     requirements: Vec<Requirement>,
     backend: Option<Backend>,
-    floors: Vec<Floor>,
-    since: Timestamp,
+    floors: Vec<figures::Rule>,
+    limits: Limits,
+    since: Option<Timestamp>,
     /// The heaviest family among the cases that repeat, of which the time under load must be.
     load: Family,
     heading: Qualification,
 }
 
 impl Standard {
+    /// `models` are those of the whole farm's devices.
     pub fn new(
         request: &QualifyRequest,
         profiles: &[(&str, &str)],
         catalogue: &Catalogue,
+        models: &BTreeSet<String>,
         knowledge: &Knowledge,
         now: Timestamp,
     ) -> Result<Self, SelectError> {
         let selection = &request.selection;
         let profile = selection.read_profile(profiles)?;
         let cases = selection.cases(profile.as_ref(), catalogue)?;
-        let Profile { duration, floors, .. } = profile.unwrap_or_default();
+        let Profile { duration, floors, limits, .. } = profile.unwrap_or_default();
         let duration = selection.duration.or(duration);
 
         let backend = selection.backend.map(|backend| backend.to_string()).unwrap_or_default();
@@ -75,6 +82,12 @@ impl Standard {
                 [least, most].map(|bound| bound.map(|b| b.to_string()).unwrap_or_default());
             terms += &format!("\n{model} {cases} {metric} {least} {most}");
         }
+        let usual = Limits::default();
+        if (limits.peer_group, limits.peer_gap) != (usual.peer_group, usual.peer_gap) {
+            terms += &format!("\npeers {} {}", limits.peer_group, limits.peer_gap);
+        }
+        let rule = |floor| figures::Rule::new(floor, &requirements, catalogue, models);
+        let floors = floors.into_iter().filter_map(rule).collect();
         let heading = Qualification {
             title: selection.title(),
             hash: blake3::hash(terms.as_bytes()).to_hex()[..16].into(),
@@ -86,6 +99,8 @@ impl Standard {
                 .collect(),
             duration,
             at: now,
+            floors: Vec::new(),
+            models: models.iter().cloned().collect(),
             nodes: Vec::new(),
         };
         Ok(Self {
@@ -98,7 +113,8 @@ impl Standard {
             requirements,
             backend: selection.backend,
             floors,
-            since: request.since.unwrap_or_default(),
+            limits,
+            since: request.since,
             heading,
         })
     }
@@ -112,6 +128,7 @@ impl Standard {
                 let holds = |sitting: &&Sitting| {
                     let is_excused = key.is_some_and(|key| sitting.unsupported.contains(key));
                     sitting.versions.are_those_of(device)
+                        && !sitting.since.is_ahead_of(self.heading.at)
                         && (sitting.passed.intersects(enough) || is_excused)
                 };
                 sittings.iter().filter(holds).map(|sitting| sitting.since).max()
@@ -123,10 +140,14 @@ impl Standard {
 
     /// The standings of these nodes.
     pub fn apply(&self, judge: &Judge<'_>, nodes: &[NodeFacts]) -> Qualification {
-        Qualification {
-            nodes: nodes.iter().map(|node| self.node(judge, node)).collect(),
-            ..self.heading.clone()
-        }
+        let nodes: Vec<_> = nodes.iter().map(|node| self.node(judge, node)).collect();
+        let floors = self.floors.iter().map(|rule| rule.use_among(&nodes)).collect();
+        Qualification { nodes, floors, ..self.heading.clone() }
+    }
+
+    /// Whether evidence of this date counts. A date in the future cannot be shown to follow `--since`.
+    fn is_recent(&self, date: Timestamp) -> bool {
+        self.since.is_none_or(|since| date >= since && !date.is_ahead_of(self.heading.at))
     }
 
     fn node(&self, judge: &Judge<'_>, facts: &NodeFacts) -> NodeStanding {
@@ -164,7 +185,8 @@ impl Standard {
         excuses: &Excuses<'_>,
     ) -> DeviceStanding {
         let knowledge = judge.knowledge;
-        let evidence = excuses.strike_from(evidence, knowledge);
+        let mut evidence = excuses.strike_from(evidence, knowledge);
+        self.tolerate_slowness(&mut evidence, knowledge);
         let mut standing = DeviceStanding {
             id: device.id.clone(),
             kind: device.kind,
@@ -174,12 +196,13 @@ impl Standard {
             unsupported: 0,
             waived: 0,
             open: 0,
-            load: evidence.load.time(device, self.since, self.load),
+            load: evidence.load.time(device, self.load, |date| self.is_recent(date)),
             has_baseline: false,
             reasons: judge.device_findings(node, device, &evidence),
         };
         self.hold_figures(&mut standing, &evidence, knowledge);
         let first_open = self.count_cells(&mut standing, device, &evidence, excuses);
+        standing.reasons.extend(self.unjudged_floors(device, &evidence, knowledge, excuses));
 
         let advice = || format!("run `farmctl submit` with this profile and --nodes {}", node.name);
         if let Some((requirement, backend)) = first_open {
@@ -218,7 +241,7 @@ impl Standard {
         let valid = |wanted: &dyn Fn(Backend) -> bool| {
             let (mut passed, mut unsupported) = (Bitmap::default(), Bitmap::default());
             let counts = |s: &&Sitting| {
-                wanted(s.backend) && s.versions.are_those_of(device) && s.since >= self.since
+                wanted(s.backend) && s.versions.are_those_of(device) && self.is_recent(s.since)
             };
             for sitting in evidence.sittings.iter().filter(counts) {
                 passed.insert_all(&sitting.passed);
@@ -266,7 +289,9 @@ impl Standard {
             Some(sitting) if !sitting.versions.are_those_of(device) => {
                 "passed on another driver or VBIOS"
             }
-            Some(sitting) if sitting.since < self.since => "passed before --since",
+            Some(sitting) if !self.is_recent(sitting.since) => {
+                "passed before --since, or by a clock that was ahead"
+            }
             Some(_) => "passed only with lighter parameters, or in an older version",
             None if evidence.faults.iter().any(|fault| requirement.any.contains(fault.case)) => {
                 "failed"
@@ -279,94 +304,5 @@ impl Standard {
             }
             None => "has not run",
         }
-    }
-
-    /// Holds figures against the floors, which the run that took them may not have had, and against
-    /// the peers as they are now.
-    fn hold_figures(
-        &self,
-        standing: &mut DeviceStanding,
-        evidence: &Evidence,
-        knowledge: &Knowledge,
-    ) {
-        for measure in &evidence.measures {
-            let (series, baseline) = &knowledge.series[measure.series];
-            let Some(Requirement { case, .. }) =
-                self.requirements.iter().find(|r| r.enough.contains(series.variant))
-            else {
-                continue;
-            };
-            standing.has_baseline |= baseline.median.is_some();
-            for floor in self
-                .floors
-                .iter()
-                .filter(|floor| floor.applies(&series.model, &case.name, &series.metric))
-            {
-                standing.has_baseline = true;
-                let is_known =
-                    standing.reasons.iter().any(|finding| finding.code == FindingCode::OutOfLimit);
-                let breach = floor.breach(measure.value).filter(|_| !is_known);
-                standing.reasons.extend(breach.map(|why| {
-                    Finding::new(FindingCode::OutOfLimit, format!("{}: {why}", case.name))
-                }));
-            }
-            // A CPU device's speed varies too much from run to run to be doubted afterwards.
-            let is_settled = measure.mark == Mark::Slow
-                || (measure.mark == Mark::Compared && series.kind == DeviceKind::Cpu);
-            if !is_settled && baseline.is_outlier(measure.value, series.better) {
-                let message = format!(
-                    "{} looks slow beside its peers, which has not been confirmed",
-                    case.name
-                );
-                standing.reasons.push(
-                    Finding::new(FindingCode::Untested, message)
-                        .advising("run the case again, to confirm it"),
-                );
-            }
-        }
-    }
-}
-
-/// The waivers that bear on one device, or on the node itself.
-struct Excuses<'a>(Vec<&'a Waiver>);
-
-impl<'a> Excuses<'a> {
-    fn of(waivers: &'a [Waiver], device: Option<&Device>) -> Self {
-        let bears = |waiver: &&Waiver| {
-            waiver.device.is_none() || waiver.device.as_ref() == device.map(|d| &d.id)
-        };
-        Self(waivers.iter().filter(bears).collect())
-    }
-
-    fn cover_all(&self) -> bool {
-        self.0.iter().any(|waiver| waiver.terms.suites.is_empty() && waiver.terms.codes.is_empty())
-    }
-
-    fn cover_case(&self, case: &CaseName) -> bool {
-        self.cover_all()
-            || self
-                .0
-                .iter()
-                .flat_map(|waiver| &waiver.terms.suites)
-                .any(|pattern| pattern.names(case))
-    }
-
-    fn cover_code(&self, code: FindingCode) -> bool {
-        self.cover_all() || self.0.iter().any(|waiver| waiver.terms.codes.contains(&code))
-    }
-
-    /// The evidence, less the faults and figures of the cases that are waived.
-    fn strike_from<'e>(&self, evidence: &'e Evidence, knowledge: &Knowledge) -> Cow<'e, Evidence> {
-        let mut evidence = Cow::Borrowed(evidence);
-        if !self.0.is_empty() {
-            let is_waived =
-                |key| knowledge.cases.name(key).is_some_and(|case| self.cover_case(case));
-            evidence.to_mut().faults.retain(|fault| !is_waived(fault.case));
-            evidence
-                .to_mut()
-                .measures
-                .retain(|measure| !is_waived(knowledge.series[measure.series].0.variant));
-        }
-        evidence
     }
 }
