@@ -27,6 +27,23 @@ impl Fleet {
         catalogue
     }
 
+    /// `built_in`, and every test that a node has ever declared, with every metric that it has had.
+    /// So the results of any run can be read with it.
+    pub fn all_cases(&self, built_in: &Catalogue) -> Catalogue {
+        let mut cases = BTreeMap::<_, CaseSpec>::new();
+        for case in self.site_cases.values().rev().flatten() {
+            let metrics = &mut cases.entry(&case.name).or_insert_with(|| case.clone()).metrics;
+            for metric in &case.metrics {
+                if !metrics.iter().any(|known| known.name == metric.name) {
+                    metrics.push(metric.clone());
+                }
+            }
+        }
+        let mut catalogue = built_in.clone();
+        catalogue.cases.extend(cases.into_values());
+        catalogue
+    }
+
     /// The models of the devices that the fleet should have.
     pub fn models(&self) -> BTreeSet<String> {
         let records = self.nodes.values().map(|node| &node.record).filter(|it| it.is_expected());

@@ -164,6 +164,13 @@ impl pb::operator_server::Operator for Operators {
         reply(self.reader.result(Wire::from_wire(request.into_inner().result)?).await?)
     }
 
+    type ListCasesStream = Items<pb::CaseSpec>;
+
+    async fn list_cases(&self, _: Request<pb::ListCasesRequest>) -> Reply<Self::ListCasesStream> {
+        let cases = self.reader.all_cases()?.cases;
+        stream(|sink| async move { sink.send(cases).await })
+    }
+
     type ListNodesStream = Items<pb::Node>;
 
     async fn list_nodes(

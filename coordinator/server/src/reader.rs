@@ -5,8 +5,8 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
-    CaseResult, Device, NodeFilter, NodeHealth, NodeName, NodeView, QualifyRequest, ResultFilter,
-    ResultId, RunId, RunSummary,
+    CaseResult, Catalogue, Device, NodeFilter, NodeHealth, NodeName, NodeView, QualifyRequest,
+    ResultFilter, ResultId, RunId, RunSummary,
 };
 use gpufarm_rules::health::{Detail, Judge};
 use gpufarm_rules::qualify::Standard;
@@ -207,6 +207,10 @@ impl Reader {
                 }))
             }
         }
+    }
+
+    pub fn all_cases(&self) -> Result<Catalogue, Status> {
+        Ok(self.fleet()?.all_cases(&self.settings.catalogue))
     }
 
     pub fn view(&self, node: NodeFacts) -> NodeView {

@@ -41,7 +41,7 @@ impl Diff {
             }
         }
         let least = f64::from(self.threshold) / 100.0;
-        let diff = diff::Diff::new(&sides, &gpufarm_suites::catalogue(), least);
+        let diff = diff::Diff::new(&sides, &client.cases().await?, least);
         self.output.show(|| diff.json(&runs), || diff.text(&runs))?;
         Ok(Exit::Pass)
     }

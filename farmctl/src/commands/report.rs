@@ -67,7 +67,7 @@ impl Report {
         };
         let depth = export.as_ref().map_or(Depth::Everything, |export| export.depth());
         let run = run_to_read(&client, self.run).await?;
-        let mut digest = Digest::new(run, gpufarm_suites::catalogue()).limited_to(depth);
+        let mut digest = Digest::new(run, client.cases().await?).limited_to(depth);
         let mut results = client.results(self.run, ResultFilter::default()).await?;
         while let Some(result) = results.next().await? {
             digest.add(&result);

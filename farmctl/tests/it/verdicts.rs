@@ -108,3 +108,19 @@ fn a_duration_is_earned_by_the_devices_work_and_not_by_a_pause() {
 fn load_ms(farm: &Farm, flags: &str) -> u64 {
     farm.json(&format!("qualify {flags}"))["nodes"][0]["devices"][0]["load_ms"].as_u64().unwrap()
 }
+
+#[test]
+fn a_site_tests_metric_shows_in_the_diff_and_the_reports_even_when_no_node_declares_it_any_more() {
+    let mut farm = farm(0, 0);
+    declare(&farm, "nccl", "echo at $(cat speed)", SPEED);
+    farm.add("@1", Runtimes::pocl(1), "--include-cpu --site-tests tests");
+    for speed in ["480", "240"] {
+        farm.write("speed", speed);
+        submit(&farm, "--suite site", 0);
+    }
+    farm.stop_agent("@1");
+    farm.add("@1", Runtimes::pocl(1), "--include-cpu");
+    farm.ctl("diff 1 2").exits(0).says("busbw 480 -> 240 GB/s").says("1 slower");
+    farm.ctl("report 2 --format html").exits(0).says("busbw").says("GB/s");
+    farm.ctl("report 2 --format ocp").exits(0).says(r#""unit":"GB/s""#);
+}

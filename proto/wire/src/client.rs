@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 
 use gpufarm_model::{
-    AuditEntry, CaseResult, CredentialView, Decided, Decision, Declaration, History, MemberName,
-    NodeFilter, NodeHealth, NodeView, Qualification, QualifyRequest, ResultFilter, ResultId,
-    Revocation, RunId, RunRequest, RunSummary, RunUpdate, TokenRequest,
+    AuditEntry, CaseResult, Catalogue, CredentialView, Decided, Decision, Declaration, History,
+    MemberName, NodeFilter, NodeHealth, NodeView, Qualification, QualifyRequest, ResultFilter,
+    ResultId, Revocation, RunId, RunRequest, RunSummary, RunUpdate, TokenRequest,
 };
 use gpufarm_pki::Secret;
 use tonic::{Response, Status, Streaming};
@@ -109,6 +109,12 @@ impl Client {
 
     pub async fn result(&self, result: ResultId) -> Result<CaseResult> {
         self.one(self.rpc().get_result(pb::GetResultRequest { result: result.to_wire() }).await)
+    }
+
+    /// Every case of which the farm may hold results.
+    pub async fn cases(&self) -> Result<Catalogue> {
+        let cases = self.many(self.rpc().list_cases(pb::ListCasesRequest {}).await)?;
+        Ok(Catalogue { cases: cases.collect().await? })
     }
 
     pub async fn nodes(&self, filter: NodeFilter) -> Result<Items<NodeView, pb::Node>> {

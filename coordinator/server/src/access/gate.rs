@@ -25,7 +25,7 @@ fn roles(path: &str) -> Option<&'static [Role]> {
         (
             "gpufarm.v1.Operator",
             "GetRun" | "WatchRun" | "ListRuns" | "ListResults" | "GetResult" | "ListNodes"
-            | "GetHealth" | "Qualify" | "GetHistory",
+            | "ListCases" | "GetHealth" | "Qualify" | "GetHistory",
         ) => READERS,
         (
             "gpufarm.v1.Operator",

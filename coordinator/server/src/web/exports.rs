@@ -66,7 +66,8 @@ impl Out {
 fn write(site: &Site, store: &Store, run: RunSummary, format: Format, out: &Out) -> io::Result<()> {
     let id = run.id;
     let depth = format.as_ref().map_or(Depth::Everything, |format| format.depth());
-    let mut digest = Digest::new(run, site.catalogue.clone()).limited_to(depth);
+    let catalogue = site.reader.all_cases().map_err(io::Error::other)?;
+    let mut digest = Digest::new(run, catalogue).limited_to(depth);
     for page in pages(site, store, id) {
         // Nothing is sent in this pass, so nothing else would notice that the client has gone.
         if out.0.is_closed() {

@@ -20,6 +20,7 @@ const TABLE: &[(&str, &str)] = &[
     ("gpufarm.v1.Operator/ListRuns", "viewer operator"),
     ("gpufarm.v1.Operator/ListResults", "viewer operator"),
     ("gpufarm.v1.Operator/GetResult", "viewer operator"),
+    ("gpufarm.v1.Operator/ListCases", "viewer operator"),
     ("gpufarm.v1.Operator/ListNodes", "viewer operator"),
     ("gpufarm.v1.Operator/GetHealth", "viewer operator"),
     ("gpufarm.v1.Operator/Qualify", "viewer operator"),
