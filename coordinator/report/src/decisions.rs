@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::text::{Table, safe, short};
 
 pub fn json(act: Act, decided: &Decided) -> Value {
-    json!({"act": act, "nodes": decided.nodes, "device": decided.device, "waiver": decided.waiver.map(|n| n.to_string())})
+    json!({"act": act, "nodes": decided.nodes, "device": decided.device, "waiver": decided.waiver.map(|n| n.to_string()), "cleared": decided.cleared})
 }
 
 pub fn text(act: Act, decided: &Decided) -> String {
@@ -17,6 +17,17 @@ pub fn text(act: Act, decided: &Decided) -> String {
         decided.device.as_ref().map_or(nodes.clone(), |device| format!("{device} on {nodes}"));
     let number = decided.waiver.unwrap_or_default();
     match act {
+        Act::Clear if decided.device.is_none() && decided.cleared.is_empty() => {
+            format!(
+                "Cleared {nodes}. No device had a finding of its own, so all keep their passes.\n"
+            )
+        }
+        Act::Clear if decided.device.is_none() => {
+            let devices = decided.cleared.iter().map(short).collect::<Vec<_>>().join(", ");
+            format!(
+                "Cleared {nodes}. These must pass again: {devices}. Any other device keeps its passes.\n"
+            )
+        }
         Act::Clear => {
             format!("Cleared {subject} of failures and passes alike. It must pass again.\n")
         }

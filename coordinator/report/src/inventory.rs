@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{Declaration, hostlist};
+use gpufarm_model::{Decided, Declaration, hostlist};
 use serde_json::{Value, json};
 
 use crate::text::{safe, say};
@@ -12,21 +12,25 @@ fn gpus(rows: &[Declaration]) -> u64 {
     rows.iter().map(|row| row.nodes.len() as u64 * u64::from(row.expectation.gpus)).sum()
 }
 
-pub fn json(rows: &[Declaration]) -> Value {
+pub fn json(rows: &[Declaration], decided: &Decided) -> Value {
     let nodes: BTreeSet<_> = rows.iter().flat_map(|row| &row.nodes).collect();
     let row = |row: &Declaration| json!({"hostlist": hostlist::fold(&row.nodes), "expected": row.expectation});
-    json!({"nodes": nodes, "gpus": gpus(rows), "rows": rows.iter().map(row).collect::<Value>()})
+    json!({"nodes": nodes, "gpus": gpus(rows), "rows": rows.iter().map(row).collect::<Value>(), "withdrawn": decided.withdrawn})
 }
 
 /// The totals and the labels let an operator see at a glance that the file was read as meant.
-pub fn text(rows: &[Declaration]) -> String {
+pub fn text(rows: &[Declaration], decided: &Decided) -> String {
     let nodes: Vec<_> = rows.iter().flat_map(|row| &row.nodes).collect();
     let (count, gpus) = (counted(nodes.len(), "node"), counted(gpus(rows), "GPU"));
     let mut text = format!("Declared {count} with {gpus}: {}\n", hostlist::fold(nodes));
     let keys = rows.iter().flat_map(|row| row.expectation.labels.keys());
-    let keys: BTreeSet<_> = keys.map(|key| safe(key)).collect();
+    let keys: Vec<_> = keys.collect::<BTreeSet<_>>().into_iter().map(|key| safe(key)).collect();
     if !keys.is_empty() {
-        say!(text, "Labels: {}", Vec::from_iter(keys).join(", "));
+        say!(text, "Labels: {}", keys.join(", "));
+    }
+    if !decided.withdrawn.is_empty() {
+        let count = counted(decided.withdrawn.len(), "node");
+        say!(text, "Withdrew the declarations of {count}: {}", hostlist::fold(&decided.withdrawn));
     }
     text
 }

@@ -25,6 +25,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use gpufarm_model::bounds::IMPORT_BYTES;
 use gpufarm_model::{Catalogue, Timestamp};
 use gpufarm_wire::pb::operator_server::OperatorServer;
 use gpufarm_wire::pb::security_server::SecurityServer;
@@ -138,12 +139,16 @@ async fn lead(
     };
     let security =
         Security { access: access.clone(), engine: engine.clone(), reader: reader.clone() };
+    let operators = OperatorServer::new(Operators { engine: engine.clone(), reader, upkeep });
+    let importer = operators.clone().max_decoding_message_size(IMPORT_BYTES);
     let routes = Routes::new(health)
         .add_service(SecurityServer::new(security).max_decoding_message_size(LARGEST_REQUEST))
         .add_service(reflection().build_v1().map_err(stopped)?)
         .add_service(reflection().build_v1alpha().map_err(stopped)?)
         .add_service(Agents::new(engine.clone()))
-        .add_service(OperatorServer::new(Operators { engine: engine.clone(), reader, upkeep }))
-        .prepare();
+        .add_service(operators)
+        .into_axum_router()
+        .route_service("/gpufarm.v1.Operator/ImportInventory", importer);
+    let routes = Routes::from(routes).prepare();
     Ok(Listener { access, engine, routes, turnstile: Turnstile::new() }.serve(socket).await)
 }

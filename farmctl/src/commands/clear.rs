@@ -6,9 +6,10 @@ use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
 
-/// Forget the failures of nodes or of a device, and the passes with them
+/// Forget the findings of nodes or of a device, after a repair
 ///
-/// It is then unknown until it passes again. Its results and its history stay.
+/// A device that is named, or that had a finding, loses its passes too, and is unknown until it
+/// passes again. A node's sound devices keep theirs. Results and histories stay.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl clear gpu017 --reason 'reseated the riser'")]
 pub struct Clear {

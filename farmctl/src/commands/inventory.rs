@@ -27,8 +27,8 @@ enum Action {
     /// Declare the nodes of a CSV or TOML file. With one bad row, nothing is imported
     ///
     /// The columns are node (a name or a hostlist) and gpus. model, driver, vbios and serials are
-    /// checked where given, and any other column is a label. A row replaces all that was declared of
-    /// its nodes, labels too.
+    /// checked where given, and any other column is a label. A column that the file lacks stays as
+    /// it was, and an empty cell withdraws its value.
     #[command(after_help = "Example:\n  farmctl inventory import fleet.csv")]
     Import {
         /// The inventory
@@ -66,8 +66,8 @@ async fn import(context: &Context, file: &Path, replace: bool, output: Output) -
     let rows = Format::of(&name, &text)
         .read(&text)
         .map_err(|why| Failure::input(format!("nothing was imported from {name}: {why}")))?;
-    context.client().import_inventory(rows.clone(), replace).await?;
-    output.show(|| inventory::json(&rows), || inventory::text(&rows))?;
+    let decided = context.client().import_inventory(rows.clone(), replace).await?;
+    output.show(|| inventory::json(&rows, &decided), || inventory::text(&rows, &decided))?;
     Ok(Exit::Pass)
 }
 

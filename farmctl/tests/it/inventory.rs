@@ -30,7 +30,10 @@ fn a_sheet_is_imported_in_any_encoding_and_whole_or_not_at_all() {
     assert_eq!(declared(&farm), before);
 
     farm.write("one.toml", "[[nodes]]\nnode = 'g2'\ngpus = 4");
-    farm.ctl("inventory import one.toml --replace").exits(0).says("1 node with 4 GPUs");
+    farm.ctl("inventory import one.toml --replace")
+        .exits(0)
+        .says("1 node with 4 GPUs")
+        .says("Withdrew the declarations of 1 node: g1");
     let left = declared(&farm).into_iter().filter(|expected| !expected.is_null());
     assert_eq!(Vec::from_iter(left.map(|expected| expected["gpus"].clone())), [4]);
 }
@@ -53,4 +56,24 @@ fn an_export_imports_back_and_the_fleet_answers_to_it() {
         assert_eq!(farm.ctl("inventory export").stdout, sheet);
         assert_eq!(farm.json("health @1")["nodes"][0]["state"], "unknown");
     }
+}
+
+#[test]
+fn an_inventory_within_the_limit_on_its_file_is_imported_and_a_later_one_adds_to_it() {
+    let farm = farm(0, 0);
+    let header: String = (0..16).map(|column| format!(",facility_attribute_{column}")).collect();
+    let row = |number| format!("g{number},8,H100{}\n", ",value-00000001".repeat(16));
+    farm.write(
+        "large.csv",
+        &format!("node,gpus,model{header}\n{}", (0..10_000).map(row).collect::<String>()),
+    );
+    farm.ctl("inventory import large.csv").exits(0).says("10000 nodes");
+
+    farm.write("pool.csv", "node,gpus,pool\ng7,8,training\n");
+    farm.ctl("inventory import pool.csv").exits(0);
+    let expected = &farm.json("nodes --nodes g7")["nodes"][0]["expected"];
+    assert_eq!(
+        (text(&expected["model"]), expected["labels"].as_object().unwrap().len()),
+        ("H100", 17)
+    );
 }

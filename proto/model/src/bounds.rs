@@ -11,6 +11,10 @@ pub const MESSAGE_BYTES: usize = 4 << 20;
 /// An agent's hello, its list of devices, or its vitals.
 pub const REPORT_BYTES: usize = 1 << 20;
 pub const PROFILE_BYTES: usize = 256 << 10;
+/// All that is declared of a fleet, once hostlists and columns are spelt out for each node.
+pub const INVENTORY_BYTES: usize = 128 << 20;
+/// An import, which has its nodes' names too, or the answer that lists them.
+pub const IMPORT_BYTES: usize = INVENTORY_BYTES + (32 << 20);
 /// The labels of a node, or the parameters of a run.
 pub const PAIRS: usize = 64;
 /// A label or a parameter as `KEY=VALUE`, or any other short text.
@@ -55,6 +59,12 @@ fn check_pair(noun: &str, key: &str, value: &str) -> Result<(), Excess> {
 pub fn check_labels(labels: &Labels) -> Result<(), Excess> {
     check_pairs("label", labels)?;
     crate::Declared::of(labels).map(drop).map_err(|invalid| Excess(invalid.to_string()))
+}
+
+pub fn check_inventory_size(bytes: usize) -> Result<(), Excess> {
+    let why =
+        "the nodes' labels and versions come to over 128 MiB in all: give fewer or shorter ones";
+    if bytes <= INVENTORY_BYTES { Ok(()) } else { Err(Excess(why.into())) }
 }
 
 impl Inventory {

@@ -9,7 +9,7 @@ use crate::{DeviceId, FindingCode, NodeName, Pattern, Timestamp};
 
 worded! {
     pub enum Act as "act" {
-        /// Forgets a device's evidence, good and bad.
+        /// Forgets the evidence, good and bad, of one device or of a node's faulty ones.
         Clear = "clear",
         /// Keeps tests off a node.
         Hold = "hold",
@@ -40,6 +40,10 @@ pub struct Decided {
     pub device: Option<DeviceId>,
     /// The number of the waiver that was granted or revoked.
     pub waiver: Option<u64>,
+    /// The devices whose passes a `clear` has forgotten.
+    pub cleared: Vec<DeviceId>,
+    /// The nodes whose declarations an import has withdrawn.
+    pub withdrawn: BTreeSet<NodeName>,
 }
 
 /// Why and since when a node is held or retired.

@@ -1,10 +1,12 @@
 //! What an operator's inventory says that a node should be.
 
 use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Labels, NodeName};
+use crate::{Invalid, Labels, NodeName};
 
 /// What is left unset is not checked.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,11 +21,92 @@ pub struct Expectation {
     pub labels: Labels,
 }
 
-/// One row of an inventory.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// What a label, or any other text, costs in memory beside its characters.
+const OVERHEAD_BYTES: usize = 32;
+
+impl Expectation {
+    /// Its share of [`INVENTORY_BYTES`](crate::bounds::INVENTORY_BYTES).
+    pub fn size(&self) -> usize {
+        let texts = [&self.model, &self.driver, &self.vbios].into_iter().flatten();
+        let texts = texts.chain(&self.serials).map(String::len);
+        let labels = self.labels.iter().map(|(key, value)| key.len() + value.len());
+        texts.chain(labels).map(|bytes| bytes + OVERHEAD_BYTES).sum()
+    }
+}
+
+/// A column of an inventory that may be left empty.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Field {
+    Model,
+    Driver,
+    Vbios,
+    Serials,
+    Label(String),
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Model => f.write_str("model"),
+            Self::Driver => f.write_str("driver"),
+            Self::Vbios => f.write_str("vbios"),
+            Self::Serials => f.write_str("serials"),
+            Self::Label(key) => write!(f, "label:{key}"),
+        }
+    }
+}
+
+impl FromStr for Field {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let mut fixed = [Self::Model, Self::Driver, Self::Vbios, Self::Serials].into_iter();
+        let label = text.strip_prefix("label:").map(|key| Self::Label(key.into()));
+        label.or_else(|| fixed.find(|field| field.to_string() == text)).ok_or_else(|| {
+            Invalid::new("column", text, "give model, driver, vbios, serials or label:KEY")
+        })
+    }
+}
+
+/// One row of an inventory. What it neither gives nor leaves blank stays as it was declared before.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Declaration {
     pub nodes: BTreeSet<NodeName>,
     pub expectation: Expectation,
+    /// The columns that are there and empty, which withdraws their earlier values.
+    pub blank: Vec<Field>,
+}
+
+impl Declaration {
+    /// Its share of [`INVENTORY_BYTES`](crate::bounds::INVENTORY_BYTES).
+    pub fn size(&self) -> usize {
+        let key = |field: &Field| if let Field::Label(key) = field { key.len() } else { 0 };
+        let blank: usize = self.blank.iter().map(|field| key(field) + OVERHEAD_BYTES).sum();
+        self.nodes.len() * self.expectation.size() + blank
+    }
+
+    /// What is expected of one of its nodes, of which `earlier` was.
+    pub fn over(&self, earlier: Option<&Expectation>) -> Expectation {
+        let (mut kept, new) = (earlier.cloned().unwrap_or_default(), self.expectation.clone());
+        for field in earlier.map_or(&[][..], |_| &self.blank) {
+            match field {
+                Field::Model => kept.model = None,
+                Field::Driver => kept.driver = None,
+                Field::Vbios => kept.vbios = None,
+                Field::Serials => kept.serials.clear(),
+                Field::Label(key) => _ = kept.labels.remove(key),
+            }
+        }
+        kept.labels.extend(new.labels);
+        Expectation {
+            gpus: new.gpus,
+            model: new.model.or(kept.model),
+            driver: new.driver.or(kept.driver),
+            vbios: new.vbios.or(kept.vbios),
+            serials: if new.serials.is_empty() { kept.serials } else { new.serials },
+            labels: kept.labels,
+        }
+    }
 }
 
 /// Whether the words of `wanted` stand together in `model`. So `A10` does not name an A100.

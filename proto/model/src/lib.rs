@@ -54,7 +54,7 @@ pub use decision::{Act, Decided, Decision, Note, Waiver, WaiverTerms};
 pub use declared::Declared;
 pub use device::{Access, Backend, Device, DeviceKind, PciAddress};
 pub use diagnosis::{Class, Diagnosis};
-pub use expectation::{Declaration, Expectation, names_model};
+pub use expectation::{Declaration, Expectation, Field, names_model};
 pub use filter::{LabelFilter, NodeFilter};
 pub use finding::{Finding, FindingCode, Remedy};
 pub use gauge::{Gauge, GaugeKind, Unread};

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use gpufarm_model::bounds::IMPORT_BYTES;
 use gpufarm_model::{
     AuditEntry, CaseResult, Catalogue, CredentialView, Decided, Decision, Declaration, History,
     MemberName, NodeFilter, NodeHealth, NodeView, Qualification, QualifyRequest, ResultFilter,
@@ -183,7 +184,7 @@ impl Client {
     }
 
     fn rpc(&self) -> OperatorClient<Leader> {
-        OperatorClient::new(self.leader.clone())
+        OperatorClient::new(self.leader.clone()).max_decoding_message_size(IMPORT_BYTES)
     }
 
     fn security(&self) -> SecurityClient<Leader> {

@@ -62,10 +62,11 @@ impl Farm {
     }
 }
 
-fn subject(Decided { nodes, device, waiver }: &Decided) -> String {
+fn subject(Decided { nodes, device, waiver, withdrawn, .. }: &Decided) -> String {
     let waiver = waiver.map(|number| format!("waiver {number} for ")).unwrap_or_default();
     let device = device.as_ref().map(|device| format!("{device} on ")).unwrap_or_default();
-    format!("{waiver}{device}{}", hostlist::fold(nodes))
+    let but = if withdrawn.is_empty() { "" } else { ", withdrawing " };
+    format!("{waiver}{device}{}{but}{}", hostlist::fold(nodes), hostlist::fold(withdrawn))
 }
 
 fn request_terms(request: &RunRequest) -> String {

@@ -1,14 +1,15 @@
-//! What operators declare and decide.
+//! What operators decide.
 
 use std::collections::BTreeSet;
 
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
-    Act, Decided, Decision, Declaration, DeviceId, EventKind, NodeName, Note, ShardEnd, Waiver,
-    WaiverTerms, bounds, hostlist,
+    Act, Decided, Decision, DeviceId, EventKind, Health, NodeName, Note, ShardEnd, Waiver,
+    WaiverTerms, hostlist,
 };
 
 use super::{Farm, Refusal};
+use crate::health::Judge;
 use crate::{Evidence, NodeRecord};
 
 const LONGEST_TEXT: usize = 1000;
@@ -29,36 +30,6 @@ fn has_effect(act: Act, record: &NodeRecord, device: Option<&DeviceId>) -> bool 
 }
 
 impl Farm {
-    pub(super) fn declare(
-        &mut self,
-        rows: Vec<Declaration>,
-        replace: bool,
-    ) -> Result<Decided, Refusal> {
-        rows.iter().try_for_each(|row| bounds::check_labels(&row.expectation.labels))?;
-        let mut nodes = BTreeSet::new();
-        for name in rows.iter().flat_map(|row| &row.nodes) {
-            if !nodes.insert(name.clone()) {
-                return refuse(format!("{name} is declared twice: keep one of its rows"));
-            }
-            if nodes.len() as u64 > hostlist::MAX_NAMES {
-                return refuse(
-                    "the inventory has over 100,000 nodes: split the fleet between coordinators",
-                );
-            }
-        }
-        let is_withdrawn = |record: &&NodeRecord| {
-            replace && record.expected.is_some() && !nodes.contains(&record.name)
-        };
-        let withdrawn = self.nodes.values().map(|node| &*node.facts.record).filter(is_withdrawn);
-        for name in withdrawn.map(|record| record.name.clone()).collect::<Vec<_>>() {
-            self.record_mut(&name).expect(None);
-        }
-        for Declaration { nodes, expectation } in rows {
-            nodes.iter().for_each(|name| self.record_mut(name).expect(Some(expectation.clone())));
-        }
-        Ok(Decided { nodes, ..Decided::default() })
-    }
-
     pub(super) fn decide(&mut self, decision: Decision) -> Result<Decided, Refusal> {
         let Decision { act, subject, reason, terms } = decision;
         if reason.len() > LONGEST_TEXT
@@ -82,8 +53,10 @@ impl Farm {
             _ => None,
         };
         let note = Note { reason, since: self.now };
+        let mut cleared = Vec::new();
         for name in &nodes {
             let now = self.now;
+            let faulty = if act == Act::Clear { self.faulty_devices(name) } else { Vec::new() };
             let record = self.record_mut(name);
             let is_meant = |id: &DeviceId| device.as_ref().is_none_or(|device| device == id);
             let devices: Vec<_> =
@@ -109,7 +82,13 @@ impl Farm {
                 if act == Act::Clear
                     && let Some(evidence) = self.evidence_mut(name, id)
                 {
-                    *evidence = Evidence::default();
+                    if device.is_some() || faulty.contains(id) {
+                        *evidence = Evidence::default();
+                        cleared.push(id.clone());
+                    } else {
+                        // What it has is the node's or the software's, and takes none of its passes.
+                        (evidence.faults, evidence.incidents) = Default::default();
+                    }
                 }
                 let because = if note.reason.is_empty() { "" } else { ": " };
                 self.chronicle(
@@ -128,7 +107,25 @@ impl Farm {
             }
             self.to_dispatch.insert(name.clone());
         }
-        Ok(Decided { nodes, device, waiver: waiver.map(|waiver| waiver.number) })
+        Ok(Decided {
+            nodes,
+            device,
+            waiver: waiver.map(|waiver| waiver.number),
+            cleared,
+            ..Decided::default()
+        })
+    }
+
+    /// The node's devices that have a finding of their own.
+    fn faulty_devices(&self, name: &NodeName) -> Vec<DeviceId> {
+        let facts = &self.nodes[name].facts;
+        let judge = Judge::new(&self.settings.policy, &self.knowledge, self.now);
+        let faulty = facts.record.all_devices().filter(|device| {
+            let findings =
+                judge.device_findings(&facts.record, device, facts.evidence_of(&device.id));
+            findings.iter().any(|finding| finding.state > Health::Unknown)
+        });
+        faulty.map(|device| device.id.clone()).collect()
     }
 
     fn draft_waiver(
@@ -197,7 +194,7 @@ impl Farm {
         nodes.iter().for_each(|name| {
             self.record_mut(name).waivers.retain(|own| Some(own.number) != waiver)
         });
-        Ok(Decided { nodes, device: None, waiver })
+        Ok(Decided { nodes, waiver, ..Decided::default() })
     }
 
     /// The nodes of a hostlist, or else one device and the nodes that know it.

@@ -7,6 +7,7 @@ mod agents;
 mod audit;
 mod comparison;
 mod decisions;
+mod declarations;
 mod deliveries;
 mod dispatch;
 mod evidence;
@@ -195,7 +196,7 @@ impl Farm {
             Event::Submit { request, rerun, entropy } => {
                 submitted = Some(self.submit(*request, rerun.as_deref(), entropy)?)
             }
-            Event::Declare { rows, replace } => decided = Some(self.declare(rows, replace)?),
+            Event::Declare { rows, replace } => decided = Some(self.declare(&rows, replace)?),
             Event::Decide(decision) => decided = Some(self.decide(decision)?),
             Event::Announce(node, told) => self.record_mut(&node).announced = told,
             Event::Sweep { sweep, entropy } => submitted = self.sweep(&sweep, entropy)?,

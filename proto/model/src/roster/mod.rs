@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::file::FileError;
 use crate::text::counted;
 use crate::words::worded;
-use crate::{Declaration, Device, Expectation, Labels, NodeView, bounds, hostlist};
+use crate::{Declaration, Device, Expectation, Field, Labels, NodeView, bounds, hostlist};
 
 const MOST_GPUS: u32 = bounds::DEVICES_PER_NODE as u32;
 const LONGEST_VALUE: usize = bounds::TEXT_BYTES;
@@ -31,15 +31,9 @@ impl Format {
 
     /// Every row, or else the first that is bad.
     pub fn read(self, text: &str) -> Result<Vec<Declaration>, FileError> {
-        let rows = match self {
-            Self::Csv => sheet::read(text)?,
-            Self::Toml => tables::read(text)?,
-        };
-        if rows.is_empty() {
-            return Err(FileError("it declares no node: add a row for each".into()));
-        }
-        let mut lines = BTreeMap::new();
-        let declare = |(line, row): (usize, Row)| {
+        let (mut declarations, mut lines, mut size) = (Vec::new(), BTreeMap::new(), 0);
+        // Row by row, since a small file can spell out to more than memory holds.
+        let mut declare = |line, row: Row| {
             let declaration = row.declaration().map_err(|why| on_line(line, why))?;
             for node in &declaration.nodes {
                 if let Some(first) = lines.insert(node.clone(), line) {
@@ -50,9 +44,18 @@ impl Format {
             if lines.len() as u64 > hostlist::MAX_NAMES {
                 return Err(on_line(line, "this makes over 100,000 nodes: narrow the ranges"));
             }
-            Ok(declaration)
+            size += declaration.size();
+            declarations.push(declaration);
+            bounds::check_inventory_size(size).map_err(|excess| on_line(line, excess))
         };
-        rows.into_iter().map(declare).collect()
+        match self {
+            Self::Csv => sheet::read(text, &mut declare)?,
+            Self::Toml => tables::read(text, &mut declare)?,
+        }
+        if declarations.is_empty() {
+            return Err(FileError("it declares no node: add a row for each".into()));
+        }
+        Ok(declarations)
     }
 
     pub fn write(self, rows: &[Declaration]) -> String {
@@ -83,22 +86,25 @@ pub fn as_seen(node: &NodeView) -> Option<Declaration> {
         serials: serials.collect(),
         labels: node.labels.clone(),
     };
-    Some(Declaration { nodes: [node.name.clone()].into(), expectation })
+    Some(Declaration { nodes: [node.name.clone()].into(), expectation, blank: Vec::new() })
 }
 
 fn on_line(line: usize, why: impl std::fmt::Display) -> FileError {
     FileError(format!("line {line}: {why}"))
 }
 
-/// A row as it was written, in either format.
+/// Takes each row of a file, with the number of its line.
+type Take<'a> = &'a mut dyn FnMut(usize, Row) -> Result<(), FileError>;
+
+/// A row as it was written, in either format. What the file has no column for is unset.
 #[derive(Debug, Default)]
 struct Row {
     node: String,
     gpus: String,
-    model: String,
-    driver: String,
-    vbios: String,
-    serials: String,
+    model: Option<String>,
+    driver: Option<String>,
+    vbios: Option<String>,
+    serials: Option<String>,
     labels: Labels,
 }
 
@@ -110,23 +116,33 @@ impl Row {
         if nodes.iter().any(|node| is_sum(node.as_str())) {
             return Err(format!("{:?} is a sum, and no node: delete the row", self.node));
         }
-        self.labels.retain(|_, value| !value.is_empty());
+        let empty = self.labels.extract_if(.., |_, value| value.is_empty());
+        let mut blank: Vec<_> = empty.map(|(key, _)| Field::Label(key)).collect();
         let labels = self.labels.iter().flat_map(|(key, value)| [key, value]);
-        let texts = [&self.model, &self.driver, &self.vbios].into_iter().chain(labels);
+        let texts = [&self.model, &self.driver, &self.vbios].into_iter().flatten().chain(labels);
         if texts.map(String::len).max() > Some(LONGEST_VALUE) {
             return Err(format!("a value is longer than {LONGEST_VALUE} bytes: shorten it"));
         }
         bounds::check_labels(&self.labels).map_err(|excess| excess.to_string())?;
         let gpus = count(&self.gpus)?;
+        let mut value = |field, cell: Option<String>| {
+            let value = given(&cell?);
+            blank.extend(value.is_none().then_some(field));
+            value
+        };
         let expectation = Expectation {
             gpus,
-            model: given(&self.model),
-            driver: given(&self.driver),
-            vbios: given(&self.vbios),
-            serials: serials(&self.serials, gpus, &nodes)?,
+            model: value(Field::Model, self.model),
+            driver: value(Field::Driver, self.driver),
+            vbios: value(Field::Vbios, self.vbios),
+            serials: serials(
+                &value(Field::Serials, self.serials).unwrap_or_default(),
+                gpus,
+                &nodes,
+            )?,
             labels: self.labels,
         };
-        Ok(Declaration { nodes, expectation })
+        Ok(Declaration { nodes, expectation, blank })
     }
 }
 

@@ -1,8 +1,8 @@
 //! An inventory as CSV, in the ways that spreadsheets save it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use super::{Row, count, on_line};
+use super::{Row, Take, count, on_line};
 use crate::file::FileError;
 use crate::spreadsheet::{self, unguarded};
 use crate::{Declaration, hostlist};
@@ -21,14 +21,14 @@ struct Record {
     runs_on: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 enum Column {
     Known(&'static str),
     Label(String),
     Unnamed,
 }
 
-pub(super) fn read(text: &str) -> Result<Vec<(usize, Row)>, FileError> {
+pub(super) fn read(text: &str, take: Take<'_>) -> Result<(), FileError> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let (delimiter, place) = find_header(&text)?;
     let records: Vec<_> = records(&text, delimiter).collect();
@@ -41,10 +41,9 @@ pub(super) fn read(text: &str) -> Result<Vec<(usize, Row)>, FileError> {
         let why = format!("this row is above the header on line {}: move it below", header.line);
         return Err(on_line(stray.line, why));
     }
-    let row = |record: &Record| {
-        Ok((record.line, record.row(&columns).map_err(|why| on_line(record.line, why))?))
-    };
-    body.iter().filter(|record| !record.is_comment()).map(row).collect()
+    body.iter().filter(|record| !record.is_comment()).try_for_each(|record| {
+        take(record.line, record.row(&columns).map_err(|why| on_line(record.line, why))?)
+    })
 }
 
 /// The records that are not empty.
@@ -93,15 +92,15 @@ fn find_header(text: &str) -> Result<(u8, usize), FileError> {
 }
 
 fn columns(header: &[String]) -> Result<Vec<Column>, String> {
-    let mut columns = Vec::new();
+    let (mut columns, mut named) = (Vec::new(), HashSet::new());
     for name in header {
         let column = Column::named(name);
-        if column != Column::Unnamed && columns.contains(&column) {
+        if column != Column::Unnamed && !named.insert(column.clone()) {
             return Err(format!("two columns are named {name:?}: keep one of them"));
         }
         columns.push(column);
     }
-    for known in KNOWN.into_iter().filter(|known| !columns.contains(&Column::Known(known))) {
+    for known in KNOWN.into_iter().filter(|known| !named.contains(&Column::Known(known))) {
         let is_slip = |name: &&String| explicit_label(name).is_none() && resembles(name, known);
         if let Some(name) = header.iter().find(is_slip) {
             return Err(format!(
@@ -111,6 +110,8 @@ fn columns(header: &[String]) -> Result<Vec<Column>, String> {
             ));
         }
     }
+    // Spreadsheets leave thousands of these at the end, which no row need go through.
+    while columns.pop_if(|column| *column == Column::Unnamed).is_some() {}
     Ok(columns)
 }
 
@@ -152,25 +153,26 @@ impl Record {
         }
         let mut row = Row::default();
         let (mut cells, mut columns) = (self.cells.iter().cloned(), columns.iter());
-        while let Some(mut cell) = cells.next() {
+        // The cells that a short row lacks are empty.
+        while let Some(mut cell) = cells.next().or((columns.len() > 0).then(String::new)) {
             match columns.next().unwrap_or(&Column::Unnamed) {
                 Column::Known(name) if cell.starts_with('#') => {
                     return Err(format!("{name} is {cell:?}: put a value in its place"));
                 }
                 Column::Known("node") => {
                     // A hostlist that was typed without quotes is cut at its commas.
-                    while cell.rfind('[') > cell.rfind(']')
-                        && let Some(rest) = cells.next()
-                    {
-                        cell = format!("{cell},{rest}");
+                    let mut is_open = cell.rfind('[') > cell.rfind(']');
+                    while is_open && let Some(rest) = cells.next() {
+                        is_open = rest.rfind('[') >= rest.rfind(']');
+                        cell.extend([",", &rest]);
                     }
                     row.node = cell;
                 }
                 Column::Known("gpus") => row.gpus = cell,
-                Column::Known("model") => row.model = cell,
-                Column::Known("driver") => row.driver = cell,
-                Column::Known("vbios") => row.vbios = cell,
-                Column::Known(_) => row.serials = cell,
+                Column::Known("model") => row.model = Some(cell),
+                Column::Known("driver") => row.driver = Some(cell),
+                Column::Known("vbios") => row.vbios = Some(cell),
+                Column::Known(_) => row.serials = Some(cell),
                 Column::Label(key) => _ = row.labels.insert(key.clone(), cell),
                 Column::Unnamed if cell.is_empty() => {}
                 Column::Unnamed => {
@@ -192,7 +194,7 @@ pub(super) fn write(rows: &[Declaration]) -> String {
         _ => format!("{LABEL}{key}"),
     };
     let header = KNOWN.map(String::from).into_iter().chain(keys.iter().map(heading));
-    let line = |Declaration { nodes, expectation: expected }: &Declaration| {
+    let line = |Declaration { nodes, expectation: expected, .. }: &Declaration| {
         let known = [
             hostlist::fold(nodes),
             expected.gpus.to_string(),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
 
-use super::Row;
+use super::{Row, Take};
 use crate::file::{FileError, parse_toml, scalar_table, scalar_text};
 use crate::text::printable;
 use crate::{Declaration, Labels, hostlist};
@@ -23,14 +23,11 @@ struct Table {
     node: String,
     #[serde(deserialize_with = "words")]
     gpus: String,
-    #[serde(default)]
-    model: String,
-    #[serde(default)]
-    driver: String,
-    #[serde(default)]
-    vbios: String,
-    #[serde(default, deserialize_with = "words")]
-    serials: String,
+    model: Option<String>,
+    driver: Option<String>,
+    vbios: Option<String>,
+    #[serde(default, deserialize_with = "some_words")]
+    serials: Option<String>,
     #[serde(default, deserialize_with = "scalar_table")]
     labels: Labels,
 }
@@ -45,19 +42,22 @@ fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error>
     }
 }
 
-pub(super) fn read(text: &str) -> Result<Vec<(usize, Row)>, FileError> {
+fn some_words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    words(deserializer).map(Some)
+}
+
+pub(super) fn read(text: &str, take: Take<'_>) -> Result<(), FileError> {
     let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
-    let row = |table: Spanned<Table>| {
+    parse_toml::<File>(text)?.nodes.into_iter().try_for_each(|table| {
         let line = breaks.partition_point(|&at| at < table.span().start) + 1;
         let Table { node, gpus, model, driver, vbios, serials, labels } = table.into_inner();
-        (line, Row { node, gpus, model, driver, vbios, serials, labels })
-    };
-    Ok(parse_toml::<File>(text)?.nodes.into_iter().map(row).collect())
+        take(line, Row { node, gpus, model, driver, vbios, serials, labels })
+    })
 }
 
 pub(super) fn write(rows: &[Declaration]) -> String {
     let string = |text: &str| Value::from(&*printable(text));
-    let table = |Declaration { nodes, expectation: expected }: &Declaration| {
+    let table = |Declaration { nodes, expectation: expected, .. }: &Declaration| {
         let serials = expected.serials.iter().map(|serial| string(serial)).collect();
         let labels =
             expected.labels.iter().map(|(key, value)| (printable(key).into(), string(value)));

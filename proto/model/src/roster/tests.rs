@@ -3,8 +3,10 @@ use proptest::prelude::*;
 use super::*;
 use crate::Worded;
 
+/// What the rows give, whichever of their columns are blank.
 fn read(text: &str) -> Result<Vec<Declaration>, FileError> {
-    Format::of("fleet", text).read(text)
+    let rows = Format::of("fleet", text).read(text)?;
+    Ok(rows.into_iter().map(|row| Declaration { blank: Vec::new(), ..row }).collect())
 }
 
 #[test]
@@ -18,6 +20,7 @@ fn every_way_of_saving_a_fleet_gives_the_same_rows() {
             labels: [("rack".into(), rack.into())].into(),
             ..Expectation::default()
         },
+        blank: Vec::new(),
     };
     let fleet =
         [row("g[01-02,07]", 8, Some("H100"), &[], "r1"), row("h", 2, None, &["0324", "X9"], "2")];
@@ -81,6 +84,33 @@ fn a_misspelt_column_is_no_label() {
     }
 }
 
+#[test]
+fn a_column_that_is_absent_keeps_its_value_and_one_that_is_empty_withdraws_it() {
+    let over = |text: &str, earlier| Format::of("f", text).read(text).unwrap()[0].over(earlier);
+    let full = over("node,gpus,model,driver,serials,rack\na,8,H100,570,S1,r1", None);
+    let mut expected = full.clone();
+    expected.labels.insert("pool".into(), "p".into());
+    for text in ["node,gpus,pool\na,8,p", "[[nodes]]\nnode = 'a'\ngpus = 8\nlabels.pool = 'p'"] {
+        assert_eq!(over(text, Some(&full)), expected, "{text}");
+    }
+    let bare = Expectation { gpus: 8, driver: full.driver.clone(), ..Expectation::default() };
+    for text in [
+        "node,gpus,model,serials,rack\na,8,-,,",
+        "node,gpus,model,serials,rack\na,8",
+        "[[nodes]]\nnode = 'a'\ngpus = 8\nmodel = ''\nserials = []\nlabels.rack = ''",
+    ] {
+        assert_eq!(over(text, Some(&full)), bare, "{text}");
+    }
+}
+
+#[test]
+fn a_small_file_that_spells_out_to_gigabytes_is_refused() {
+    let header: String = (0..64).map(|column| format!(",k{column}")).collect();
+    let values = format!(",{}", "v".repeat(500)).repeat(64);
+    let error = read(&format!("node,gpus{header}\ng[1-100000],8{values}")).unwrap_err().0;
+    assert!(error.starts_with("line 2: ") && error.contains("over 128 MiB"), "{error}");
+}
+
 fn expectations() -> impl Strategy<Value = Expectation> {
     let text = "[=+@'\"a-zé][ -~]{0,8}[!-~]";
     let version = || proptest::option::of(text.prop_filter("a blank", |t| given(t).is_some()));
@@ -105,6 +135,7 @@ proptest! {
         let row = |(number, expectation)| Declaration {
             nodes: hostlist::expand(&format!("n{number}")).unwrap(),
             expectation,
+            blank: Vec::new(),
         };
         let rows: Vec<_> = all.into_iter().enumerate().map(row).collect();
         for format in Format::ALL {

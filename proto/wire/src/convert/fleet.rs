@@ -12,10 +12,10 @@ enumeration!(EventKind => pb::EventKind {
 });
 
 message!(Expectation => pb::Expectation { gpus, model, driver, vbios, serials, labels });
-message!(Declaration => pb::Declaration { nodes, expectation });
+message!(Declaration => pb::Declaration { nodes, expectation, blank });
 message!(WaiverTerms => pb::WaiverTerms { owner, expires, suites, codes });
 message!(Decision => pb::Decision { act, subject, reason, terms });
-message!(Decided => pb::Decided { nodes, device, waiver });
+message!(Decided => pb::Decided { nodes, device, waiver, cleared, withdrawn });
 message!(Note => pb::Note { reason, since });
 message!(Waiver => pb::Waiver { number, device, reason, terms });
 message!(BoardEvent => pb::BoardEvent { at, node, kind, message, run, results, reading });

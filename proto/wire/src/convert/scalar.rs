@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpufarm_model::{
-    CaseName, Counts, DeviceId, FindingCode, Gauge, MemberName, NodeName, Params, Pattern,
+    CaseName, Counts, DeviceId, Field, FindingCode, Gauge, MemberName, NodeName, Params, Pattern,
     PciAddress, Remedy, ResultId, RunId, Seed, ShardId, SpoolId, Timestamp, hostlist,
 };
 
@@ -36,7 +36,7 @@ unchanged!(bool, u32, u64, f64, String);
 wire!(ShardId, SpoolId => u64, |id| id.0, |number| Self(number));
 wire!(Params => BTreeMap<String, String>, |params| params.0, |map| Self(map));
 wire!(
-    NodeName, MemberName, DeviceId, CaseName, RunId, ResultId, Seed, PciAddress, Pattern => String,
+    NodeName, MemberName, DeviceId, CaseName, RunId, ResultId, Seed, PciAddress, Pattern, Field => String,
     |value| value.to_string(),
     |text| text.parse()?
 );

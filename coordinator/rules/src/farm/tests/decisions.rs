@@ -111,3 +111,33 @@ fn a_decision_about_nothing_or_half_of_it_changes_nothing() {
     }
     assert_eq!(sim.health("gpu1").hold, None);
 }
+
+#[test]
+fn clearing_a_node_keeps_the_burn_in_of_its_sound_devices() {
+    let mut sim = Sim::new(&[("a", 2)]);
+    sim.run(burn(1000), all_pass);
+    sim.run(suite("sort"), only("a-1", "sort/a", Outcome::Fail));
+    sim.decide(Act::Clear, "a");
+    let devices = sim.qualify(burn(1000).selection, None).nodes.remove(0).devices;
+    assert_eq!((devices[0].load.as_secs(), devices[0].reasons.len()), (1000, 0));
+    assert_eq!((devices[1].load.as_secs(), devices[1].passed), (0, 0));
+}
+
+#[test]
+fn an_import_that_would_leave_a_node_at_odds_with_itself_changes_nothing() {
+    let mut sim = Sim::new(&[]);
+    sim.declare("a", Expectation { serials: vec!["S1".into(), "S2".into()], ..gpus(2) });
+    let labels = (0..64).map(|key| (key.to_string(), "v".repeat(500))).collect();
+    for (nodes, expectation, told) in [
+        ("a,b", gpus(1), "a would have 2 serials for 1 GPU"),
+        ("b[1-100000]", Expectation { labels, ..gpus(1) }, "over 128 MiB"),
+    ] {
+        let rows = vec![Declaration {
+            nodes: hostlist::expand(nodes).unwrap(),
+            expectation,
+            blank: vec![],
+        }];
+        let refusal = sim.try_step(Event::Declare { rows, replace: true }).unwrap_err().to_string();
+        assert!(refusal.contains(told) && sim.farm.nodes.len() == 1, "{refusal}");
+    }
+}

@@ -381,7 +381,11 @@ impl Sim {
     }
 
     pub fn declare(&mut self, nodes: &str, expectation: Expectation) {
-        let rows = vec![Declaration { nodes: hostlist::expand(nodes).unwrap(), expectation }];
+        let rows = vec![Declaration {
+            nodes: hostlist::expand(nodes).unwrap(),
+            expectation,
+            blank: vec![],
+        }];
         self.step(Event::Declare { rows, replace: false });
     }
 
