@@ -93,8 +93,8 @@ impl Spawner {
         }
 
         // This path is the running binary even after an upgrade has replaced its file.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("farmctl").arg(SUBCOMMAND).process_group(0).env_remove(crate::JOIN_VARIABLE);
+        let mut command = without_secrets("/proc/self/exe");
+        command.arg0("farmctl").arg(SUBCOMMAND).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.envs(visible.map(|devices| ("CUDA_VISIBLE_DEVICES", devices)));
         let mut child = command.spawn()?;
@@ -215,6 +215,15 @@ impl Worker {
             last_words: last_words.ok().and_then(Result::ok).unwrap_or_default(),
         }
     }
+}
+
+/// A command that inherits none of the farm's secrets.
+pub fn without_secrets(program: &str) -> Command {
+    let mut command = Command::new(program);
+    for name in gpufarm_wire::SECRET_VARIABLES {
+        command.env_remove(name);
+    }
+    command
 }
 
 /// Drains a worker's standard error, however much it floods, and keeps the last line.

@@ -45,8 +45,6 @@ use crate::outbox::Outbox;
 use crate::spool::Spool;
 pub use crate::vacate::{Vacated, vacate};
 
-/// It may hold a join token, which no child of the agent inherits.
-pub const JOIN_VARIABLE: &str = "FARM_JOIN";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, Clone)]

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use gpufarm_model::format_duration;
-use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::child::without_secrets;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const VACATED: &str = "the tests have made way for a job";
@@ -86,8 +87,8 @@ impl Occupancy {
 
     async fn run_command(&self) -> Option<String> {
         let (program, arguments) = self.check.command.split_first()?;
-        let mut command = Command::new(program);
-        command.args(arguments).env_remove(crate::JOIN_VARIABLE).kill_on_drop(true);
+        let mut command = without_secrets(program);
+        command.args(arguments).kill_on_drop(true);
         let status = timeout(DEADLINE, command.stdin(Stdio::null()).stdout(Stdio::null()).status());
         let trouble = match status.await {
             Ok(Ok(status)) if status.success() => return None,

@@ -16,13 +16,16 @@ const TRIAGE_WAIT: Duration = Duration::from_secs(900);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Announced {
     pub state: Health,
-    /// It was told to drain the node, and not since to resume it.
+    /// The last drain or resume that succeeded was a drain.
     pub drained: bool,
+    /// A drain or a resume has been begun since, and may or may not have taken effect.
+    #[serde(default)]
+    pub is_pending: bool,
 }
 
 impl Default for Announced {
     fn default() -> Self {
-        Self { state: Health::Unknown, drained: false }
+        Self { state: Health::Unknown, drained: false, is_pending: false }
     }
 }
 
@@ -98,18 +101,21 @@ impl Terms {
     }
 
     /// The action that is due, and what will then have been told. A node is resumed only if it was
-    /// drained from here, and is `healthy` but for the software's faults.
+    /// drained from here, and is `healthy` but for the software's faults. After a call that is
+    /// still pending, whichever of the two fits the node now is repeated.
     pub fn next(self, standing: Standing, may_drain: bool) -> Option<(Action, Announced)> {
         let Standing { state, told, certain, may_resume } = standing;
         let is_bad =
             certain == Health::Unhealthy || (certain == Health::Degraded && self.drain_degraded);
-        let (action, drained) = match told.drained {
-            false if is_bad && may_drain => (Action::Drain, true),
-            true if may_resume => (Action::Resume, false),
-            drained if state != told.state => (Action::Note, drained),
-            _ => return None,
-        };
-        Some((action, Announced { state, drained }))
+        let done = |drained| Announced { state, drained, is_pending: false };
+        let may_be_in_service = !told.drained || told.is_pending;
+        if is_bad && may_be_in_service && (may_drain || told.drained) {
+            Some((Action::Drain, done(true)))
+        } else if may_resume && (told.drained || told.is_pending) {
+            Some((Action::Resume, done(false)))
+        } else {
+            (state != told.state).then_some((Action::Note, Announced { state, ..told }))
+        }
     }
 }
 
@@ -141,6 +147,19 @@ mod tests {
         assert_eq!(actions(TERMS, &steps), "- note note drain - note note resume");
         let strict = Terms { drain_degraded: true, ..TERMS };
         assert_eq!(actions(strict, &steps), "- note drain note - note note resume");
+    }
+
+    #[test]
+    fn a_call_that_may_not_have_taken_effect_is_followed_by_the_one_that_fits() {
+        for drained in [false, true] {
+            let due = [Unhealthy, Healthy, Unknown].map(|state| {
+                let told = Announced { state, drained, is_pending: true };
+                let standing =
+                    Standing { state, told, certain: state, may_resume: state == Healthy };
+                TERMS.next(standing, true).map(|(action, told)| (action, told.is_pending))
+            });
+            assert_eq!(due, [Some((Action::Drain, false)), Some((Action::Resume, false)), None]);
+        }
     }
 
     #[test]

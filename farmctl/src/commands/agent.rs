@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use gpufarm_daemon::{Config, JOIN_VARIABLE};
+use gpufarm_daemon::Config;
 use gpufarm_model::{Label, NodeName};
 use gpufarm_pki::Folder;
 
@@ -25,7 +25,7 @@ pub struct Agent {
     #[arg(long, value_name = "DIR", env = "FARM_DATA")]
     data: Option<PathBuf>,
     /// Enrols with this token, or the one in this file, unless the node has sound credentials
-    #[arg(long, value_name = "TOKEN|FILE", env = JOIN_VARIABLE, hide_env_values = true)]
+    #[arg(long, value_name = "TOKEN|FILE", env = "FARM_JOIN", hide_env_values = true)]
     join: Option<PathBuf>,
     /// Tests CPU devices too
     #[arg(long)]

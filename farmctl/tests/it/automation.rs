@@ -123,3 +123,21 @@ fn a_slip_in_either_table_keeps_the_coordinator_from_starting() {
         farm.ctl("coordinator --listen 127.0.0.1:0 --config farm.toml").exits(2).says(cure);
     }
 }
+
+#[test]
+fn a_drain_that_a_crash_cut_off_is_repeated_and_its_command_sees_no_secret() {
+    let script = r#"test $1 = note && exit; echo "$1|$PGPASSWORD$FARM_JOIN|" >> calls; while test -e slow; do sleep 0.1; done"#;
+    let mut farm = Farm::idle(FARMCTL);
+    farm.write("farm.toml", &format!("server.on_change.command = ['sh', '-c', '{script}', 'sh']"));
+    let variables = [("FARM_CONFIG", "farm.toml"), ("PGPASSWORD", "hunter2")];
+    farm.set_environment(variables.map(|(name, value)| (name, value.into())).into());
+    farm.write("slow", "");
+    farm.start_coordinator();
+    add_sick_node(&mut farm, "@1");
+    await_call(&farm, "drain");
+    farm.kill_coordinator();
+    fs::remove_file(farm.folder().join("slow")).unwrap();
+    farm.start_coordinator();
+    farm.coordinator().await_log("told the site to drain");
+    assert_eq!(calls(&farm), ["drain||"; 2]);
+}

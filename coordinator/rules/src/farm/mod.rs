@@ -81,7 +81,7 @@ pub enum Event {
     Decide(Decision),
     /// Does nothing to a run that has ended.
     Cancel(RunId),
-    /// The site's command is about to be told this of the node.
+    /// What the site's command has been told of the node, or is being told.
     Announce(NodeName, Announced),
     /// Starts a run on the nodes that are due, if there is room. `entropy` is its seed.
     Sweep {

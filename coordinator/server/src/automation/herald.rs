@@ -63,13 +63,16 @@ impl Herald {
         let most = terms.most_drained(fleet.len());
         let mut drained = fleet.iter().filter(|(_, standing, _)| standing.told.drained).count();
         self.failed.retain(|_, when| when.elapsed() < RETRY);
-        let is_due = |(name, standing, _)| Some((terms.next(standing, true)?.0, name));
-        let mut due: Vec<(Action, NodeName)> = fleet.into_iter().filter_map(is_due).collect();
-        due.retain(|(_, name)| !self.failed.contains_key(name));
+        // A call that a crash cut off goes first, since its node may have taken its place already.
+        let is_due = |(name, standing, _): (_, Standing, _)| {
+            Some((terms.next(standing, true)?.0, !standing.told.is_pending, name))
+        };
+        let mut due: Vec<(Action, bool, NodeName)> = fleet.into_iter().filter_map(is_due).collect();
+        due.retain(|(.., name)| !self.failed.contains_key(name));
         due.sort();
 
         let mut withheld = 0;
-        for (first_thought, name) in due {
+        for (first_thought, _, name) in due {
             if began.elapsed() > judging + LONGEST_ROUND {
                 break;
             }
@@ -121,19 +124,21 @@ impl Herald {
             self.rehearsed.insert(node.clone(), told);
             return Ok(true);
         }
-        // Stored first, so that neither a restart nor another coordinator repeats it.
-        self.engine.request(Event::Announce(node.clone(), told)).await?;
+        let store = |told| self.engine.request(Event::Announce(node.clone(), told));
+        // A drain or a resume is repeated until it is known to have succeeded. A note never is.
+        store(if action == Action::Note { told } else { Announced { is_pending: true, ..before } })
+            .await?;
         match (self.call([&action.to_string(), node.as_str(), &state, reason]).await, action) {
             (Ok(()), Action::Note) => {}
             (Ok(()), _) => {
-                tracing::info!("told the site to {action} {node} ({state}) {reason}");
                 self.engine.record(Actor::default(), Deed::new(action, node, reason)).await?;
+                store(told).await?;
+                tracing::info!("told the site to {action} {node} ({state}) {reason}");
             }
             (Err(why), Action::Note) => {
                 tracing::warn!("could not tell that {node} is {state}: {why}")
             }
             (Err(why), _) => {
-                self.engine.request(Event::Announce(node.clone(), before)).await?;
                 self.failed.insert(node.clone(), Instant::now());
                 tracing::warn!("could not {action} {node}: {why}; trying again in a minute");
                 return Ok(false);
@@ -147,6 +152,9 @@ impl Herald {
         let (program, own) = self.config.command.split_first().ok_or("there is no command")?;
         let mut command = Command::new(program);
         command.args(own).args(arguments).stdin(Stdio::null()).stdout(Stdio::null());
+        for name in gpufarm_wire::SECRET_VARIABLES {
+            command.env_remove(name);
+        }
         match timeout(DEADLINE, command.kill_on_drop(true).status()).await {
             Ok(Ok(status)) if status.success() => Ok(()),
             Ok(Ok(status)) => Err(format!("{program} ended with {status}")),

@@ -54,7 +54,10 @@ fn a_drain_does_not_wait_for_ever() {
 #[test]
 fn a_node_is_resumed_when_all_that_stands_against_it_is_the_softwares() {
     let mut sim = after_a_failure(with_triage(suite("sort/a")));
-    sim.step(Event::Announce(name("a"), Announced { state: Health::Unhealthy, drained: true }));
+    sim.step(Event::Announce(
+        name("a"),
+        Announced { state: Health::Unhealthy, drained: true, is_pending: false },
+    ));
     sim.drain(all_fail);
     assert_eq!(sim.states("a"), ["unknown software_fault"; 2]);
     sim.connect(hello("a", 3));
