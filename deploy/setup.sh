@@ -172,6 +172,7 @@ set_up_test() {
         install_tool from_conda_forge rocm hip-runtime-amd=6.3.3
         install_tool from_conda_forge grpcurl grpcurl
         echo --include-ignored
+        [[ $EUID == 0 ]] || echo --skip other_users::
     elif [[ ${CI:-} == true ]]; then
         die "CI must run every test, and some need conda-forge: install micromamba, mamba or conda"
     else

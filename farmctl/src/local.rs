@@ -1,19 +1,18 @@
-//! A coordinator and an agent in this process, for the commands that test their own node.
+//! A coordinator and an agent in this process, for the commands that test their own node. They
+//! talk through memory, so that no other process can reach them.
 
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use clap::Args;
 use gpufarm_daemon::{Agent, IdleCheck};
 use gpufarm_model::{NodeFilter, NodeName, RunRequest, Selection};
-use gpufarm_server::Candidacy;
+use gpufarm_server::{Candidacy, Socket};
 use gpufarm_store::Location;
 use gpufarm_wire::{Address, Client};
-use tokio::net::TcpListener;
 
 use crate::commands::coordinator::server_config;
 use crate::config::{Context, kernel_cache};
-use crate::exit::{Failure, Result};
+use crate::exit::Result;
 use crate::site::SiteTests;
 
 #[derive(Debug, Args)]
@@ -44,10 +43,7 @@ impl Local {
 
         let name = context.node_name(self.name)?;
         let candidacy = Candidacy::declare(Location::Folder(data.clone())).await?;
-        let no_loopback = |error| Failure::input(format!("cannot listen on loopback: {error}"));
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(no_loopback)?;
-        let address = listener.local_addr().map_err(no_loopback)?;
-        let address: Address = address.to_string().parse().map_err(Failure::input)?;
+        let (address, callers) = Address::in_process();
         let agent = Agent::start(gpufarm_daemon::Config {
             name: name.clone(),
             labels: context.agent.labels.clone(),
@@ -73,7 +69,7 @@ impl Local {
         };
         tokio::select! {
             ended = operate => ended,
-            error = gpufarm_server::serve(listener, None, candidacy, config) => Err(error.into()),
+            error = gpufarm_server::serve(Socket::InProcess(callers), None, candidacy, config) => Err(error.into()),
             error = agent.serve(&coordinators, None) => Err(error.into()),
         }
     }

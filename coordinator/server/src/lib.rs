@@ -7,6 +7,7 @@ mod agents;
 mod allowance;
 mod automation;
 mod committer;
+mod connections;
 mod engine;
 mod framing;
 mod intake;
@@ -37,7 +38,9 @@ pub use crate::access::Access;
 use crate::access::service::{LARGEST_REQUEST, Security};
 use crate::agents::Agents;
 pub use crate::automation::{Automation, OnChange};
+use crate::connections::{Budget, Connections};
 use crate::listener::Listener;
+pub use crate::listener::Socket;
 use crate::operators::Operators;
 pub use crate::term::Candidacy;
 use crate::term::Term;
@@ -79,23 +82,25 @@ fn now() -> Timestamp {
 /// Leads whenever it can, until a store that is its own fails. To stop it, drop it: all that was
 /// acknowledged is on disk.
 pub async fn serve(
-    listener: TcpListener,
+    socket: Socket,
     dashboard: Option<TcpListener>,
     candidacy: Candidacy,
     config: Config,
 ) -> Error {
+    let budget = Budget::of_process(dashboard.is_some());
     let (site, sites) = watch::channel(None);
     // On a task of its own, which ends with this, so that it answers while a term is being loaded.
     let mut web = tokio::task::JoinSet::new();
     if let Some(socket) = dashboard {
-        web.spawn(web::serve(socket, sites, config.access.clone()));
+        web.spawn(web::serve(socket, budget.dashboard, sites, config.access.clone()));
     }
-    let Err(error) = try_serve(listener, site, candidacy, config).await;
+    let Err(error) = try_serve(socket, budget.grpc, site, candidacy, config).await;
     error
 }
 
 async fn try_serve(
-    listener: TcpListener,
+    mut socket: Socket,
+    capacity: usize,
     site: watch::Sender<Option<Arc<Site>>>,
     mut candidacy: Candidacy,
     config: Config,
@@ -106,16 +111,16 @@ async fn try_serve(
         let mut mandate = tokio::select! {
             biased;
             mandate = candidacy.win() => mandate?,
-            never = listener::turn_away(&listener) => match never {},
+            never = listener::turn_away(&mut socket) => match never {},
         };
         config.access.load(std::mem::take(&mut mandate.records.credentials));
         let (term, ended) = Term::begin(mandate, &config)?;
-        site.send_replace(Some(Site::new(&term, config.catalogue.clone()).into()));
+        site.send_replace(Some(Site::new(&term).into()));
         if candidacy.is_shared() {
             tracing::info!("leading");
         }
         tokio::select! {
-            served = lead(&listener, term, config.access.clone()) => return served,
+            served = lead(&mut socket, capacity, term, config.access.clone()) => return served,
             error = ended => match error {
                 Error::Store(error) if candidacy.is_shared() => tracing::warn!("stopped leading: {error}"),
                 error => return Err(error),
@@ -125,7 +130,8 @@ async fn try_serve(
 }
 
 async fn lead(
-    socket: &TcpListener,
+    socket: &mut Socket,
+    capacity: usize,
     Term { engine, reader, upkeep }: Term,
     access: Access,
 ) -> Result<Infallible, Error> {
@@ -150,5 +156,6 @@ async fn lead(
         .into_axum_router()
         .route_service("/gpufarm.v1.Operator/ImportInventory", importer);
     let routes = Routes::from(routes).prepare();
-    Ok(Listener { access, engine, routes, turnstile: Turnstile::new() }.serve(socket).await)
+    let (turnstile, connections) = (Turnstile::new(), Connections::new(capacity));
+    Ok(Listener { access, engine, routes, turnstile, connections }.serve(socket).await)
 }

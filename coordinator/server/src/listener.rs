@@ -3,16 +3,16 @@
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -20,12 +20,16 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 
 use crate::access::Access;
-use crate::access::gate::{Peer, Standing};
+use crate::access::gate::{ATTACH, ENROL, Peer, Standing};
+use crate::access::local_user::is_own_user_or_root;
+use crate::connections::{Connections, Slot};
 use crate::engine::Engine;
 use crate::now;
 use crate::turnstile::Turnstile;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
+const NO_ROOM: &str =
+    "there is no room for more connections: if the fleet needs them, raise `ulimit -n`";
 /// The first byte of a TLS connection, with which no HTTP/2 connection begins.
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 
@@ -45,39 +49,78 @@ impl Line {
     }
 }
 
+/// Where a coordinator's callers come from.
+#[derive(Debug)]
+pub enum Socket {
+    Tcp(TcpListener),
+    /// From this process alone: see [`gpufarm_wire::Address::in_process`].
+    InProcess(mpsc::Receiver<DuplexStream>),
+}
+
+enum Caller {
+    Tcp(TcpStream, IpAddr),
+    InProcess(DuplexStream),
+}
+
 pub struct Listener {
     pub access: Access,
     pub engine: Engine,
     pub routes: Routes,
     pub turnstile: Turnstile,
+    pub connections: Arc<Connections>,
 }
 
 impl Listener {
     /// Dropping this closes every connection.
-    pub async fn serve(self, socket: &TcpListener) -> Infallible {
+    pub async fn serve(self, socket: &mut Socket) -> Infallible {
         let listener = Arc::new(self);
-        let mut connections = JoinSet::new();
+        let mut tasks = JoinSet::new();
         loop {
-            tokio::select! {
-                Some(_) = connections.join_next() => {}
-                (stream, address) = accept(socket) => {
-                    connections.spawn(listener.clone().receive(stream, address));
-                }
+            let caller = tokio::select! {
+                Some(_) = tasks.join_next() => continue,
+                caller = socket.accept() => caller,
+            };
+            match (listener.connections.admit().await, caller) {
+                (Some(slot), caller) => _ = tasks.spawn(listener.clone().attend(caller, slot)),
+                (None, Caller::Tcp(_, address)) => note_refusal(address, NO_ROOM),
+                (None, Caller::InProcess(_)) => {}
+            }
+        }
+    }
+
+    async fn attend(self: Arc<Self>, caller: Caller, slot: Slot) {
+        match caller {
+            Caller::Tcp(stream, address) => tokio::select! {
+                _ = self.receive(stream, address, &slot) => {}
+                () = slot.evicted() => note_refusal(address, NO_ROOM),
+            },
+            Caller::InProcess(stream) => {
+                let peer = Peer { standing: Standing::Local, address: Ipv4Addr::LOCALHOST.into() };
+                Box::pin(self.converse(stream, peer, &slot)).await;
             }
         }
     }
 
     /// The stages are boxed so that a connection holds the memory only of the one that it is in.
-    async fn receive(self: Arc<Self>, stream: TcpStream, address: IpAddr) -> io::Result<()> {
+    async fn receive(
+        self: &Arc<Self>,
+        stream: TcpStream,
+        address: IpAddr,
+        slot: &Slot,
+    ) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let mut first = [0];
         if timeout(HANDSHAKE, stream.peek(&mut first)).await?? == 0 {
             return Ok(());
         }
         let tls = self.access.grpc_tls();
-        let standing = if tls.is_some() { Standing::Unencrypted } else { Standing::Local };
+        let standing = match tls {
+            Some(_) => Standing::Unencrypted,
+            None if Box::pin(is_own_user_or_root(&stream)).await => Standing::Local,
+            None => Standing::OtherUser,
+        };
         let Some(tls) = tls.filter(|_| first == [TLS_HANDSHAKE_RECORD]) else {
-            Box::pin(self.converse(stream, Peer { standing, address })).await;
+            Box::pin(self.converse(stream, Peer { standing, address }, slot)).await;
             return Ok(());
         };
         let handshake = async { timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await };
@@ -90,7 +133,7 @@ impl Listener {
             let greeted = self.engine.amend(peer.actor(), move |it, now| Ok(it.greet(&claim, now)));
             Box::pin(greeted).await.map_err(io::Error::other)?;
         }
-        Box::pin(self.converse(stream, peer)).await;
+        Box::pin(self.converse(stream, peer, slot)).await;
         Ok(())
     }
 
@@ -98,10 +141,15 @@ impl Listener {
         self: &Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Peer,
+        slot: &Slot,
     ) {
         let (peer, line) = (Arc::new(peer), Line::default());
         let call = |mut request: hyper::Request<hyper::body::Incoming>| {
-            let admission = self.access.check(&peer, request.uri().path());
+            let path = request.uri().path();
+            let admission = self.access.check(&peer, path);
+            if admission.is_ok() && path != ENROL {
+                slot.keep(path == ATTACH);
+            }
             let routes = admission.map(|()| self.routes.clone());
             let routes = routes.inspect_err(|why| note_refusal(peer.address, why.message()));
             request.extensions_mut().insert(peer.clone());
@@ -134,19 +182,28 @@ impl Listener {
 }
 
 /// What a standby does with its port.
-pub async fn turn_away(socket: &TcpListener) -> Infallible {
+pub async fn turn_away(socket: &mut Socket) -> Infallible {
     loop {
-        accept(socket).await;
+        socket.accept().await;
     }
 }
 
-async fn accept(socket: &TcpListener) -> (TcpStream, IpAddr) {
-    loop {
-        match socket.accept().await {
-            Ok((stream, from)) => return (stream, from.ip().to_canonical()),
-            Err(error) => tracing::warn!("cannot accept a connection ({error}): raise `ulimit -n`"),
+impl Socket {
+    /// Cancel safe.
+    async fn accept(&mut self) -> Caller {
+        match self {
+            Self::InProcess(callers) => match callers.recv().await {
+                Some(stream) => Caller::InProcess(stream),
+                None => std::future::pending().await,
+            },
+            Self::Tcp(socket) => loop {
+                match socket.accept().await {
+                    Ok((stream, from)) => return Caller::Tcp(stream, from.ip().to_canonical()),
+                    Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+                }
+                sleep(Duration::from_secs(1)).await;
+            },
         }
-        sleep(Duration::from_secs(1)).await;
     }
 }
 

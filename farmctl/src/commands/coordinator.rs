@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use gpufarm_model::parse_duration;
 use gpufarm_report::text::quoted;
-use gpufarm_server::{Access, Automation, Candidacy};
+use gpufarm_server::{Access, Automation, Candidacy, Socket};
 use gpufarm_wire::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
@@ -23,7 +23,8 @@ const LEASE: Duration = Duration::from_secs(15);
 
 /// Run the coordinator
 ///
-/// Beyond loopback it takes only mutual TLS, which `farmctl pki init` sets up.
+/// Without TLS it listens on loopback, and admits only its own user and root. `farmctl pki init` sets
+/// up mutual TLS for everybody else.
 #[derive(Debug, Args)]
 #[command(
     after_help = "Example:\n  farmctl coordinator --listen 0.0.0.0:7420 --data /var/lib/gpufarm"
@@ -89,7 +90,7 @@ impl Coordinator {
             ..server_config(context, self.freshness, self.lease)
         };
         tokio::select! {
-            error = gpufarm_server::serve(listener, dashboard, candidacy, config) => Err(error.into()),
+            error = gpufarm_server::serve(Socket::Tcp(listener), dashboard, candidacy, config) => Err(error.into()),
             () = interrupt.wait() => Ok(Exit::Pass),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -105,6 +107,33 @@ impl Farm {
             .env("XDG_CONFIG_HOME", self.folder())
             .env("XDG_DATA_HOME", self.folder())
             .envs(self.environment.iter().cloned());
+        command
+    }
+
+    /// Like [`Self::command`], for a user with no rights, whose home is the folder `home`. It needs root.
+    pub fn command_of(&self, user: u32, runtimes: &Runtimes, words: &str) -> Command {
+        let (home, copy) = (self.folder().join("home"), self.folder().join("farmctl"));
+        if !home.exists() {
+            fs::set_permissions(self.folder(), PermissionsExt::from_mode(0o755))
+                .expect("open the folder");
+            fs::create_dir(&home).expect("create the home");
+            chown(&home, Some(user), Some(user)).expect("give the home away, as root");
+            // Another process writes it, since a file that this one has open for writing cannot be run.
+            Process::spawn(Command::new("cp").arg(&self.farmctl).arg(&copy)).wait().exits(0);
+        }
+        let own = self.command(runtimes, words);
+        let mut command = Command::new(copy);
+        for (name, value) in own.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        for name in ["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "POCL_CACHE_DIR"]
+        {
+            command.env(name, &home);
+        }
+        command.args(own.get_args()).current_dir(self.folder()).uid(user).gid(user);
         command
     }
 

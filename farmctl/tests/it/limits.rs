@@ -149,3 +149,25 @@ async fn a_flooding_agent_gets_its_share_and_holds_up_nobody() {
     assert!(!flood.is_finished());
     assert!(taken as f64 <= 20_000.0 + 4000.0 * began.elapsed().as_secs_f64(), "{taken}");
 }
+
+#[test]
+fn more_idle_connections_than_the_coordinator_has_files_keep_no_member_out() {
+    let mut farm = Farm::idle(FARMCTL);
+    farm.write("limited", &format!("#!/bin/sh\nulimit -n 256\nexec {FARMCTL} \"$@@\""));
+    let mut install = std::process::Command::new("install");
+    gpufarm_testkit::Process::spawn(
+        install.args(["limited", "few-files"]).current_dir(farm.folder()),
+    )
+    .wait()
+    .exits(0);
+    farm.install(farm.folder().join("few-files"));
+    farm.start_coordinator();
+    farm.install(FARMCTL);
+    farm.add("@1", Runtimes::pocl(1), "--include-cpu");
+
+    let idle = |_| std::net::TcpStream::connect(farm.address()).unwrap();
+    let _flood: Vec<_> = (0..400).map(idle).collect();
+    farm.coordinator().await_log("no room for more connections");
+    farm.add("@2", Runtimes::pocl(1), "--include-cpu");
+    assert_eq!(counts(&submit(&farm, "--suite rng/raw", 0)), "pass 2");
+}

@@ -25,6 +25,7 @@ mod limits;
 mod links;
 mod local;
 mod nodes;
+mod other_users;
 mod python;
 mod restarts;
 mod scripted;

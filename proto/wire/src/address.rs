@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use gpufarm_model::Invalid;
+use tokio::io::DuplexStream;
+use tokio::sync::mpsc;
 use tonic::transport::Uri;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,10 +16,31 @@ pub struct Address {
     /// An IPv6 address is in its brackets.
     host: String,
     pub(crate) port: u16,
+    /// Set for a coordinator in this process, which has no port.
+    pub(crate) pipes: Option<Pipes>,
 }
+
+/// Takes the far end of each new connection to a coordinator in this process.
+#[derive(Debug, Clone)]
+pub(crate) struct Pipes(pub mpsc::Sender<DuplexStream>);
+
+impl PartialEq for Pipes {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.same_channel(&other.0)
+    }
+}
+
+impl Eq for Pipes {}
 
 impl Address {
     pub const DEFAULT_PORT: u16 = 7420;
+
+    /// An address that no other process can reach, and the connections that are made to it.
+    pub fn in_process() -> (Self, mpsc::Receiver<DuplexStream>) {
+        let (pipes, connections) = mpsc::channel(8);
+        let (tls, host) = (Some(false), "this-process".into());
+        (Self { tls, host, port: 0, pipes: Some(Pipes(pipes)) }, connections)
+    }
 
     pub(crate) fn host(&self) -> &str {
         self.host.trim_matches(['[', ']'])
@@ -43,7 +66,9 @@ impl FromStr for Address {
 
     /// Reads `https://HOST:PORT`. The scheme and the port may be left out.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refuse = |cure| Invalid::new("coordinator address", text, cure);
+        // What stands before an @ may be a password.
+        let shown = text.rsplit_once('@').map_or(text.into(), |(_, host)| format!("...@{host}"));
+        let refuse = |cure| Invalid::new("coordinator address", &shown, cure);
         let malformed = || refuse("write it as in head or head:7420");
         let uri: Uri = text.trim().parse().map_err(|_| malformed())?;
         let host = uri.host().filter(|host| is_host(host) && !text.contains('@'));
@@ -58,7 +83,7 @@ impl FromStr for Address {
             Some("") => Self::DEFAULT_PORT,
             _ => uri.port_u16().ok_or_else(malformed)?,
         };
-        let address = Self { tls, host: host.into(), port };
+        let address = Self { tls, host: host.into(), port, pipes: None };
         if tls == Some(false) && !address.is_loopback() {
             return Err(refuse(
                 "beyond loopback a coordinator takes only TLS, so leave out http://",
@@ -100,9 +125,10 @@ impl FromStr for Addresses {
 
     /// Reads addresses with commas between them.
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        // A password may hold commas, and must not be cut into pieces that an error would show.
         text.trim()
             .trim_end_matches(',')
-            .split(',')
+            .splitn(if text.contains('@') { 1 } else { usize::MAX }, ',')
             .map(str::parse)
             .collect::<Result<_, _>>()
             .map(Self)

@@ -53,6 +53,11 @@ pub async fn channel(
 }
 
 async fn open(address: &Address, tls: Option<Arc<ClientConfig>>) -> io::Result<Box<dyn Stream>> {
+    if let Some(pipes) = &address.pipes {
+        let (near, far) = tokio::io::duplex(WINDOW_BYTES as usize);
+        pipes.0.send(far).await.map_err(|_| io::ErrorKind::ConnectionRefused)?;
+        return Ok(Box::new(near));
+    }
     let socket = TcpStream::connect((address.host(), address.port)).await?;
     socket.set_nodelay(true)?;
     let Some(tls) = tls else { return Ok(Box::new(socket)) };

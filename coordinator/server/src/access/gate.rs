@@ -14,7 +14,8 @@ use crate::now;
 
 /// Time enough to enrol, or to be told why not.
 const STRANGERS_STAY: Duration = Duration::from_secs(30);
-const ENROL: &str = "/gpufarm.v1.Security/Enrol";
+pub const ATTACH: &str = "/gpufarm.v1.Agent/Attach";
+pub const ENROL: &str = "/gpufarm.v1.Security/Enrol";
 
 fn roles(path: &str) -> Option<&'static [Role]> {
     const OPERATORS: &[Role] = &[Role::Operator];
@@ -49,8 +50,10 @@ fn roles(path: &str) -> Option<&'static [Role]> {
 /// What the other end of a connection has shown.
 #[derive(Debug)]
 pub enum Standing {
-    /// The coordinator is on plain loopback, and asks nobody.
+    /// On plain loopback, the coordinator's own user or root. Or else this very process.
     Local,
+    /// On plain loopback, any other user of the host.
+    OtherUser,
     /// It spoke plain text to a coordinator that wants TLS.
     Unencrypted,
     /// It showed no certificate that makes it anybody, for this reason.
@@ -129,6 +132,12 @@ impl Access {
     pub(crate) fn check(&self, peer: &Peer, path: &str) -> Result<(), Status> {
         let claim = match &peer.standing {
             Standing::Local => return Ok(()),
+            Standing::OtherUser => {
+                return Err(Status::permission_denied(
+                    "without TLS it admits only its own user and root: to let others in, run \
+                     `farmctl pki init`, and start it with --pki",
+                ));
+            }
             Standing::Unencrypted => {
                 return Err(Status::unauthenticated(
                     "it takes only TLS: give --credentials, or get some with `farmctl pki join` \

@@ -3,6 +3,7 @@
 
 pub mod gate;
 mod keys;
+pub mod local_user;
 pub mod service;
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
@@ -26,7 +27,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// No TLS, and every caller may do everything. It is for a listener on loopback alone.
+    /// No TLS, for a listener on loopback. The coordinator's own user and root may do everything.
     pub fn plain() -> Self {
         Self::default()
     }

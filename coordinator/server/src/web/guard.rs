@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use gpufarm_report::web::metrics;
 
+use super::listener::IsOwner;
 use super::{Refusal, Web};
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
@@ -66,6 +67,13 @@ pub async fn admit(State(web): State<Web>, mut request: Request, next: Next) -> 
         let why = "Give a viewer's name and password. `farmctl pki password NAME` makes one.";
         let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"gpufarm\", charset=\"UTF-8\"")];
         return (challenge, Refusal::new(StatusCode::UNAUTHORIZED, "Sign in", why)).into_response();
+    }
+    // Prometheus runs as a user of its own, and has no password without TLS.
+    let is_owner = matches!(request.extensions().get(), Some(IsOwner(true)));
+    if !web.has_tls && !is_owner && request.uri().path() != "/metrics" {
+        let why = "Without TLS, only the coordinator's own user and root may read this. To let others \
+                   in, run `farmctl pki init`, and start the coordinator with --pki.";
+        return Refusal::new(StatusCode::FORBIDDEN, "Not your farm", why).into_response();
     }
     request.extensions_mut().insert(site);
     next.run(request).await

@@ -16,28 +16,44 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-/// Agents need the process's other files.
-const MOST_CONNECTIONS: usize = 512;
+use crate::access::local_user::is_own_user_or_root;
+use crate::connections::Connections;
+
 /// For a handshake, and for each request to come.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Then a connection takes no further request, and has as long again for the one in hand.
 const LIFETIME: Duration = Duration::from_secs(1800);
 
+/// Each request carries one. It says whether the caller is the coordinator's own user or root, on a
+/// connection without TLS.
+#[derive(Debug, Clone, Copy)]
+pub struct IsOwner(pub bool);
+
 pub async fn serve(
     socket: TcpListener,
+    capacity: usize,
     tls: Option<Arc<ServerConfig>>,
     routes: Router,
 ) -> Infallible {
-    let mut connections = JoinSet::new();
+    let (connections, mut tasks) = (Connections::new(capacity), JoinSet::new());
     loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = socket.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(receive(stream, tls.clone(), routes.clone()))),
-                // The process is out of files, of which the agents' listener complains.
-                Err(_) => sleep(Duration::from_secs(1)).await,
-            },
-        }
+        let accepted = tokio::select! {
+            Some(_) = tasks.join_next() => continue,
+            accepted = socket.accept() => accepted,
+        };
+        // The agents' listener complains of whatever is wrong.
+        let Ok((stream, _)) = accepted else {
+            sleep(Duration::from_secs(1)).await;
+            continue;
+        };
+        let Some(slot) = connections.admit().await else { continue };
+        let served = receive(stream, tls.clone(), routes.clone());
+        tasks.spawn(async move {
+            tokio::select! {
+                _ = served => {}
+                () = slot.evicted() => {}
+            }
+        });
     }
 }
 
@@ -49,15 +65,27 @@ async fn receive(
     stream.set_nodelay(true)?;
     match tls {
         Some(tls) => {
-            converse(timeout(PATIENCE, TlsAcceptor::from(tls).accept(stream)).await??, routes).await
+            let stream = timeout(PATIENCE, TlsAcceptor::from(tls).accept(stream)).await??;
+            converse(stream, IsOwner(false), routes).await;
         }
-        None => converse(stream, routes).await,
+        None => {
+            timeout(PATIENCE, stream.readable()).await??;
+            let is_owner = IsOwner(is_own_user_or_root(&stream).await);
+            converse(stream, is_owner, routes).await;
+        }
     }
     Ok(())
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Router) {
-    let service = hyper::service::service_fn(|request| routes.clone().oneshot(request));
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    is_owner: IsOwner,
+    routes: Router,
+) {
+    let service = hyper::service::service_fn(|mut request: hyper::Request<_>| {
+        request.extensions_mut().insert(is_owner);
+        routes.clone().oneshot(request)
+    });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(64 << 10);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));

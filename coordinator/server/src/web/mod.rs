@@ -43,7 +43,12 @@ impl Web {
 }
 
 /// Never ends. Dropping it closes every connection.
-pub async fn serve(socket: TcpListener, sites: Sites, access: Access) -> Infallible {
+pub async fn serve(
+    socket: TcpListener,
+    capacity: usize,
+    sites: Sites,
+    access: Access,
+) -> Infallible {
     let tls = access.web_tls();
     let web = Web { sites, access, has_tls: tls.is_some() };
     let readiness = async |State(web): State<Web>| match web.site() {
@@ -67,7 +72,7 @@ pub async fn serve(socket: TcpListener, sites: Sites, access: Access) -> Infalli
         .route("/readyz", get(readiness))
         .layer(from_fn_with_state(tls.is_some(), guard::shield))
         .with_state(web);
-    listener::serve(socket, tls, routes).await
+    listener::serve(socket, capacity, tls, routes).await
 }
 
 async fn asset(Path(name): Path<String>) -> Response {

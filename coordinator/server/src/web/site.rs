@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpufarm_model::{Catalogue, NodeFilter, Outcome, ResultFilter, ResultId, RunId, Worded};
+use gpufarm_model::{NodeFilter, Outcome, ResultFilter, ResultId, RunId, Worded};
 use gpufarm_report::web::Tally;
 use gpufarm_report::web::fleet::Member;
 use gpufarm_rules::health::Detail;
@@ -58,7 +58,6 @@ impl Turn {
 pub struct Site {
     pub(super) engine: Engine,
     pub(super) reader: Reader,
-    pub(super) catalogue: Catalogue,
     /// Each kind of request has its own, so that no export or page delays an alert.
     pub(super) pages: Lane,
     pub(super) scrapes: Lane,
@@ -68,11 +67,11 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(term: &Term, catalogue: Catalogue) -> Self {
+    pub fn new(term: &Term) -> Self {
         let (engine, reader) = (term.engine.clone(), term.reader.clone());
         let [pages, scrapes, exports] = [2, 1, 2].map(Lane::new);
         let tallies = Mutex::default();
-        Self { engine, reader, catalogue, pages, scrapes, exports, tallies }
+        Self { engine, reader, pages, scrapes, exports, tallies }
     }
 
     /// The nodes that a filter admits, and the knowledge that their evidence refers to.
