@@ -73,10 +73,11 @@ impl Certificate {
         })
     }
 
-    /// Halfway through its life. Never, if renewing it is the site's business.
-    pub fn renewal(&self) -> Option<Timestamp> {
+    /// Halfway through its life, or now if it was issued by a clock that was ahead. Never, if renewing
+    /// it is the site's business.
+    pub fn renewal(&self, now: Timestamp) -> Option<Timestamp> {
         let Validity { from, until } = self.validity;
-        self.is_by_farm.then(|| from + until.since(from) / 2)
+        self.is_by_farm.then(|| if from > now { now } else { from + until.since(from) / 2 })
     }
 }
 

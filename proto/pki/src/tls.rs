@@ -1,6 +1,7 @@
 //! TLS 1.3, for each kind of connection. No session is resumed, so each one shows its certificate.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use gpufarm_model::Digest;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -8,15 +9,16 @@ use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
 use rustls::crypto::{CryptoProvider, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig,
-    SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore,
+    ServerConfig, SignatureScheme,
 };
 
-use crate::{Credentials, Error, Result, digest};
+use crate::{Certificate, Credentials, Error, Result, digest};
 
 fn provider() -> Arc<CryptoProvider> {
     // A client makes a key for the first group and for the first classical one. By default that is
@@ -49,7 +51,9 @@ pub fn server(credentials: &Credentials) -> Result<Arc<ServerConfig>> {
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .map_err(unusable)?
-        .with_client_cert_verifier(clients.allow_unauthenticated().build().map_err(unusable)?)
+        .with_client_cert_verifier(Arc::new(Members(
+            clients.allow_unauthenticated().build().map_err(unusable)?,
+        )))
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(server_key(credentials))));
     config.alpn_protocols = vec![b"h2".into()];
     (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
@@ -87,6 +91,54 @@ fn for_grpc(mut config: ClientConfig) -> Arc<ClientConfig> {
     config.alpn_protocols = vec![b"h2".into()];
     config.resumption = Resumption::disabled();
     config.into()
+}
+
+/// Verifies as usual, but takes a certificate of the farm's own whose life has yet to begin. The farm
+/// dates none ahead on purpose, and its holder could otherwise not even get in to renew it.
+#[derive(Debug)]
+struct Members(Arc<dyn ClientCertVerifier>);
+
+impl ClientCertVerifier for Members {
+    fn client_auth_mandatory(&self) -> bool {
+        self.0.client_auth_mandatory()
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.0.root_hint_subjects()
+    }
+
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        others: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> std::result::Result<ClientCertVerified, rustls::Error> {
+        let own = Certificate::parse(leaf).ok().filter(|certificate| certificate.is_by_farm);
+        let from = Duration::from_millis(own.map_or(0, |own| own.validity.from.0));
+        self.0.verify_client_cert(leaf, others, now.max(UnixTime::since_unix_epoch(from)))
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, leaf, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, leaf, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
 }
 
 /// Finds the pinned CA among what the server sent, and verifies as usual with that alone trusted.

@@ -17,6 +17,10 @@ use crate::{Address, Addresses, ClientError, Wire, dial, pb};
 
 type Result<T> = std::result::Result<T, ClientError>;
 
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
 #[derive(Debug, Clone)]
 pub struct Coordinators {
     pub addresses: Addresses,
@@ -59,7 +63,7 @@ impl Coordinators {
             return Ok(Dialler { addresses, tls: None, renewal: None });
         };
         let credentials = folder.credentials()?;
-        let renewal = credentials.certificate.renewal().map(|due| (folder.clone(), due));
+        let renewal = credentials.certificate.renewal(now()).map(|due| (folder.clone(), due));
         Ok(Dialler { addresses, tls: Some(tls::client(&credentials)?), renewal })
     }
 
@@ -153,7 +157,7 @@ impl Link {
 
     /// How long it is until the caller's certificate should be renewed, if the farm renews it.
     pub fn renewal_in(&self) -> Option<Duration> {
-        self.renewal.as_ref().map(|(_, due)| due.since(SystemTime::now().into()))
+        self.renewal.as_ref().map(|(_, due)| due.since(now()))
     }
 
     /// A failure is only logged: the certificate has half its life left for more attempts.
@@ -163,7 +167,7 @@ impl Link {
         match self.renew(&folder).await {
             Ok(certificate) => {
                 tracing::info!("renewed the certificate until {}", certificate.validity.until);
-                self.renewal = certificate.renewal().map(|due| (folder, due));
+                self.renewal = certificate.renewal(now()).map(|due| (folder, due));
             }
             Err(error) => tracing::error!("cannot renew the certificate: {error}"),
         }

@@ -1,5 +1,5 @@
 //! The coordinator's own credentials. They are read again when their files change, and renewed
-//! halfway through their life, with no restart.
+//! halfway through their life, or at once if a wrong clock has dated them in the future.
 
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock, Weak};
@@ -52,8 +52,9 @@ impl Current {
 }
 
 fn is_due(Credentials { certificate, .. }: &Credentials, authority: &Authority) -> bool {
-    certificate.renewal().is_some_and(|due| due <= now())
-        && certificate.validity.until < authority.until()
+    let (now, Validity { from, until }) = (now(), certificate.validity);
+    let is_improvable = until < authority.until() || from > now;
+    certificate.renewal(now).is_some_and(|due| due <= now) && is_improvable
 }
 
 impl Keys {

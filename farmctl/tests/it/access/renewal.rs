@@ -67,3 +67,21 @@ async fn a_stream_ends_with_the_certificate_that_opened_it() {
     }
     panic!("no stream could be opened");
 }
+
+#[test]
+fn certificates_that_were_renewed_while_the_clock_was_ahead_lock_nobody_out() {
+    let mut farm = secure_farm();
+    let is_ahead = |farm: &Farm, place| certificate(farm, place).validity.from > now();
+    let mut ahead = gpufarm_testkit::clock_set_off("+60d");
+    ahead.push(("FARM_PKI", "pki".into()));
+    for (environment, expected) in [(ahead, true), (vec![("FARM_PKI", "pki".into())], false)] {
+        farm.kill_coordinator();
+        farm.set_environment(environment);
+        farm.start_coordinator();
+        farm.ctl("nodes").exits(0);
+        assert_eq!(
+            ["pki", "gpufarm/credentials"].map(|place| is_ahead(&farm, place)),
+            [expected; 2]
+        );
+    }
+}
