@@ -23,6 +23,6 @@ RUN dpkg --install /tmp/gpufarm.deb \
     && install -d -m 700 -o gpufarm -g gpufarm /var/lib/gpufarm
 
 USER gpufarm
-ENV HOME=/var/lib/gpufarm FARM_DATA=/var/lib/gpufarm
+ENV HOME=/var/lib/gpufarm FARM_DEFAULT_DATA=/var/lib/gpufarm
 EXPOSE 7420
 ENTRYPOINT ["farmctl"]

@@ -43,7 +43,7 @@ spec:
             - -c
             - test -e "$FARM_PKI/ca.key" || farmctl pki init --host coordinator.gpufarm.svc
           env: &env
-            - { name: FARM_DATA, value: /var/lib/gpufarm }
+            - { name: FARM_DEFAULT_DATA, value: /var/lib/gpufarm }
             - { name: FARM_PKI, value: /var/lib/gpufarm/pki }
             - { name: FARM_CREDENTIALS, value: /var/lib/gpufarm/operator }
           securityContext: &confined

@@ -10,7 +10,7 @@ use gpufarm_rules::announce::Terms;
 use gpufarm_server::{Automation, OnChange};
 use serde::Deserialize;
 
-use crate::config::ServerConfig;
+use crate::config::Context;
 use crate::exit::{Failure, Result};
 use crate::select;
 
@@ -46,7 +46,11 @@ pub struct SweepTable {
     max_parallel: Option<usize>,
 }
 
-pub fn read(config: &ServerConfig) -> Result<Automation> {
+pub fn read(context: &Context) -> Result<Automation> {
+    let config = &context.server;
+    if let Some(on_change) = &config.on_change {
+        context.check_trusted("on_change", &on_change.command)?;
+    }
     let sweeps: Vec<_> = config.sweeps.iter().map(SweepTable::read).collect::<Result<_>>()?;
     if sweeps.iter().map(Sweep::title).collect::<BTreeSet<_>>().len() < sweeps.len() {
         return Err(Failure::input("two sweeps have the same profile and `where`: keep one"));

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use crate::automation::{OnChangeTable, SweepTable};
 use crate::exit::{Failure, Result};
 use crate::input::read_text;
+use crate::trust;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -79,7 +80,7 @@ pub struct AgentConfig {
 }
 
 impl AgentConfig {
-    pub fn idle_check(&self) -> IdleCheck {
+    fn idle_check(&self) -> IdleCheck {
         let interval = self.idle_interval.unwrap_or(Duration::from_secs(10));
         IdleCheck {
             command: self.idle_command.clone(),
@@ -111,6 +112,8 @@ pub fn usual_file() -> Option<PathBuf> {
 /// What every command is given.
 #[derive(Debug)]
 pub struct Context {
+    /// The config file, if there is one.
+    file: Option<PathBuf>,
     addresses: Addresses,
     /// The folder of a person's credentials, if one was named.
     credentials: Option<PathBuf>,
@@ -144,12 +147,27 @@ impl Context {
         let configured = configured.parse().map_err(|e| refuse(&e))?;
         let agents = credentials.clone().or(file.agent.credentials);
         Ok(Self {
+            file: path.map(Into::into),
             addresses: addresses.unwrap_or(configured),
             credentials: credentials.or(file.credentials),
             severities: file.severity,
             server: file.server,
             agent: AgentConfig { credentials: agents, ..file.agent },
         })
+    }
+
+    /// Refuses a key that leads to a command, if another user could change it or the config file.
+    pub fn check_trusted(&self, key: &str, command: &[String]) -> Result<()> {
+        let checked = self.file.as_deref().map_or(Ok(()), trust::check_path);
+        let checked = checked.and_then(|()| trust::check_words(command));
+        checked.map_err(|why| Failure::input(format!("the config file's {key} is not safe: {why}")))
+    }
+
+    pub fn idle_check(&self) -> Result<IdleCheck> {
+        if !self.agent.idle_command.is_empty() {
+            self.check_trusted("idle_command", &self.agent.idle_command)?;
+        }
+        Ok(self.agent.idle_check())
     }
 
     pub fn client(&self) -> Client {
@@ -196,15 +214,29 @@ fn config_folder(given: Option<PathBuf>, flag: &str) -> Result<Folder> {
     folder.map(Folder).ok_or_else(|| Failure::input(format!("HOME is not set: give --{flag}")))
 }
 
-/// The given data folder, or else this one among the user's own.
-pub fn data_folder(given: Option<PathBuf>, default: &str) -> Result<PathBuf> {
+/// The first of these: the given data folder, the one in `FARM_DEFAULT_DATA`, the configured one, and
+/// the one named `default` among the user's own.
+pub fn data_folder(
+    given: Option<PathBuf>,
+    configured: Option<&Path>,
+    default: &str,
+) -> Result<PathBuf> {
+    let packaged = env::var_os("FARM_DEFAULT_DATA").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let folder = given.or(packaged).or(configured.map(Into::into));
+    folder.as_deref().map_or(Ok(()), check_data_folder)?;
     let folder =
-        given.or_else(|| Some(user_folder("XDG_DATA_HOME", ".local/share")?.join(default)));
+        folder.or_else(|| Some(user_folder("XDG_DATA_HOME", ".local/share")?.join(default)));
     let folder = folder.ok_or_else(|| {
         Failure::input("HOME is not set, so there is no default data folder: give --data")
     })?;
     std::path::absolute(&folder)
         .map_err(|error| Failure::input(format!("--data {folder:?}: {error}")))
+}
+
+/// The error does not repeat a URL, which may hold a password.
+pub fn check_data_folder(folder: &Path) -> Result<()> {
+    let cure = "the data folder's name is a URL: give a database with --store, or `store` in the config file";
+    if folder.to_string_lossy().contains("://") { Err(Failure::input(cure)) } else { Ok(()) }
 }
 
 /// Compiled kernels outlive any one data folder, where the user has a place for caches.

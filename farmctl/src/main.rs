@@ -11,9 +11,11 @@ mod location;
 #[cfg(test)]
 mod manual;
 mod output;
+mod secrets;
 mod select;
 mod signals;
 mod site;
+mod trust;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -77,7 +79,7 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|word| word == gpufarm_wire::worker::SUBCOMMAND) {
         gpufarm_worker::main();
     }
-    let cli = Cli::parse();
+    let cli: Cli = secrets::parse_arguments();
     let file = cli.config.or_else(config::usual_file).filter(|_| cli.command.reads_config());
     let context = Context::load(cli.coordinator, cli.credentials, file.as_deref());
     let ended = context.and_then(|context| {

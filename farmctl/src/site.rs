@@ -1,7 +1,6 @@
 //! The folder in which a node declares the site's own tests.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -11,6 +10,7 @@ use gpufarm_site::SiteTest;
 use crate::config::Context;
 use crate::exit::{Failure, Result};
 use crate::input::read_text;
+use crate::trust::{check_command, check_path};
 
 const USUAL_FOLDER: &str = "/etc/gpufarm/site-tests";
 const LARGEST_FILE: u64 = 16 << 10;
@@ -26,6 +26,9 @@ impl SiteTests {
     /// All the cases that this node can run, and those of them that are the site's.
     pub fn load(self, context: &Context) -> Result<(Catalogue, Vec<SiteTest>)> {
         let usual = || Some(PathBuf::from(USUAL_FOLDER)).filter(|folder| folder.exists());
+        if self.site_tests.is_none() && context.agent.site_tests.is_some() {
+            context.check_trusted("site_tests", &[])?;
+        }
         let folder = self.site_tests.or_else(|| context.agent.site_tests.clone()).or_else(usual);
         let tests = folder.as_deref().map(read_folder).transpose()?.unwrap_or_default();
         let mut catalogue = gpufarm_suites::catalogue();
@@ -39,6 +42,7 @@ fn read_folder(folder: &Path) -> Result<Vec<SiteTest>> {
     let mut paths: Vec<PathBuf> = entries.map_err(|error| {
         Failure::input(format!("cannot read the site's tests in {}: {error}", folder.display()))
     })?;
+    check_path(folder).map_err(Failure::input)?;
     // Editors and copying tools leave hidden files beside the real ones.
     let is_shown = |path: &Path| {
         !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
@@ -47,19 +51,16 @@ fn read_folder(folder: &Path) -> Result<Vec<SiteTest>> {
         is_shown(path) && path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"))
     });
     paths.sort();
-    paths.iter().map(|path| read_test(path, folder)).collect()
+    paths.iter().map(|path| read_test(path)).collect()
 }
 
-fn read_test(path: &Path, folder: &Path) -> Result<SiteTest> {
+fn read_test(path: &Path) -> Result<SiteTest> {
     let refuse = |why: &dyn std::fmt::Display| Failure::input(format!("{}: {why}", path.display()));
-    let is_open =
-        |path: &&Path| fs::metadata(path).is_ok_and(|own| own.permissions().mode() & 0o002 != 0);
-    if let Some(open) = [path, folder].into_iter().find(is_open) {
-        let cure =
-            format!("any user could make the agent run anything: chmod o-w {}", open.display());
-        return Err(refuse(&cure));
-    }
+    check_path(path).map_err(|why| refuse(&why))?;
     let name = format!("site/{}", path.file_stem().unwrap_or_default().display());
     let name = name.parse().map_err(|error| refuse(&error))?;
-    SiteTest::parse(name, &read_text(path, "site test", LARGEST_FILE)?).map_err(|why| refuse(&why))
+    let test = SiteTest::parse(name, &read_text(path, "site test", LARGEST_FILE)?)
+        .map_err(|why| refuse(&why))?;
+    check_command(&test.command(|_| "0".into())).map_err(|why| refuse(&why))?;
+    Ok(test)
 }

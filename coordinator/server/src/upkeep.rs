@@ -23,7 +23,8 @@ use crate::streams::Sink;
 const CHUNK_BYTES: usize = 256 << 10;
 /// A client that takes nothing for this long loses its backup.
 const PATIENCE: Duration = Duration::from_secs(60);
-const FIRST_SWEEP: Duration = Duration::from_secs(60);
+/// Time for a large fleet to reconnect first.
+const FIRST_SWEEP: Duration = Duration::from_secs(20);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 const RUNS_PER_PAGE: usize = 256;
 
@@ -71,8 +72,7 @@ impl Upkeep {
 
     pub async fn prune_by_age(self, age: Option<Duration>) -> Infallible {
         let Some(age) = age else { return std::future::pending().await };
-        let interval = (age / 10).clamp(Duration::from_secs(1), SWEEP_INTERVAL);
-        sleep(interval.min(FIRST_SWEEP)).await;
+        sleep(FIRST_SWEEP).await;
         loop {
             if let Err(status) = self.sweep(age).await {
                 tracing::warn!(
@@ -80,7 +80,7 @@ impl Upkeep {
                     status.message()
                 );
             }
-            sleep(interval).await;
+            sleep(SWEEP_INTERVAL).await;
         }
     }
 

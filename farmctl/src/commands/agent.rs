@@ -39,7 +39,7 @@ pub struct Agent {
 
 impl Agent {
     pub async fn run(self, context: &Context) -> Result {
-        let data = data_folder(self.data.or_else(|| context.agent.data.clone()), "agent")?;
+        let data = data_folder(self.data, context.agent.data.as_deref(), "agent")?;
         let named = context.agent.credentials.clone();
         let folder = Folder(named.clone().unwrap_or_else(|| data.join("credentials")));
         let token = match self.join.or_else(|| context.agent.join.clone()) {
@@ -68,7 +68,7 @@ impl Agent {
             include_cpu: self.include_cpu || context.agent.include_cpu,
             catalogue,
             site_tests,
-            idle: context.agent.idle_check(),
+            idle: context.idle_check()?,
             kernel_cache: kernel_cache(&data),
             data,
             transient: false,

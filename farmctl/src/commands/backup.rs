@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use super::now;
-use crate::config::Context;
+use crate::config::{Context, check_data_folder};
 use crate::exit::{Exit, Failure, Result};
 use crate::output::Output;
 use crate::signals::Interrupt;
@@ -101,6 +101,7 @@ fn check_replaceable(path: &Path) -> Result<()> {
 }
 
 fn copy_folder(data: PathBuf, salvage: bool, file: &File) -> Result<Option<Losses>> {
+    check_data_folder(&data)?;
     if !gpufarm_store::exists_in(&data) {
         let data = data.display();
         return Err(Failure::input(format!(

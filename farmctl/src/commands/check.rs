@@ -131,7 +131,7 @@ impl Tests {
             no_triage: leaves_some_out,
             ..Selection::default()
         };
-        let mut idle = context.agent.idle_check();
+        let mut idle = context.idle_check()?;
         idle.command.retain(|_| !self.assume_idle);
         // Its own, since the epilogs of several jobs may run at once.
         let data =

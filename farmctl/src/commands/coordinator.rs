@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use gpufarm_model::parse_duration;
+use gpufarm_model::{format_duration, parse_duration};
 use gpufarm_report::text::quoted;
 use gpufarm_server::{Access, Automation, Candidacy, Socket};
 use gpufarm_wire::Address;
@@ -19,6 +19,7 @@ use crate::signals::Interrupt;
 const FRESHNESS: Duration = Duration::from_secs(7 * 86_400);
 /// Leaves an agent several attempts at each renewal.
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(3600);
+const SHORTEST_RETENTION: Duration = Duration::from_secs(86_400);
 const LEASE: Duration = Duration::from_secs(15);
 
 /// Run the coordinator
@@ -54,7 +55,7 @@ pub struct Coordinator {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     lease: Option<Duration>,
     /// Removes the results of runs that ended this long ago, but for failures and what a device's
-    /// standing rests on [default: keeps all]
+    /// standing rests on. A day at least, as in 90d [default: keeps all]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     retention: Option<Duration>,
 }
@@ -68,7 +69,8 @@ impl Coordinator {
         let tls = self.tls(context, address)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let dashboard = self.dashboard(context, tls.is_some()).await?;
-        let automation = crate::automation::read(&context.server)?;
+        let automation = crate::automation::read(context)?;
+        let retention = self.retention(context)?;
         let location = self.place.location(&context.server)?;
         let candidacy = Candidacy::declare(location.clone()).await?;
         let listener = bind("--listen", address)?;
@@ -82,7 +84,12 @@ impl Coordinator {
             tracing::info!("the dashboard is at {scheme}://{address}");
         }
         tracing::info!("listening on {scheme}://{address} with the store in {location}");
-        let retention = self.retention.or(context.server.retention);
+        match retention.map(format_duration) {
+            Some(age) => {
+                tracing::info!("retention removes the passes of runs that ended over {age} ago")
+            }
+            None => tracing::info!("retention is off: all results are kept"),
+        }
         let config = gpufarm_server::Config {
             retention,
             automation,
@@ -92,6 +99,16 @@ impl Coordinator {
         tokio::select! {
             error = gpufarm_server::serve(Socket::Tcp(listener), dashboard, candidacy, config) => Err(error.into()),
             () = interrupt.wait() => Ok(Exit::Pass),
+        }
+    }
+
+    fn retention(&self, context: &Context) -> Result<Option<Duration>> {
+        match self.retention.or(context.server.retention) {
+            Some(age) if age < SHORTEST_RETENTION => Err(Failure::input(format!(
+                "a retention of {} is under a day: m means minutes, so write six months as 180d",
+                format_duration(age)
+            ))),
+            retention => Ok(retention),
         }
     }
 

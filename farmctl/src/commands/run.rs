@@ -36,7 +36,7 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, context: &Context) -> Result {
-        let setting = (data_folder(self.data, "farm")?, context.agent.idle_check());
+        let setting = (data_folder(self.data, None, "farm")?, context.idle_check()?);
         let operate = async |client: &Client, agent: &Agent, request| {
             if agent.discovery().inventory.devices.iter().all(|device| device.access.is_empty()) {
                 note(devices::found(&agent.discovery()).text());

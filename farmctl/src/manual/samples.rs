@@ -123,7 +123,7 @@ fn complaints(sample: &str) -> Option<String> {
     let config = Context::load(None, None, Some(file.path()));
     let site_test = |text: &str| SiteTest::parse("site/sample".parse().unwrap(), text);
     let all = [
-        complaint(config.and_then(|context| crate::automation::read(&context.server)))?,
+        complaint(config.and_then(|context| crate::automation::read(&context)))?,
         complaint(Profile::parse(&format!("{sample}\n{CASES}")))?,
         complaint(site_test(sample).or_else(|_| site_test(&format!("{TEST}\n{sample}"))))?,
         complaint(roster::Format::Toml.read(sample))?,

@@ -93,3 +93,32 @@ fn a_node_with_no_device_says_what_to_add_and_never_passes() {
     farm.ctl("submit").exits(3).says("the node has no device").says("farmctl devices");
     farm.ctl("health @1").exits(0).says("unknown").says("no_devices");
 }
+
+#[test]
+fn a_secret_in_the_wrong_place_is_refused_and_not_repeated() {
+    let mut farm = Farm::idle(FARMCTL);
+    farm.write("data.toml", "server.data = 'postgres://u:hunter2@@db/farm'");
+    farm.write("address.toml", "coordinator = 'u:hunter2,hunter2@@head'");
+    let assert_hidden = |farm: &Farm, words: &str| {
+        let ended = farm.ctl(words).exits(2);
+        assert!(!(ended.stdout + &ended.stderr).contains("hunter2"), "{words}: {}", ended.stderr);
+    };
+    for words in [
+        "coordinator --data postgres://u:hunter2@@db/farm",
+        "coordinator --data postgres://u:hunter2/x@@db/farm",
+        "backup x --data postgres://u:hunter2/x@@db/farm",
+        "coordinator --config data.toml",
+        "nodes --coordinator https://u:hunter2@@head",
+        "nodes --coordinator u:hunter2@@head",
+        "nodes --config address.toml",
+        "agent gpufarm1-hunter2",
+        "pki join a gpufarm1-hunter2",
+        "pki revoke --token gpufarm1-hunter2",
+        "health gpufarm1-hunter2",
+        "gpufarm1-hunter2",
+    ] {
+        assert_hidden(&farm, words);
+    }
+    farm.set_environment(vec![("FARM_COORDINATOR", "u:hunter2@head".into())]);
+    ["nodes", "nodes --help"].into_iter().for_each(|words| assert_hidden(&farm, words));
+}

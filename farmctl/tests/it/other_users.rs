@@ -1,6 +1,7 @@
 //! A host that other people use too. These tests need root, to play those people.
 
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -79,4 +80,29 @@ fn roots_vacate_spares_a_persons_own_test_which_listens_on_no_port() {
     assert!(is_alive(script));
     farm.write("done", "");
     run.wait().exits(0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_runs_no_command_that_another_user_could_change() {
+    let farm = Farm::idle(FARMCTL);
+    let rest = "scope = 'node'\ntimeout = '1m'\noutcome = { from = 'exit-code', fail = [1] }";
+    farm.write("site/tests/t.toml", &format!("command = ['sh', 'scripts/test.sh']\n{rest}"));
+    farm.write("etc/node.toml", "agent.idle_command = ['sh', 'idle/idle.sh']");
+    ["scripts/test.sh", "idle/idle.sh"].into_iter().for_each(|script| farm.write(script, "true"));
+    let run = || {
+        let words = "run --name @1 --suite site --include-cpu --site-tests site/tests --config etc/node.toml";
+        farm.ctl_with(&Runtimes::pocl(1), words)
+    };
+    for name in ["site", "site/tests/t.toml", "scripts", "scripts/test.sh", "idle/idle.sh", "etc"] {
+        let path = farm.folder().join(name);
+        let mode = path.metadata().unwrap().permissions();
+        chown(&path, Some(OTHER), Some(OTHER)).unwrap();
+        run().exits(2).says("chown root").says(name);
+        chown(&path, Some(0), None).unwrap();
+        fs::set_permissions(&path, PermissionsExt::from_mode(mode.mode() | 0o020)).unwrap();
+        run().exits(2).says("chmod g-w").says(name);
+        fs::set_permissions(&path, mode).unwrap();
+    }
+    run().exits(0);
 }

@@ -161,5 +161,5 @@ fn run_and_suites_take_the_folder_and_a_bad_one_is_refused() {
 
     farm.ctl("agent --site-tests gone").exits(2).says("cannot read the site's tests");
     fs::set_permissions(farm.folder().join("tests"), PermissionsExt::from_mode(0o777)).unwrap();
-    farm.ctl("agent --site-tests tests").exits(2).says("chmod o-w tests");
+    farm.ctl("agent --site-tests tests").exits(2).says("chmod o-w /");
 }

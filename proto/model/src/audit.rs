@@ -7,7 +7,7 @@ use crate::{Act, Identity, Timestamp, Worded};
 /// Who made a call. The default is the coordinator itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor {
-    /// Unset on plain loopback, where nobody is asked.
+    /// Unset on plain loopback, where the caller is the coordinator's own user or root.
     pub identity: Option<Identity>,
     /// The IP address that the call came from.
     pub address: String,
@@ -29,7 +29,7 @@ impl Deed {
     pub fn acts() -> impl Iterator<Item = &'static str> {
         let access = ["token", "enrol", "admit", "renew", "password", "revoke"];
         let decisions = Act::ALL.iter().map(|act| act.word());
-        ["submit", "cancel", "import", "backup", "drain", "resume"]
+        ["submit", "cancel", "import", "backup", "restore", "drain", "resume"]
             .into_iter()
             .chain(decisions)
             .chain(access)

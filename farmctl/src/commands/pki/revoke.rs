@@ -23,10 +23,10 @@ pub struct Revoke {
     #[arg(long, value_name = "NAME", group = "subject")]
     operator: Option<String>,
     /// A token, or its id from `farmctl pki list`. Those who have enrolled with it stay
-    #[arg(long, value_name = "ID", group = "subject")]
-    token: Option<String>,
+    #[arg(long = "token", value_name = "ID", group = "subject")]
+    token_id: Option<String>,
     /// Also names that have never connected, for certificates that the site issued
-    #[arg(long, conflicts_with = "token")]
+    #[arg(long, conflicts_with = "token_id")]
     unseen: bool,
     /// Why, for the audit log
     #[arg(long, value_name = "TEXT")]
@@ -47,7 +47,7 @@ impl Revoke {
                 Revocation::Members { role, names, unseen: self.unseen },
             ),
             None => {
-                let given = self.token.unwrap_or_default();
+                let given = self.token_id.unwrap_or_default();
                 let id = given.parse::<JoinToken>().map_or(given, |token| token.id);
                 (format!("token {id}"), Revocation::Token(id))
             }
