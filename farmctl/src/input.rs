@@ -4,19 +4,25 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::Encoding;
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8};
 use gpufarm_pki::JoinToken;
 
 use crate::exit::{Failure, Result};
 
 /// The text of a file of at most `most` bytes. A byte-order mark picks its encoding.
 pub fn read_text(path: &Path, what: &str, most: u64) -> Result<String> {
-    read(path, what, most, None)
+    read(path, what, most, |_| UTF_8)
 }
 
-/// Likewise, for a file that a spreadsheet may have saved in the encoding of Western Windows.
+/// Likewise, for a file that a spreadsheet may have saved in one of Windows's encodings.
 pub fn read_sheet(path: &Path, what: &str, most: u64) -> Result<String> {
-    read(path, what, most, Some(encoding_rs::WINDOWS_1252))
+    read(path, what, most, |bytes| {
+        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+        detector.feed(bytes, true);
+        // An inventory has few letters to go by, so a Western domain tips the scale to Windows-1252.
+        detector.guess(Some(b"de"), Utf8Detection::Allow)
+    })
 }
 
 /// A join token, or the file that holds one. No error repeats what may be a torn token.
@@ -34,7 +40,12 @@ pub fn read_token(given: &Path) -> Result<JoinToken> {
     Ok(text.parse()?)
 }
 
-fn read(path: &Path, what: &str, most: u64, other: Option<&'static Encoding>) -> Result<String> {
+fn read(
+    path: &Path,
+    what: &str,
+    most: u64,
+    encoding_of: fn(&[u8]) -> &'static Encoding,
+) -> Result<String> {
     let refuse = |why: &dyn std::fmt::Display| {
         Failure::input(format!("cannot read the {what} {}: {why}", path.display()))
     };
@@ -45,8 +56,7 @@ fn read(path: &Path, what: &str, most: u64, other: Option<&'static Encoding>) ->
     if bytes.len() as u64 > most {
         return Err(refuse(&format!("it is larger than {}", gpufarm_model::format_bytes(most))));
     }
-    let encoding = other.filter(|_| str::from_utf8(&bytes).is_err()).unwrap_or(encoding_rs::UTF_8);
-    match encoding.decode(&bytes) {
+    match encoding_of(&bytes).decode(&bytes) {
         (text, ..) if text.contains('\0') => {
             Err(refuse(&"it is not plain text: save it as UTF-8 text, or a workbook as CSV"))
         }
@@ -66,6 +76,30 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
         read_sheet(file.path(), "file", 1 << 10).ok()
+    }
+
+    #[test]
+    fn a_sheet_in_windows_1252_reads_as_it_was_typed() {
+        for cell in [
+            "Zürich",
+            "São Paulo",
+            "Besançon",
+            "España",
+            "Tromsø",
+            "Malmö",
+            "Þórshöfn",
+            "Città",
+            "H100\u{a0}SXM",
+            "r1–r2",
+            "19°",
+            "5 €",
+            "“a”",
+            "é",
+        ] {
+            let text = format!("node,gpus,site\r\ng1,8,{cell}\r\n");
+            assert_eq!(read_back(&encoding_rs::WINDOWS_1252.encode(&text).0).as_ref(), Some(&text));
+            assert_eq!(read_back(text.as_bytes()), Some(text));
+        }
     }
 
     proptest::proptest! {

@@ -57,10 +57,8 @@ pub struct NodeRecord {
     pub(crate) retired: Option<Note>,
     pub(crate) retired_devices: BTreeSet<DeviceId>,
     pub(crate) waivers: Vec<Waiver>,
-    #[serde(default)]
     pub(crate) announced: Announced,
     /// When each sweep last took it, by the sweep's title.
-    #[serde(default)]
     pub(crate) swept: BTreeMap<String, Timestamp>,
 }
 
@@ -284,7 +282,6 @@ pub struct Contact {
     /// The boot and the number of the last line taken from the kernel's log.
     log_cursor: Option<(String, u64)>,
     /// It has other work, and takes only forced runs.
-    #[serde(default)]
     pub(crate) occupied: bool,
 }
 
