@@ -28,7 +28,7 @@ pub use http::{Answer, fetch};
 pub use isolate::isolate;
 pub use nvidia_system::{NvidiaNode, NvidiaSystem};
 pub use postgres::Postgres;
-pub use process::{Ended, Process, Signal, eventually, is_alive, kill};
+pub use process::{Ended, Process, Signal, eventually, is_alive, kill, signal};
 pub use relay::Relay;
 pub use runtimes::Runtimes;
 pub use stand_in::StandInFault;

@@ -106,7 +106,12 @@ fn status_of(id: u32) -> String {
 
 /// Sends SIGKILL to a process that the test has started, or one of its children.
 pub fn kill(id: u32) {
-    kill_process(Pid::from_raw(id.cast_signed()).expect("a process id"), Signal::KILL).ok();
+    signal(id, Signal::KILL);
+}
+
+/// Likewise, any signal.
+pub fn signal(id: u32, signal: Signal) {
+    kill_process(Pid::from_raw(id.cast_signed()).expect("a process id"), signal).ok();
 }
 
 /// Whether the process is there, and no zombie.

@@ -35,6 +35,7 @@ mod storage;
 mod telemetry;
 mod verdicts;
 mod walkthrough;
+mod workers;
 
 use std::collections::BTreeSet;
 

@@ -56,6 +56,9 @@ pub unsafe extern "C" fn launch_kernel(
         }
         Fault::Crash => {
             device.strike();
+            // As ROCm's runtime does, with an address that differs from process to process.
+            let on_stack = 0_u8;
+            eprintln!("Memory access fault on address {:p}", &on_stack);
             process::abort()
         }
         Fault::Slow(delay) => {
