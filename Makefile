@@ -1,5 +1,5 @@
 # `run` and `test` install what they need first, on Debian or Ubuntu.
-.PHONY: run test test-clusters packages test-packages catches manual promise
+.PHONY: run test test-clusters packages packages-aarch64 test-packages catches manual promise
 
 FARMCTL := $(or $(CARGO_TARGET_DIR),target)/release/farmctl
 
@@ -33,6 +33,11 @@ manual:
 # A .deb, an RPM and a tarball, in target/packages.
 packages:
 	deploy/packages/build.sh
+
+# The same for Grace nodes, in target/packages-aarch64, which it then tries under qemu-user.
+packages-aarch64:
+	deploy/packages/build.sh aarch64
+	deploy/packages/try-aarch64.sh
 
 # Needs root and Docker.
 test-packages: packages

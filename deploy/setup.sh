@@ -6,6 +6,7 @@
 #   setup.sh test      what the tests and linters need; prints the flags to pass after `cargo test --`
 #   setup.sh clusters  that, Slurm, and Kubernetes' API server
 #   setup.sh portable  what `make packages` needs; prints the start of its compiler's path
+#   setup.sh portable-aarch64  the same for `make packages-aarch64`
 #   setup.sh installs  what `make test-packages` needs, but for Docker
 #   setup.sh deny      cargo-deny; prints its path
 #   setup.sh python    the Python client's packages and linters; prints the folder of their programs
@@ -188,12 +189,18 @@ set_up_clusters() {
 }
 
 set_up_portable() {
-    [[ $(uname -m) == x86_64 ]] || die "the packages are built on and for x86-64"
+    [[ $(uname -m) == x86_64 ]] || die "the packages are built on x86-64"
     apt_install binutils patchelf rpm
     conda_client >/dev/null || die "glibc 2.28 comes from conda-forge: install micromamba, mamba or conda"
     lock_tools
-    install_tool from_conda_forge glibc-2.28 gcc_linux-64=14 sysroot_linux-64=2.28
-    echo "$tools/glibc-2.28/bin/x86_64-conda-linux-gnu"
+    if [[ $1 == aarch64 ]]; then
+        apt_install qemu-user
+        install_tool from_conda_forge glibc-2.28-aarch64 gcc_linux-aarch64=14 sysroot_linux-aarch64=2.28 rust=1.95.0 rust-src=1.95.0
+        echo "$tools/glibc-2.28-aarch64/bin/aarch64-conda-linux-gnu"
+    else
+        install_tool from_conda_forge glibc-2.28 gcc_linux-64=14 sysroot_linux-64=2.28
+        echo "$tools/glibc-2.28/bin/x86_64-conda-linux-gnu"
+    fi
 }
 
 set_up_installs() {
@@ -215,7 +222,8 @@ run) set_up_run ;;
 packages) set_up_packages ;;
 test) set_up_test ;;
 clusters) set_up_clusters ;;
-portable) set_up_portable ;;
+portable) set_up_portable x86_64 ;;
+portable-aarch64) set_up_portable aarch64 ;;
 installs) set_up_installs ;;
 deny) set_up_deny ;;
 python)
@@ -224,7 +232,7 @@ python)
     echo "$tools/python/bin"
     ;;
 *)
-    echo "usage: $0 run|packages|test|clusters|portable|installs|deny|python" >&2
+    echo "usage: $0 run|packages|test|clusters|portable|portable-aarch64|installs|deny|python" >&2
     exit 2
     ;;
 esac

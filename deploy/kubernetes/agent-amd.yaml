@@ -12,9 +12,15 @@ spec:
     metadata:
       labels: *labels
     spec:
-      # AMD's GPU operator sets this label.
-      nodeSelector:
-        feature.node.kubernetes.io/amd-gpu: "true"
+      # AMD's GPU operator sets the first label, or on a node with virtual functions the second.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - { key: feature.node.kubernetes.io/amd-gpu, operator: In, values: ["true"] }
+              - matchExpressions:
+                  - { key: feature.node.kubernetes.io/amd-vgpu, operator: In, values: ["true"] }
       tolerations:
         - { key: amd.com/gpu, operator: Exists, effect: NoSchedule }
       # The device locks reach as far as the network namespace.
@@ -41,9 +47,13 @@ spec:
           volumeMounts:
             - { name: data, mountPath: /var/lib/gpufarm }
             - { name: join, mountPath: /etc/gpufarm/join, readOnly: true }
+            - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
       volumes:
         # The node's credentials and its spool outlast the pod.
         - name: data
           hostPath: { path: /var/lib/gpufarm-agent, type: DirectoryOrCreate }
         - name: join
           secret: { secretName: join }
+        # Here the kubelet says whether a pod has a GPU. The folder outlasts its socket.
+        - name: pod-resources
+          hostPath: { path: /var/lib/kubelet/pod-resources, type: Directory }

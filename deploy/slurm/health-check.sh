@@ -17,11 +17,19 @@ else
     exit 0
 fi
 
-case $(sinfo --all --noheader --Node --nodes "$SLURMD_NODENAME" --format %E | head -n 1) in
+held=$(sinfo --all --noheader --Node --nodes "$SLURMD_NODENAME" --format %E | head -n 1)
+case $held in
+"")
+    complaint="sinfo gave no answer, so the node cannot be drained: check PATH in settings.sh. $reason"
+    # Slurm drops what this script prints.
+    logger -t gpufarm -p daemon.err -- "$complaint"
+    echo "$complaint" >&2
+    exit 1
+    ;;
 none) scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="farmctl check: $reason" || exit ;;
 # These have seen to it. The coordinator reads the same log, and resumes no node that has a fault.
 "farmctl check: "* | "Epilog error"* | "gpufarm: "*) ;;
-# Slurm does not answer, or somebody else has drained the node, and keeps their reason.
+# Somebody else has drained the node, and keeps their reason.
 *) exit 0 ;;
 esac
 rm -f "$pending"

@@ -6,4 +6,7 @@
 # The prolog leaves a file for each job, and the epilog takes it away.
 [ -z "$(ls -A "$GPUFARM_RUN/jobs" 2>/dev/null)" ] || exit 1
 # A job that began before the prolog was installed shows by its steps.
-! grep -qsx slurmstepd /proc/[0-9]*/comm
+# With cgroup v2 there is always a `slurmstepd infinity`, which only holds Slurm's scope.
+grep -lsx slurmstepd /proc/[0-9]*/comm | while read -r name; do
+    grep -qszx infinity "${name%comm}cmdline" || exit 1
+done

@@ -25,12 +25,12 @@ KERNEL tagged(u32 first, u32 device, u32 salt) {
     printf("@%u item %u holds %08x\n", device, item, (item + salt) * 0x9e3779b1u);
 }
 
-// `n` is positive and below 2^15, and `x` is n / 8.
+// `n` is positive and below 2^15, and `x` is n / 8. What ROCm gets wrong is in printf_defects.cl.
 KERNEL formats(i32 n, u64 wide, f32 x) {
     printf("signed %d %i %d\n", n, -n, -2147483647 - 1);
     printf("unsigned %u %o %x %X\n", -n, n, n, n);
     printf("width [%8d] [%-8d] [%08d] [%08d]\n", n, n, n, -n);
-    printf("sign [%+d] [% d] [%+d]\n", n, n, -n);
+    printf("sign [%+d] [%+d]\n", n, -n);
     printf("alternate %#x %#X %#o\n", n, n, n);
     printf("precision [%.7d] [%10.7d] [%-10.7x]\n", n, n, n);
     printf("short %hd %hu\n", (i16)-n, (u16)n);
@@ -38,6 +38,9 @@ KERNEL formats(i32 n, u64 wide, f32 x) {
     printf("fixed %f %.3f [%12.4f] [%-12.4f] [%+012.3f]\n", x, -x, x, x, x);
     printf("exponent %e %.2E %g %g\n", 1536.0f, 0.015625f * 8, 0.5f, 1048576.0f * 4);
     printf("character [%c] [%3c] [%-3c]\n", 'a' + n % 26, 'b', 'c');
-    printf("string [%s] [%8s] [%-8s] [%.3s]\n", "farm", "farm", "farm", "farm");
-    printf("percent %d%%\n", n);
+    printf("string [%s]\n", "farm");
+    printf("right [%8s]\n", "farm");
+    printf("left [%-8s]\n", "farm");
+    printf("cut [%.3s]\n", "farm");
+    printf("percent %% %d\n", n);
 }

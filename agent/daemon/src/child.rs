@@ -6,7 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use gpufarm_model::{Backend, DeviceId};
+use gpufarm_model::{Backend, DeviceId, Observation};
 use gpufarm_wire::worker::{Job, SUBCOMMAND, Tag};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::lines::Lines;
 use crate::processes::{self, Process};
 
-const STDERR_KEPT: usize = 2048;
+const LAST_WORDS_KEPT: usize = 2048;
 /// Time for a killed worker to get out of the driver.
 pub const GRACE: Duration = Duration::from_secs(10);
 /// The same for one that tests, while all of a node's GPUs give back and scrub their memory.
@@ -115,7 +115,7 @@ impl Spawner {
             child,
             stdin,
             stdout: Lines::new(stdout),
-            stderr: tokio::spawn(last_words(stderr)),
+            stderr: tokio::spawn(tail(stderr)),
         };
         worker.send(serde_json::to_vec(job)?).await?;
         Ok(worker)
@@ -146,6 +146,8 @@ pub struct Exit {
     pub status: Option<ExitStatus>,
     /// The last line of its standard error.
     pub last_words: String,
+    /// The end of its standard error, to which it copies the output of a site's test.
+    pub tail: String,
 }
 
 impl std::fmt::Display for Exit {
@@ -209,11 +211,9 @@ impl Worker {
             self.spawner.stuck().push(Stuck { duties, child, tag });
             return Exit::default();
         };
-        let last_words = timeout(Duration::from_secs(1), self.stderr).await;
-        Exit {
-            status: status.ok(),
-            last_words: last_words.ok().and_then(Result::ok).unwrap_or_default(),
-        }
+        let tail = timeout(Duration::from_secs(1), self.stderr).await;
+        let tail = tail.ok().and_then(Result::ok).unwrap_or_default();
+        Exit { status: status.ok(), last_words: last_words(&tail), tail }
     }
 }
 
@@ -226,15 +226,19 @@ pub fn without_secrets(program: &str) -> Command {
     command
 }
 
-/// Drains a worker's standard error, however much it floods, and keeps the last line.
-async fn last_words(mut stderr: ChildStderr) -> String {
+/// Drains a worker's standard error, however much it floods, and keeps its end.
+async fn tail(mut stderr: ChildStderr) -> String {
     let mut tail = VecDeque::new();
     let mut chunk = vec![0; 8192];
     while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
         tail.extend(&chunk[..length]);
-        tail.drain(..tail.len().saturating_sub(STDERR_KEPT));
+        tail.drain(..tail.len().saturating_sub(Observation::OUTPUT_BYTES));
     }
-    let text = String::from_utf8_lossy(tail.make_contiguous());
+    String::from_utf8_lossy(tail.make_contiguous()).into_owned()
+}
+
+fn last_words(tail: &str) -> String {
+    let text = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(LAST_WORDS_KEPT))..];
     let is_news = |line: &&str| !line.is_empty() && !line.contains("RUST_BACKTRACE");
     text.lines().map(str::trim).rfind(is_news).unwrap_or_default().to_owned()
 }

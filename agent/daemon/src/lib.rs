@@ -8,6 +8,7 @@ mod capture;
 mod child;
 mod discovery;
 mod kernel_log;
+mod kubelet;
 mod lines;
 mod link;
 mod look;

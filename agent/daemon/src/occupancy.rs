@@ -1,4 +1,5 @@
-//! Whether the node has other work. The site's command says so, and so does being told to vacate.
+//! Whether the node has other work. The site's command says so, as do the kubelet and being told
+//! to vacate.
 
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,7 +10,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::child::without_secrets;
+use crate::kubelet;
 
+/// The kubelet calls no prolog, so only asking it often gets a test out of a pod's way.
+const KUBELET_INTERVAL: Duration = Duration::from_millis(500);
 const DEADLINE: Duration = Duration::from_secs(30);
 const VACATED: &str = "the tests have made way for a job";
 
@@ -41,6 +45,17 @@ impl Occupancy {
                 asker.ask().await;
             }
         });
+        let watcher = occupancy.clone();
+        tokio::spawn(async move {
+            loop {
+                sleep(if kubelet::socket().is_some() { KUBELET_INTERVAL } else { DEADLINE }).await;
+                // Only the full question finds the node idle again.
+                let is_idle = watcher.reason.borrow().is_none();
+                if is_idle && let Some(why) = kubelet::occupant().await {
+                    watcher.note(Some(why));
+                }
+            }
+        });
         occupancy
     }
 
@@ -50,7 +65,8 @@ impl Occupancy {
 
     /// Why the node is not idle, as of now. No answer counts as not idle.
     pub async fn ask(&self) -> Option<String> {
-        let answer = self.run_command().await;
+        let (by_command, by_kubelet) = tokio::join!(self.run_command(), kubelet::occupant());
+        let answer = by_command.or(by_kubelet);
         let is_keeping_off = Instant::now() < self.keep_off_until();
         let reason = answer.or_else(|| is_keeping_off.then(|| VACATED.into()));
         self.note(reason.clone());

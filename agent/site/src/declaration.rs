@@ -47,9 +47,49 @@ pub(crate) enum Reading {
     },
     Xml {},
     Patterns {
-        pass: Pattern,
-        fail: Pattern,
+        /// Each must match some line.
+        pass: Patterns,
+        fail: Patterns,
+        /// Exit codes that are failures too.
+        #[serde(default)]
+        fail_codes: BTreeSet<u8>,
+        /// A line that shows that a part was skipped, which rules a pass out.
+        #[serde(default)]
+        incomplete: Patterns,
     },
+}
+
+/// One pattern, or an array of them.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(try_from = "Texts")]
+pub(crate) struct Patterns(pub Vec<Pattern>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a pattern, or an array of patterns")]
+enum Texts {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl TryFrom<Texts> for Patterns {
+    type Error = String;
+
+    fn try_from(texts: Texts) -> Result<Self, String> {
+        let texts = match texts {
+            Texts::One(text) => vec![text],
+            Texts::Several(texts) if texts.is_empty() => {
+                return Err("give at least one pattern".into());
+            }
+            Texts::Several(texts) => texts,
+        };
+        texts.into_iter().map(Pattern::try_from).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Patterns {
+    pub fn match_any(&self, line: &str) -> bool {
+        self.0.iter().any(|Pattern(regex)| regex.is_match(line))
+    }
 }
 
 /// Matched against each line.
@@ -128,6 +168,10 @@ impl SiteTest {
             (
                 matches!(outcome, Reading::ExitCode { fail } if fail.is_empty() || fail.contains(&0)),
                 "`fail` must list the exit codes that blame the hardware, as in [1], and not 0",
+            ),
+            (
+                matches!(outcome, Reading::Patterns { fail_codes, .. } if fail_codes.contains(&0)),
+                "`fail_codes` must not list 0",
             ),
             (metrics.len() > MOST_METRICS, "32 metrics are the most"),
             (

@@ -1,11 +1,13 @@
 //! From what a command said and how it ended, to an outcome. Whatever is in doubt is `error`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::LazyLock;
 
-use gpufarm_model::text::{clip, counted};
+use gpufarm_model::text::{clip, counted, keep_end};
 use gpufarm_model::{Better, Cause, Observation, Outcome, Scope};
+use regex_lite::Regex;
 
 use crate::SiteTest;
 use crate::declaration::{Metric, Pattern, Reading};
@@ -19,7 +21,11 @@ const LINE_KEPT: usize = 250;
 #[derive(Debug)]
 pub struct Transcript<'a> {
     test: &'a SiteTest,
-    has_passed: bool,
+    /// The places of the `pass` patterns that have matched.
+    passes: BTreeSet<usize>,
+    first_omission: Option<String>,
+    /// The end of the output.
+    tail: String,
     first_failure: Option<String>,
     last_line: String,
     figures: BTreeMap<String, f64>,
@@ -28,25 +34,36 @@ pub struct Transcript<'a> {
 }
 
 fn kept(line: &str) -> String {
-    let mut line = line.split_whitespace().collect::<Vec<_>>().join(" ");
+    static COLOUR: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m").expect("a valid pattern"));
+    let mut line = COLOUR.replace_all(line, "").split_whitespace().collect::<Vec<_>>().join(" ");
     clip(&mut line, LINE_KEPT);
     line
 }
 
 impl<'a> Transcript<'a> {
     pub fn new(test: &'a SiteTest) -> Self {
-        let (has_passed, first_failure, last_line, figures, gap) = Default::default();
-        Self { test, has_passed, first_failure, last_line, figures, gap }
+        let (passes, first_omission, tail, first_failure, last_line, figures, gap) =
+            Default::default();
+        Self { test, passes, first_omission, tail, first_failure, last_line, figures, gap }
     }
 
     pub fn hear(&mut self, line: &str) {
         let line = line.trim_end();
-        if let Reading::Patterns { pass: Pattern(pass), fail: Pattern(fail) } =
-            &self.test.file.outcome
-        {
-            self.has_passed |= pass.is_match(line);
-            if self.first_failure.is_none() && fail.is_match(line) {
-                self.first_failure = Some(kept(line));
+        self.tail.extend([line, "\n"]);
+        if self.tail.len() > 2 * Observation::OUTPUT_BYTES {
+            keep_end(&mut self.tail, Observation::OUTPUT_BYTES);
+        }
+        if let Reading::Patterns { pass, fail, incomplete, .. } = &self.test.file.outcome {
+            let matching =
+                pass.0.iter().enumerate().filter(|(_, Pattern(regex))| regex.is_match(line));
+            self.passes.extend(matching.map(|(place, _)| place));
+            for (first, patterns) in
+                [(&mut self.first_failure, fail), (&mut self.first_omission, incomplete)]
+            {
+                if first.is_none() && patterns.match_any(line) {
+                    *first = Some(kept(line));
+                }
             }
         }
         for metric in &self.test.file.metrics {
@@ -110,7 +127,7 @@ impl<'a> Transcript<'a> {
             // Not in the message, by which alike failures on other devices are known.
             seen.details.insert("last_line".into(), self.last_line);
         }
-        self.test.lay_blame(seen)
+        self.test.lay_blame(seen.with_output(self.tail))
     }
 
     fn failure(
@@ -118,23 +135,31 @@ impl<'a> Transcript<'a> {
         status: ExitStatus,
         report: Option<&Result<Report, String>>,
     ) -> Option<String> {
+        let by_code = |failing: &BTreeSet<u8>| {
+            let code = u8::try_from(status.code()?).ok().filter(|code| failing.contains(code))?;
+            Some(format!("the command exited with {code}"))
+        };
         match (&self.test.file.outcome, report) {
-            (Reading::ExitCode { fail }, _) => {
-                let code = u8::try_from(status.code()?).ok().filter(|code| fail.contains(code))?;
-                Some(format!("the command exited with {code}"))
+            (Reading::ExitCode { fail }, _) => by_code(fail),
+            (Reading::Patterns { fail_codes, .. }, _) => {
+                self.first_failure.clone().or_else(|| by_code(fail_codes))
             }
             (_, Some(Ok(Report { failed, .. }))) => {
                 let first = kept(failed.first()?);
                 Some(format!("{} failed, such as {first}", counted(failed.len(), "test")))
             }
-            _ => self.first_failure.clone(),
+            _ => None,
         }
     }
 
     /// Why it is no pass, though nothing failed.
     fn doubt(&self, status: ExitStatus, report: Option<&Result<Report, String>>) -> Option<String> {
-        let is_read =
-            |metric: &&Metric| self.figures.get(&metric.name).is_some_and(|v| v.is_finite());
+        // A rate of zero is what a tool prints when it has had nothing to measure.
+        let is_read = |metric: &&Metric| {
+            let is_measured =
+                |&v: &f64| v.is_finite() && (v != 0.0 || metric.better != Better::Higher);
+            self.figures.get(&metric.name).is_some_and(is_measured)
+        };
         Some(match (&self.test.file.outcome, report, self.gap) {
             _ if !status.success() => {
                 format!("the command told of no failure, but ended with {status}")
@@ -143,12 +168,18 @@ impl<'a> Transcript<'a> {
             (_, Some(Err(why)), _) => format!("the command ended, but {why}"),
             (_, Some(Ok(report)), _) if report.has_errors => "its report tells of errors".into(),
             (_, Some(Ok(report)), _) if report.passed == 0 => "the command ran no test".into(),
-            (Reading::Patterns { .. }, ..) if !self.has_passed => {
+            _ if let Some(line) = &self.first_omission => {
+                format!("the command left a part out ({line})")
+            }
+            (Reading::Patterns { .. }, ..) if self.passes.is_empty() => {
                 "no line of the command's output matches `pass` or `fail`".into()
+            }
+            (Reading::Patterns { pass, .. }, ..) if self.passes.len() < pass.0.len() => {
+                "the command's output matches only some of the patterns in `pass`".into()
             }
             _ => {
                 let metric = self.test.file.metrics.iter().find(|metric| !is_read(metric))?;
-                format!("the command gave no number for {}", metric.name)
+                format!("the command gave no number for {}, or measured nothing", metric.name)
             }
         })
     }

@@ -115,6 +115,8 @@ fn each_slip_in_a_declaration_is_named() {
         (BY_CODE, "exit-code", "exit", "exit-code"),
         (BY_XML, "{report}", "out.xml", "need each other"),
         (BY_PATTERNS, "^OK$", ".*", "matches an empty line"),
+        (BY_PATTERNS, "'^OK$'", "[]", "at least one pattern"),
+        (BY_PATTERNS, "'FAILED'", "'FAILED', fail_codes = [0]", "must not list 0"),
         (BY_PATTERNS, "^OK$", "(", "no regular expression"),
         (BY_PATTERNS, "(\\S+)", "\\S+", "one (group)"),
     ] {
@@ -137,16 +139,78 @@ fn the_shipped_examples_are_sound_and_pass_no_silence() {
 
 #[test]
 fn the_examples_know_their_tools_lines() {
+    use Outcome::*;
     let nccl = include_str!("../../../deploy/site-tests/nccl-all-reduce.toml");
+    let fabric = include_str!("../../../deploy/site-tests/fabric-nccl.toml");
     let dcgm = include_str!("../../../deploy/site-tests/dcgm-diag.toml");
-    for (declaration, output, expected) in [
-        (nccl, "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 95.3 ", Outcome::Pass),
-        (nccl, "# Out of bounds values : 50 FAILED", Outcome::Fail),
-        (dcgm, "| software | Pass |\n| memory | Pass |", Outcome::Pass),
-        (dcgm, "| Denylist | Pass |\n| GPU Memory | Skip - All |", Outcome::Error),
-        (dcgm, "| GPU Memory | Pass - All |\n| PCIe | Fail - All |", Outcome::Fail),
+    let rvs = include_str!("../../../deploy/site-tests/rvs-gst.toml");
+    let cts = include_str!("../../../deploy/site-tests/opencl-cts-basic.toml");
+    let met = "[RESULT] [gst] [GPU:: 28851] GFLOPS 1300000 Target GFLOPS: 1215000 met: TRUE";
+    let both = "| memory | Pass |\n|        | GPU0: Pass |\n| pcie | Pass |";
+    for (declaration, output, code, expected) in [
+        (nccl, "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 95.3 ", 0, Pass),
+        (nccl, "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 0 ", 0, Error),
+        (nccl, "# Out of bounds values : 50 FAILED", 1, Fail),
+        (
+            nccl,
+            "n1: Test CUDA failure common.cu:9 'uncorrectable NVLink error detected during the execution'",
+            2,
+            Fail,
+        ),
+        (nccl, "n1: Test CUDA failure common.cu:9 'out of memory'", 2, Error),
+        (
+            fabric,
+            "n1: Test NCCL failure common.cu:9 'remote process exited or there was a network error / '",
+            3,
+            Fail,
+        ),
+        (
+            fabric,
+            "n1: Test NCCL failure common.cu:9 'invalid usage / network IB not found'",
+            3,
+            Error,
+        ),
+        (dcgm, both, 0, Pass),
+        (dcgm, "| software | Pass |\n| memory | Pass |", 0, Error),
+        (dcgm, &format!("{both}\n|        | GPU3: Skip |"), 0, Error),
+        (dcgm, "| Denylist | Pass |\n| GPU Memory | Skip - All |", 0, Error),
+        (dcgm, "| GPU Memory | Pass - All |\n| PCIe | Fail - All |", 226, Fail),
+        (dcgm, "| PCIe | Pass - GPUs: 0, 1 |\n|      | Fail - GPU: 3 |", 226, Fail),
+        (dcgm, "| Page Retirement/Row Remap | Fail |", 226, Fail),
+        (
+            dcgm,
+            "| software | Fail |\n| Warning: GPU2 | SRAM Threshold Count: SRAM Threshold Count exc |",
+            226,
+            Fail,
+        ),
+        (
+            dcgm,
+            "| software | Fail |\n| Warning: GPU2 | Persistence Mode: Persistence mode for GPU 2 i |",
+            226,
+            Error,
+        ),
+        (dcgm, "+---+", 205, Fail),
+        (rvs, met, 0, Pass),
+        (rvs, &format!("{met}\nRVS-ERROR [GST] [gst] hipMalloc failed"), 0, Error),
+        (rvs, &format!("{met}\nRVS-ERROR [GST]\n| gst | GST | \x1b[31mFAIL   \x1b[0m |"), 0, Fail),
+        (cts, "PASSED 104 of 104 tests.", 0, Pass),
+        (cts, "PASSED test.", 0, Error),
+        (cts, "FAILED test.", 1, Fail),
+        (cts, "FAILED 2 of 90 sub-tests.", 1, Fail),
     ] {
-        assert_eq!(judge(declaration, output, exit(0)).outcome, expected, "{output}");
+        assert_eq!(judge(declaration, output, exit(code)).outcome, expected, "{output}");
+    }
+}
+
+#[test]
+fn the_end_of_the_output_is_kept_unless_the_test_passes() {
+    let (declaration, chatter) =
+        (format!("{HEAD}{BY_CODE}"), "é chatter\n".repeat(50_000) + "the end");
+    assert_eq!(judge(&declaration, &chatter, exit(0)).output(), None);
+    for code in [1, 2] {
+        let seen = judge(&declaration, &chatter, exit(code)).bounded();
+        let output = seen.output().unwrap();
+        assert!(output.ends_with("the end\n") && (65_530..=65_536).contains(&output.len()));
     }
 }
 

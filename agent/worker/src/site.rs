@@ -1,7 +1,7 @@
 //! Runs a test of the site's, as a child process that has the worker's devices.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::mpsc;
@@ -30,7 +30,7 @@ pub fn run(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<()> {
         .unwrap_or_else(|error| Observation::new(Outcome::Error, error.to_string()));
     brood::end();
     let load = if seen.outcome.is_tested() { stopwatch.total() } else { Duration::ZERO };
-    let observations = vec![seen.bounded(); work.devices.len()];
+    let observations = seen.bounded().for_each_of(work.devices.len());
     pipe.send(&Progress::Finished { observations, duration: began.elapsed(), load, spent: false })
 }
 
@@ -87,8 +87,19 @@ fn attempt(
     Ok(Observation { symptom: seen.outcome.is_failure().then(|| status.into()), ..seen })
 }
 
+/// Copies what it reads to standard error, where the agent finds it if this worker is killed.
+struct Echo<R>(R);
+
+impl<R: Read> Read for Echo<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        io::stderr().write_all(&buffer[..length]).ok();
+        Ok(length)
+    }
+}
+
 fn listen(test: &SiteTest, output: impl Read) -> Transcript<'_> {
-    let (mut transcript, mut output) = (Transcript::new(test), BufReader::new(output));
+    let (mut transcript, mut output) = (Transcript::new(test), BufReader::new(Echo(output)));
     loop {
         let mut line = Vec::new();
         match (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line) {

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpufarm_model::text::counted;
+use gpufarm_model::text::{clip, counted};
 use gpufarm_model::{Backend, CaseName, CaseResult, DeviceId, NodeName, Outcome, RunId, hostlist};
 use serde_json::{Value, json};
 
@@ -14,6 +14,8 @@ use crate::text::{Painted, bold, model, safe, say};
 const GROUPS_KEPT: usize = 1000;
 const GROUPS_SHOWN: usize = 12;
 const DEVICES_SHOWN: usize = 4;
+const OUTPUT_LINES_SHOWN: usize = 12;
+const OUTPUT_LINE_BYTES: usize = 300;
 const MISMATCHES_SHOWN: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -141,6 +143,19 @@ impl Group {
         }
         for alarm in self.first.alarms.iter().filter(|alarm| alarm.message != seen.message) {
             say!(text, "    telemetry: {}", safe(&alarm.message));
+        }
+        if let Some(output) = seen.output() {
+            let lines = Vec::from_iter(output.lines());
+            say!(
+                text,
+                "    its last lines (`farmctl results {} --format json` has more):",
+                attempt.run
+            );
+            for line in &lines[lines.len().saturating_sub(OUTPUT_LINES_SHOWN)..] {
+                let mut line = safe(line);
+                clip(&mut line, OUTPUT_LINE_BYTES);
+                say!(text, "      {line}");
+            }
         }
         if let Some(command) = replay(&self.first) {
             say!(text, "    replay it:   farmctl replay {}", self.first.id);

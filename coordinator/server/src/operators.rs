@@ -20,7 +20,8 @@ use crate::upkeep::Upkeep;
 const LONGEST_KEY: usize = 128;
 const RUNS_PER_PAGE: usize = 256;
 const EVENTS_PER_PAGE: usize = 256;
-const TROUBLES_PER_UPDATE: usize = 64;
+/// Each may hold 64 KiB of a site test's output.
+const TROUBLES_PER_UPDATE: usize = 32;
 /// However often the store commits, a watcher reads it no more often than this.
 const WATCH_PAUSE: Duration = Duration::from_millis(50);
 

@@ -62,7 +62,8 @@ struct Tests {
     /// any out there is no triage
     #[arg(long, value_name = "N", value_delimiter = ',', requires = "active")]
     boards: Vec<usize>,
-    /// The same by device file, as in /dev/nvidia3. An AMD partition has its own render node
+    /// The same by device file, as in /dev/nvidia3, or by its place among those from 0. An AMD
+    /// partition has its own render node
     #[arg(long, value_name = "FILE", value_delimiter = ',', requires = "active")]
     device_files: Vec<String>,
     /// Does not ask the site's idle command, as in an epilog. A GPU in use is still left alone
@@ -205,14 +206,29 @@ fn slots(boards: &[usize], vitals: &Vitals) -> Result<Vec<Place>> {
     boards.iter().map(slot).collect()
 }
 
-fn place_of(file: &str, vitals: &Vitals) -> Result<Place> {
-    let mut boards = vitals.boards.iter();
-    let Some((board, &address)) = boards.find_map(|it| Some((it, it.device_files.get(file)?)))
-    else {
-        let known = vitals.boards.iter().flat_map(|board| board.device_files.keys().cloned());
-        let known = known.reduce(|all, next| format!("{all}, {next}")).unwrap_or("none".into());
+/// `name` is a device file, or else its place among them in the order of their numbers.
+fn place_of(name: &str, vitals: &Vitals) -> Result<Place> {
+    let files = vitals.boards.iter().flat_map(|board| {
+        board.device_files.iter().map(move |(file, &address)| (file.as_str(), board, address))
+    });
+    let mut files = Vec::from_iter(files);
+    files.sort_by_key(|&(file, ..)| (file.len(), file));
+    let found = match name.parse::<usize>() {
+        Ok(_) if vitals.boards.iter().any(|board| board.shows(Gauge::MigOn)) => {
+            let why = "a GPU is in MIG mode, so a number may mean an instance: name device files";
+            return Err(Failure::new(Exit::Incomplete, why));
+        }
+        // An AMD board has a card as well as its render node.
+        Ok(place) => {
+            let mut one_each = files.iter().filter(|(file, ..)| !file.starts_with("/dev/dri/card"));
+            one_each.nth(place).filter(|_| vitals.is_complete())
+        }
+        Err(_) => files.iter().find(|(file, ..)| *file == name),
+    };
+    let Some(&(file, board, address)) = found else {
+        let known = Vec::from_iter(files.iter().map(|&(file, ..)| file)).join(", ");
         return Err(Failure::input(format!(
-            "no GPU has the device file {file:?}: this node's are {known}"
+            "no GPU has the device file {name:?}; telemetry lists: {known}"
         )));
     };
     if board.shows(Gauge::MigOn) {

@@ -12,4 +12,4 @@ exports=$(g++ -E -P -D__gfx90a__ source.cpp | tr '\n' ' ' | grep -oP "$kernel" |
 printf '\n%s\n' "$exports" >>source.cpp
 
 g++ -std=c++20 -O1 -march=native -ffp-contract=off -fno-strict-aliasing -w \
-    -shared -fPIC -fvisibility=hidden -D__gfx90a__ -include "$here/builtins.h" source.cpp -o code
+    -shared -fPIC -fvisibility=hidden -D__gfx90a__ -include "$here/builtins.h" -include "$here/printf.h" source.cpp -o code

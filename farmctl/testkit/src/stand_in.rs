@@ -11,12 +11,13 @@ macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../hip-stand-in/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 7] = files![
+const FILES: [(&str, &str); 8] = files![
     "builtins.h",
     "compile.sh",
     "compiler.cpp",
     "fibres.h",
     "kernel.h",
+    "printf.h",
     "runtime.cpp",
     "stream.h"
 ];

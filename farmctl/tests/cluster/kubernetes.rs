@@ -99,8 +99,8 @@ fn the_manifests_give_each_gpu_node_its_agent_and_their_commands_make_a_farm() {
     let class = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
         "metadata": {"name": "nvidia"}, "handler": "nvidia"});
     cluster.create(&class).exits(0);
-    cluster.add_node("green", "nvidia.com/gpu.present", "nvidia.com/gpu");
-    cluster.add_node("red", "feature.node.kubernetes.io/amd-gpu", "amd.com/gpu");
+    cluster.add_node("green", "nvidia.com/gpu.deploy.client", "nvidia.com/gpu");
+    cluster.add_node("red", "feature.node.kubernetes.io/amd-vgpu", "amd.com/gpu");
     cluster.add_node("plain", "no-gpu", "amd.com/gpu");
     // A node that was cordoned for a fault must keep its agent, to be found healthy again.
     cluster.run("kubectl cordon red").exits(0);

@@ -3,15 +3,23 @@
 use std::fs;
 use std::process::Command;
 
-use gpufarm_testkit::{AmdSystem, Ended, Farm, Process, Runtimes, eventually, is_alive};
+use gpufarm_testkit::{
+    Ended, Farm, NvidiaNode, NvidiaSystem, Process, Runtimes, System, eventually, is_alive,
+};
 
 use super::*;
 
+const UNCORRECTED: &str = "nvmlDeviceGetTotalEccErrors 1 0";
 const BY_CODE: &str = "timeout = '1h'\noutcome = { from = 'exit-code', fail = [1] }";
+
+/// Gives the tests' own mount namespace a /dev with two device files for Slurm to hand out.
+const OWN_DEVICES: &str = "test -e /dev/nvidia1 && exit
+    mkdir dev && mount -t tmpfs none dev && cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/fd dev
+    mknod dev/nvidia1 c 1 3 && mknod dev/nvidia2 c 1 5 && mkdir dev/shm && mount --move dev /dev";
 
 struct Cluster {
     _daemons: Vec<Process>,
-    system: AmdSystem,
+    system: NvidiaSystem,
     runtimes: Runtimes,
     farm: Farm,
 }
@@ -20,8 +28,12 @@ impl Cluster {
     /// `hooks` are lines of slurm.conf, in which `~` is the folder of the installed scripts.
     fn start(hooks: &str) -> Self {
         assert_own_namespaces();
-        let (farm, runtimes) = (Farm::idle(FARMCTL), Runtimes::hip_stand_in(2));
-        let (system, root) = (AmdSystem::new(&farm, "@1", 2), farm.folder().display().to_string());
+        let (farm, runtimes) = (Farm::idle(FARMCTL), Runtimes::hip_stand_in(2).with_nvml());
+        let root = farm.folder().display().to_string();
+        let system = NvidiaSystem::new(&farm, "@1", NvidiaNode::H100NvlBridged);
+        system.answer_library("nvmlDeviceGetCount_v2", "0 2");
+        // The first GPU by address has the last device file.
+        system.answer(0, "nvmlDeviceGetMinorNumber", "0 2");
         let mut cluster = Self { _daemons: Vec::new(), system, runtimes, farm };
         cluster.install(&root);
         let slurm = format!(
@@ -36,7 +48,12 @@ impl Cluster {
             hooks.replace('~', &format!("{root}/slurm"))
         );
         cluster.farm.write("slurm.conf", &slurm);
-        cluster.farm.write("gres.conf", "Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n");
+        cluster.farm.write("gres.conf", "Name=gpu File=/dev/nvidia2\nName=gpu File=/dev/nvidia1\n");
+        cluster.farm.write("devices.sh", OWN_DEVICES);
+        cluster.tool("sh -e devices.sh").wait().exits(0);
+        // With cgroup v2, slurmd starts this to hold its scope. The argument is all that marks it.
+        cluster.tool("cp /bin/sleep slurmstepd").wait().exits(0);
+        cluster._daemons.push(cluster.tool(&format!("{root}/slurmstepd infinity")));
         cluster.tool("mungekey --create --keyfile munge.key").wait().exits(0);
         let files =
             ["key-file munge.key", "socket munge", "pid-file munge.pid", "seed-file munge.seed"];
@@ -127,21 +144,19 @@ fn the_health_check_drains_for_hardware_alone_and_keeps_another_reason() {
     let cluster = Cluster::start("HealthCheckProgram=~/health-check.sh\nHealthCheckInterval=2");
     cluster.farm.write("node.toml", "broken");
     cluster.await_call("health-check.sh");
-    cluster.system.set(1, "ras/umc_err_count", "ue: 1\nce: 0");
+    cluster.system.answer(1, UNCORRECTED, "0 1");
     cluster.await_call("health-check.sh");
     assert_eq!(cluster.node(), "idle none\n");
 
     cluster.configure();
-    cluster.await_node(&format!(
-        "drained farmctl check: [uncorrectable_error] {}",
-        AmdSystem::slot(1)
-    ));
+    cluster
+        .await_node(&format!("drained farmctl check: [uncorrectable_error] {}", System::slot(1)));
     cluster.ask("scontrol update NodeName=@1 State=DRAIN Reason=mine");
     cluster.await_call("health-check.sh");
     assert_eq!(cluster.node(), "drained mine\n");
 
     // What was found meanwhile still counts, though no later check finds it.
-    cluster.system.set(1, "ras/umc_err_count", "ue: 0\nce: 0");
+    cluster.system.answer(1, UNCORRECTED, "0 0");
     cluster.await_call("health-check.sh");
     cluster.ask("scontrol update NodeName=@1 State=UNDRAIN");
     cluster.await_node("drained farmctl check: [uncorrectable_error]");
@@ -195,6 +210,9 @@ fn a_job_starts_only_once_the_test_is_gone_which_then_waits_and_is_run_again() {
     eventually("the job", || (cluster.has("began") && !is_alive(first)).then_some(()));
     cluster.tool("slurm/idle.sh").wait().exits(1);
     cluster.farm.ctl("nodes").says("not idle");
+    // A job shows by its step too, and Slurm's own process does not.
+    cluster.tool("find run/jobs -type f -delete").wait().exits(0);
+    cluster.tool("slurm/idle.sh").wait().exits(1);
     cluster.farm.write("done", "");
     job.wait().exits(0);
     run.wait().exits(0).says("2 pass");
@@ -207,7 +225,7 @@ fn the_coordinator_drains_and_resumes_but_leaves_anothers_hold() {
     cluster.farm.write("farm.toml", "server.on_change.command = ['slurm/on-change.sh']");
     cluster.farm.set_environment(vec![("FARM_CONFIG", "farm.toml".into())]);
     cluster.farm.start_coordinator();
-    cluster.system.set(0, "ras/umc_err_count", "ue: 1\nce: 0");
+    cluster.system.answer(0, UNCORRECTED, "0 1");
     cluster.farm.add("@1", cluster.runtimes.clone(), "");
     cluster.await_node("drained gpufarm: [uncorrectable_error]");
 

@@ -46,3 +46,11 @@ fn a_bad_link_marks_its_node_and_neither_of_its_gpus() {
     assert!(distinct(items(&node["reasons"]), &["code"]).contains("bad_link"), "{node}");
     assert!(states(&farm).iter().all(|state| state.starts_with("unknown")), "{node}");
 }
+
+#[test]
+fn more_gpus_than_can_be_each_others_peers_copy_through_the_host() {
+    let mut farm = Farm::start(FARMCTL, "");
+    farm.add("@1", Runtimes::faulty_hip_stand_in(3, [StandInFault::MostPeers(1)]), "");
+    let run = submit(&farm, "--suite transfer/peer --param size=2MiB samples=1", 0);
+    assert!(results(&farm, &run).iter().all(|result| result["metrics"]["direct_peers"] == 1.0));
+}

@@ -163,3 +163,24 @@ fn run_and_suites_take_the_folder_and_a_bad_one_is_refused() {
     fs::set_permissions(farm.folder().join("tests"), PermissionsExt::from_mode(0o777)).unwrap();
     farm.ctl("agent --site-tests tests").exits(2).says("chmod o-w /");
 }
+
+#[test]
+fn the_output_of_a_test_that_fails_or_hangs_is_kept_and_shown() {
+    let mut farm = farm(0, 0);
+    let shipped = include_str!("../../../deploy/site-tests/fabric-nccl.toml");
+    let tool =
+        "'sh', '-c', 'echo Test NCCL failure: there was a network error; echo .. n1 pid 9; exit 3'";
+    farm.write(
+        "tests/fabric.toml",
+        &shipped.replace("\"/opt/nccl-tests/build/all_reduce_perf\"", tool),
+    );
+    let rest = "timeout = '1s'\noutcome = { from = 'exit-code', fail = [1] }";
+    let command = "command = ['sh', '-c', 'printf \"ring 3 is stuck\"; sleep 900']";
+    farm.write("tests/stuck.toml", &format!("scope = 'node'\n{command}\n{rest}"));
+    farm.add("@1", Runtimes::pocl(2), "--include-cpu --site-tests tests");
+    farm.ctl("submit --suite site")
+        .exits(1)
+        .says("      .. n1 pid 9")
+        .says("      ring 3 is stuck");
+    farm.ctl("health @1").says("unhealthy").says("[site_node_test]");
+}

@@ -17,6 +17,8 @@ pub const ERROR_NOT_READY: Status = 600;
 pub const ERROR_ILLEGAL_ADDRESS: Status = 700;
 pub const ERROR_LAUNCH_TIMEOUT: Status = 702;
 pub const ERROR_PEER_ACCESS_ALREADY_ENABLED: Status = 704;
+/// CUDA's alone. With no NVSwitch, a device can have eight peers.
+pub const ERROR_TOO_MANY_PEERS: Status = 711;
 pub const ERROR_LAUNCH_FAILURE: Status = 719;
 pub const ERROR_UNKNOWN: Status = 999;
 

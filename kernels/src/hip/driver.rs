@@ -277,6 +277,9 @@ impl Driver for HipDriver {
                 }
             }
         };
+        if status == abi::ERROR_TOO_MANY_PEERS {
+            return Ok(false);
+        }
         if status != abi::ERROR_PEER_ACCESS_ALREADY_ENABLED {
             self.api.check(call, status)?;
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
 use crate::bounds::MESSAGE_TEXT_BYTES;
-use crate::text::clip;
+use crate::text::{clip, keep_end};
 use crate::words::worded;
 
 /// What a worker is doing, which decides who is blamed if it hangs or dies.
@@ -144,6 +144,30 @@ pub struct Observation {
 }
 
 impl Observation {
+    /// The detail that holds the end of what a site's test printed.
+    pub const OUTPUT: &str = "output";
+    pub const OUTPUT_BYTES: usize = 64 << 10;
+
+    /// Keeps the end of a command's output, unless the command has passed.
+    pub fn with_output(mut self, mut output: String) -> Self {
+        if self.outcome != Outcome::Pass && !output.trim().is_empty() {
+            keep_end(&mut output, Self::OUTPUT_BYTES);
+            self.details.insert(Self::OUTPUT.into(), output);
+        }
+        self
+    }
+
+    pub fn output(&self) -> Option<&str> {
+        self.details.get(Self::OUTPUT).map(String::as_str)
+    }
+
+    /// A copy for each of a case's devices. Only the first has the output, which is large.
+    pub fn for_each_of(mut self, devices: usize) -> Vec<Self> {
+        let first = self.clone();
+        self.details.remove(Self::OUTPUT);
+        std::iter::once(first).chain(std::iter::repeat(self)).take(devices).collect()
+    }
+
     pub fn new(outcome: Outcome, message: impl Into<String>) -> Self {
         Self {
             outcome,
@@ -199,7 +223,13 @@ impl Observation {
         if was_marked || self.metrics.len() + self.details.len() < entries {
             self.details.insert(MARK.0.into(), MARK.1.into());
         }
-        self.details.values_mut().for_each(|text| clip(text, VALUE));
+        for (name, text) in &mut self.details {
+            if name == Self::OUTPUT {
+                keep_end(text, Self::OUTPUT_BYTES)
+            } else {
+                clip(text, VALUE)
+            }
+        }
         self
     }
 }

@@ -49,6 +49,11 @@ pub fn counted<N: std::fmt::Display + PartialEq + From<u8>>(count: N, noun: &str
     format!("{count} {noun}{plural}")
 }
 
+/// Cuts `text` to its last `limit` bytes or fewer.
+pub fn keep_end(text: &mut String, limit: usize) {
+    text.drain(..text.ceil_char_boundary(text.len().saturating_sub(limit)));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -109,7 +109,7 @@ impl<'a> Trial<'a> {
         let target = self.target();
         if target.vendor == Vendor::Amd && !target.host_atomics {
             let cure = "enable them in the firmware or hypervisor, or use a slot that has them";
-            return Err(Stop::Error(format!(
+            return Err(Stop::Unsupported(format!(
                 "the GPU's path to the host lacks PCIe atomics; {cure}"
             )));
         }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpufarm_kernels::{Buffer, Error};
+use gpufarm_kernels::{Buffer, DeviceKind, Error};
 use gpufarm_model::format_bytes;
 
 use super::sweep::{LARGEST_BUFFER, MOST_BUFFERS};
@@ -16,10 +16,16 @@ const MOST_HEADROOM: usize = 64 << 20;
 /// allocate more than there is, and page it to the host, so this errs on the large side.
 const ASSUMED_IN_USE: u64 = 768 << 20;
 
+/// The share of all memory that a driver and its context may keep.
+const KEPT_BY_DRIVER: f64 = 0.1;
+const REPORTED: &str = "as the runtime reports";
+
 pub struct Region {
     pub buffers: Vec<Buffer>,
     /// What there was to test.
     free: usize,
+    /// All of the device's memory, unless that is the host's.
+    total: Option<u64>,
 }
 
 /// Allocates, and reports how much that came to.
@@ -30,7 +36,8 @@ pub fn claim(trial: &mut Trial<'_>) -> Result<Region> {
     let headroom = if trial.is_cpu() { 0 } else { MOST_HEADROOM.min(free / 100) };
     let largest = LARGEST_BUFFER.min(info.largest_allocation as usize);
     let buffers = allocate_in_pieces(free - headroom, largest, |bytes| device.allocate(bytes))?;
-    let region = Region { buffers, free };
+    let total = Some(info.memory_bytes).filter(|_| !trial.is_cpu() && !info.shares_host_memory);
+    let region = Region { buffers, free, total: total.filter(|_| source == REPORTED) };
     trial.detail("free_memory", format_args!("{}, {source}", format_bytes(free as u64)));
     trial.metric("bytes", region.bytes() as f64);
     trial.metric("coverage", region.coverage());
@@ -49,7 +56,7 @@ fn testable(trial: &Trial<'_>) -> Result<(u64, &'static str)> {
         return Ok((trial.params.bytes("cpu-bytes")?.min(info.memory_bytes / 2), "a CPU's share"));
     }
     let on_device = match trial.device.free_memory()? {
-        Some(free) => (free, "as the runtime reports"),
+        Some(free) => (free, REPORTED),
         None => (info.memory_bytes - ASSUMED_IN_USE.min(info.memory_bytes / 2), "estimated"),
     };
     if !info.shares_host_memory {
@@ -59,7 +66,16 @@ fn testable(trial: &Trial<'_>) -> Result<(u64, &'static str)> {
     let available = available_on_host(&fs::read_to_string("/proc/meminfo")?);
     let available =
         available.ok_or_else(|| Stop::Error("/proc/meminfo has no MemAvailable".into()))?;
-    Ok(on_device.min((available / 4 * 3, "three quarters of what the host can spare")))
+    let listed = gpufarm_kernels::survey(info.target.backend).devices;
+    let sharers =
+        listed.iter().filter(|it| it.shares_host_memory && it.target.kind == DeviceKind::Gpu);
+    Ok(on_device
+        .min((host_share(available, sharers.count()), "its share of what the host can spare")))
+}
+
+/// All the GPUs that share the host's memory are tested at once, as an MI300A node's four are.
+fn host_share(available: u64, sharers: usize) -> u64 {
+    available / 4 * 3 / sharers.max(1) as u64
 }
 
 fn available_on_host(meminfo: &str) -> Option<u64> {
@@ -78,7 +94,7 @@ impl Region {
 
     pub fn require_coverage(&self, least: f64) -> Result {
         if self.coverage() >= least {
-            return Ok(());
+            return require_share_of_all(self.bytes() as u64, self.total, least);
         }
         Err(Stop::Error(format!(
             "only {:.1}% of the free memory could be tested, and {:.1}% is required; stop other work on \
@@ -87,6 +103,21 @@ impl Region {
             100.0 * least,
         )))
     }
+}
+
+/// Most of what is free is not enough, if something else holds the rest.
+fn require_share_of_all(tested: u64, total: Option<u64>, least: f64) -> Result {
+    let Some(total) =
+        total.filter(|&total| (tested as f64) < total as f64 * (least - KEPT_BY_DRIVER))
+    else {
+        return Ok(());
+    };
+    Err(Stop::Error(format!(
+        "only {} of the device's {} could be tested; stop other work on it, drop the file cache of a \
+         Grace node, or lower the parameter coverage",
+        format_bytes(tested),
+        format_bytes(total)
+    )))
 }
 
 fn whole_granules(bytes: usize) -> usize {
@@ -138,6 +169,18 @@ mod tests {
     fn the_hosts_spare_memory_is_read_or_else_unknown() {
         assert_eq!(available_on_host("MemFree:  1 kB\nMemAvailable:   2048 kB\n"), Some(2 << 20));
         assert_eq!(available_on_host("MemFree:  1 kB\n"), None);
+    }
+
+    #[test]
+    fn gpus_that_share_the_host_leave_it_a_quarter_between_them() {
+        assert_eq!([1, 4].map(|gpus| gpus as u64 * host_share(512 << 30, gpus)), [384 << 30; 2]);
+    }
+
+    #[test]
+    fn half_of_a_device_is_no_full_coverage_though_it_is_all_that_was_free() {
+        let passes =
+            |tested: u64, least| require_share_of_all(tested << 30, Some(142 << 30), least).is_ok();
+        assert_eq!([passes(140, 0.95), passes(74, 0.95), passes(74, 0.5)], [true, false, true]);
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! Device printf. It exercises the runtime's path from a running kernel to standard output:
 //! its buffer, its atomics, and its formatting.
 
+mod defects;
 mod lines;
 
-use gpufarm_kernels::{Arg, Grid, Kernel, Program, args, sources};
+use gpufarm_kernels::{Arg, Backend, Grid, Kernel, Program, Vendor, args, sources};
 
 use crate::framework::{Case, Check, Result, Stop, Trial};
 use lines::Expected;
@@ -47,8 +48,9 @@ pub fn cases() -> Vec<Case> {
         ),
     ]
     .into_iter()
+    .map(|case| case.programs(|_| [program()]).version(2))
+    .chain(defects::cases())
     .map(|case| case.needs("groups of 250", |target| target.largest_group >= GROUP))
-    .map(|case| case.programs(|_| [program()]))
     .collect()
 }
 
@@ -67,13 +69,16 @@ struct Printer {
 }
 
 impl Printer {
-    fn new(trial: &Trial<'_>, name: &str) -> Result<Self> {
-        trial.require_pcie_atomics()?;
+    fn new(trial: &Trial<'_>, program: &Program, name: &str) -> Result<Self> {
+        // OpenCL's printf fills a buffer, and makes no call to the host.
+        if trial.target().backend == Backend::Hip {
+            trial.require_pcie_atomics()?;
+        }
         let buffer = trial.device.reserve_printf(BUFFER_BYTES)?.unwrap_or(usize::MAX);
         match buffer / (GROUP * BYTES_PER_ITEM) {
             0 => Err(Stop::Unsupported(format!("the printf buffer holds only {buffer} bytes"))),
             groups_at_once => {
-                Ok(Self { kernel: trial.device.kernel(&program(), name)?, groups_at_once })
+                Ok(Self { kernel: trial.device.kernel(program, name)?, groups_at_once })
             }
         }
     }
@@ -109,7 +114,7 @@ fn multi_device(trials: &mut [Trial<'_>]) -> Result {
     let expected = MESSAGES.iter().map(|message| format!("{message}\n")).zip(times).collect();
     for trial in trials {
         trial.attempt(|trial| {
-            let printer = Printer::new(trial, "messages")?;
+            let printer = Printer::new(trial, &program(), "messages")?;
             expect_printed(trial, &expected, |trial| printer.start(trial, &[]))
         });
     }
@@ -123,7 +128,7 @@ fn tagged_lines(device: usize, salt: u32) -> Expected {
 }
 
 fn numbered_lines(trial: &mut Trial<'_>) -> Result {
-    let (printer, salt) = (Printer::new(trial, "tagged")?, trial.random.u32());
+    let (printer, salt) = (Printer::new(trial, &program(), "tagged")?, trial.random.u32());
     expect_printed(trial, &tagged_lines(0, salt), |trial| printer.start(trial, args![0u32, salt]))
 }
 
@@ -132,7 +137,7 @@ fn all_at_once(trials: &mut [Trial<'_>]) -> Result {
     let (stdout, salt) = (first.stdout, first.random.u32());
     let printers: Vec<_> = trials
         .iter_mut()
-        .map(|trial| trial.attempt(|trial| Printer::new(trial, "tagged")))
+        .map(|trial| trial.attempt(|trial| Printer::new(trial, &program(), "tagged")))
         .collect();
     stdout.take()?;
     for (device, (trial, printer)) in (0u32..).zip(trials.iter_mut().zip(&printers)) {
@@ -158,6 +163,10 @@ fn all_at_once(trials: &mut [Trial<'_>]) -> Result {
 
     let spoilt = checks.iter().filter(|check| !check.mismatches.is_empty()).count();
     if spoilt > 1 && lines::same_bytes(&expected, &text) {
+        let target = trials[0].target();
+        if (target.vendor, target.backend) == (Vendor::Amd, Backend::OpenCl) {
+            return Err(defects::known("it mixes the lines of different devices"));
+        }
         let message = "every byte arrived, but the runtime mixed the lines of different devices";
         return Err(Stop::Error(message.into()));
     }
@@ -180,14 +189,14 @@ fn all_at_once(trials: &mut [Trial<'_>]) -> Result {
 }
 
 fn formats(trial: &mut Trial<'_>) -> Result {
-    let printer = Printer::new(trial, "formats")?;
+    let printer = Printer::new(trial, &program(), "formats")?;
     let (n, wide) = (1 + trial.random.below(0x7fff) as i32, trial.random.u64());
     let (minus, x, letter) = (-n, n as f32 / 8.0, char::from(b'a' + (n % 26) as u8));
     let expected = [
         format!("signed {n} {minus} -2147483648"),
         format!("unsigned {} {n:o} {n:x} {n:X}", minus.cast_unsigned()),
         format!("width [{n:8}] [{n:<8}] [{n:08}] [{minus:08}]"),
-        format!("sign [+{n}] [ {n}] [{minus}]"),
+        format!("sign [+{n}] [{minus}]"),
         format!("alternate 0x{n:x} 0X{n:X} 0{n:o}"),
         format!("precision [{n:07}] [   {n:07}] [{n:07x}   ]"),
         format!("short {minus} {n}"),
@@ -195,8 +204,11 @@ fn formats(trial: &mut Trial<'_>) -> Result {
         format!("fixed {x:.6} -{x:.3} [{x:12.4}] [{x:<12.4}] [{x:+012.3}]"),
         "exponent 1.536000e+03 1.25E-01 0.5 4.1943e+06".to_owned(),
         format!("character [{letter}] [  b] [c  ]"),
-        "string [farm] [    farm] [farm    ] [far]".to_owned(),
-        format!("percent {n}%"),
+        "string [farm]".to_owned(),
+        "right [    farm]".to_owned(),
+        "left [farm    ]".to_owned(),
+        "cut [far]".to_owned(),
+        format!("percent % {n}"),
     ];
     let expected = expected.into_iter().map(|line| (line + "\n", 1)).collect();
     let launch =

@@ -54,7 +54,8 @@ pub fn cases() -> Vec<Case> {
             peer::run,
         ))
         .metric("together_bytes_per_second", "B/s", Better::Higher)
-        .metric("peers", "devices", Better::Neither),
+        .metric("peers", "devices", Better::Neither)
+        .metric("direct_peers", "devices", Better::Neither),
     ]
 }
 

@@ -152,6 +152,7 @@ fn measure(
 
     for (end, trial) in trials.iter_mut().enumerate() {
         trial.metric("peers", peers as f64);
+        trial.metric("direct_peers", direct[end] as f64);
         trial.metric("bytes_per_second", size as f64 / slowest[end].as_secs_f64());
         trial.metric("together_bytes_per_second", (peers * size) as f64 / together.as_secs_f64());
         trial.detail(

@@ -7,10 +7,17 @@ use crate::rig::{Rig, assert_passed, assert_wrong_answer, cases};
 fn assert_all_pass(backend: Backend, devices: usize) {
     let rig = Rig::open(backend, &[]);
     assert_eq!(rig.devices.len(), devices);
-    cases("printf")
-        .iter()
-        .flat_map(|case| rig.run_on_all(case))
-        .for_each(|seen| assert_passed(&seen));
+    for case in cases("printf") {
+        for seen in rig.run_on_all(case) {
+            // The stand-in has ROCm's defect.
+            if (backend, case.as_str()) == (Backend::Hip, "printf/known-defects/string-width") {
+                assert_eq!(seen.outcome, Outcome::Unsupported);
+                assert!(seen.message.contains("a known defect of ROCm's printf"), "{seen:?}");
+            } else {
+                assert_passed(&seen);
+            }
+        }
+    }
 }
 
 #[test]
@@ -35,7 +42,7 @@ fn a_lost_doubled_or_torn_line_fails_its_own_device_alone() {
         ] {
             // The layer damages whatever is printed during a launch, so it must be the first.
             faults.plant(0, fault);
-            for case in cases("printf") {
+            for case in cases("printf").into_iter().filter(|case| !case.as_str().contains("known-defects")) {
                 let seen = rig.run_on_all(case);
                 assert_passed(&seen[1]);
                 assert_wrong_answer(&seen[0]);
@@ -65,8 +72,18 @@ fn without_pcie_atomics_an_amd_gpu_is_not_blamed() {
     Runtimes::faulty_hip_stand_in(1, [StandInFault::NoPcieAtomics]).isolate(|| {
         let rig = Rig::open(Backend::Hip, &[]);
         for seen in ["printf/lines", "hostcall/inline-format"].map(|case| rig.run(case)) {
-            assert_eq!(seen.outcome, Outcome::Error);
+            assert_eq!(seen.outcome, Outcome::Unsupported);
             assert!(seen.message.contains("PCIe atomics"), "{seen:?}");
         }
+    });
+}
+
+#[test]
+fn a_defect_of_rocms_is_a_wrong_answer_on_any_other_runtime() {
+    Runtimes::pocl(1).isolate_with_faults(|faults| {
+        faults.plant(0, Fault::Patch { find: "[% d]".into(), replace: "[%d]".into() });
+        assert_wrong_answer(
+            &Rig::open(Backend::OpenCl, &[]).run("printf/known-defects/blank-flag"),
+        );
     });
 }

@@ -195,7 +195,11 @@ mod tests {
             (Phase::Compile, Overdue, kill, "", (None, Error)),
             (Phase::Host, Died, abort, "", (None, Error)),
         ] {
-            let exit = Exit { status: Some(ExitStatus::from_raw(status)), last_words: said.into() };
+            let exit = Exit {
+                status: Some(ExitStatus::from_raw(status)),
+                last_words: said.into(),
+                tail: String::new(),
+            };
             let (blamed, seen) = testing(phase).judge(ending, &exit);
             assert_eq!((blamed, seen.outcome), expected, "{phase:?} {ending:?} {status}");
         }

@@ -217,7 +217,10 @@ impl Runner<'_> {
                     );
                 }
                 match (blamed, site_test) {
-                    (_, Some(test)) => verdicts.fill(Some(site::lost(test, why))),
+                    (_, Some(test)) => {
+                        let seen = site::lost(test, why).with_output(exit.tail);
+                        verdicts = seen.for_each_of(devices.len()).into_iter().map(Some).collect();
+                    }
                     (Some(device), None) => verdicts[device] = Some(why),
                     (None, None) => verdicts.fill(Some(why)),
                 }

@@ -1,6 +1,6 @@
 //! One result: its evidence, its triage, and the commands that make it again.
 
-use gpufarm_model::{CaseResult, RunSummary, Trace, format_duration, format_figure};
+use gpufarm_model::{CaseResult, Observation, RunSummary, Trace, format_duration, format_figure};
 use maud::{Markup, html};
 
 use super::{Page, Section, card, many};
@@ -88,7 +88,12 @@ fn setup(result: &CaseResult) -> Markup {
             (row("Seed", attempt.seed.to_string()))
             @for (name, value) in attempt.params.iter() { (row(name, value.into())) }
             @for (name, &value) in &seen.metrics { (row(name, format_figure(value))) }
-            @for (name, value) in &seen.details { (row(name, value.clone())) }
+            @for (name, value) in seen.details.iter().filter(|(name, _)| *name != Observation::OUTPUT) {
+                (row(name, value.clone()))
+            }
+        }
+        @if let Some(output) = seen.output() {
+            pre { @for line in output.lines() { (safe(line)) "\n" } }
         }
     }
 }

@@ -63,7 +63,7 @@ impl Judge<'_> {
                     finding.advising("drain the node, and replay the case on a peer; if that passes, return this GPU")
                 }
                 (FindingCode::SiteTest | FindingCode::SiteNodeTest, _) => {
-                    finding.advising("drain the node, and run the test's command there to see all that it says")
+                    finding.advising("drain the node, and read the test's output in its result")
                 }
                 _ => finding,
             };

@@ -30,6 +30,8 @@ pub enum Fault {
     Slow(Duration),
     /// The runtime does not list the device.
     Hidden,
+    /// No fault of hardware: the device passes for an AMD GPU under ROCm, with the defects of its printf.
+    Rocm,
     /// One line of what each launch prints is damaged.
     Printf(LineFault),
     /// One bit of a word of memory keeps its value, whatever a launch wrote.
@@ -80,6 +82,7 @@ impl Fault {
             Self::Crash => fields!("crash"),
             Self::Slow(delay) => fields!("slow", delay.as_micros()),
             Self::Hidden => fields!("hidden"),
+            Self::Rocm => fields!("rocm"),
             Self::Printf(LineFault::Lost) => fields!("lost-line"),
             Self::Printf(LineFault::Doubled) => fields!("doubled-line"),
             Self::Printf(LineFault::Torn) => fields!("torn-line"),
@@ -107,6 +110,7 @@ impl Fault {
             ["crash"] => Self::Crash,
             ["slow", micros] => Self::Slow(Duration::from_micros(micros.parse().ok()?)),
             ["hidden"] => Self::Hidden,
+            ["rocm"] => Self::Rocm,
             ["lost-line"] => Self::Printf(LineFault::Lost),
             ["doubled-line"] => Self::Printf(LineFault::Doubled),
             ["torn-line"] => Self::Printf(LineFault::Torn),

@@ -162,3 +162,28 @@ fn a_neighbours_reset_that_ends_a_worker_blames_no_sound_gpu() {
         submit(&farm, &format!("--suite rng/raw --no-triage --device {}", System::slot(1)), 1);
     assert_eq!(counts(&run), "crash 1");
 }
+
+#[test]
+fn rocms_opencl_joins_its_gpu_and_its_known_defects_gate_only_a_profile_that_requires_them() {
+    let mut farm = farm(0, 0);
+    AmdSystem::of_kind(&farm, "@1", VirtualFunction);
+    farm.add("@1", Runtimes::hip_stand_in(1).and(Runtimes::pocl(1)), "");
+    farm.faults("@1").plant(0, gpufarm_testkit::Fault::Rocm);
+    farm.kill_agent("@1");
+    farm.start_agent("@1");
+    let devices = &farm.json("nodes")["nodes"][0]["devices"];
+    assert_eq!(
+        distinct(items(devices), &["pci", "backends"]),
+        [r#"fffe:01:00.0 ["hip","opencl"]"#.into()].into()
+    );
+
+    let run = submit(&farm, "--suite printf", 0);
+    let results = results(&farm, &run);
+    let defects =
+        distinct(results.iter().filter(|it| it["outcome"] != "pass"), &["backend", "case"]);
+    let expected = ["hip string-width", "opencl blank-flag", "opencl trailing-percent"];
+    assert_eq!(defects, expected.map(|it| it.replace(' ', " printf/known-defects/")).into());
+    farm.ctl("qualify --suite printf").exits(0);
+    farm.write("strict.toml", "[[cases]]\nmatch = 'printf'\nrequired = true");
+    farm.ctl("qualify --profile strict.toml").exits(3).says("known-defects");
+}

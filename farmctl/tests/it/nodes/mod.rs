@@ -2,7 +2,9 @@
 
 mod amd;
 mod capture;
+mod kubelet;
 mod nvidia;
+mod slurm;
 
 use gpufarm_testkit::{Ended, System};
 

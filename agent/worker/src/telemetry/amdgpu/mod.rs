@@ -83,7 +83,8 @@ struct AmdBoard {
     root: SysPath,
     folder: SysPath,
     pci: PciAddress,
-    render_node: Option<String>,
+    /// Its names under /dev/dri.
+    nodes: Vec<String>,
     model: Model,
     upstream: Upstream,
     partitions: Vec<Partition>,
@@ -111,10 +112,7 @@ impl AmdBoard {
             root: root.clone(),
             folder: folder.clone(),
             pci: *pci,
-            render_node: entries
-                .iter()
-                .map(|it| it.name.clone())
-                .find(|it| it.starts_with("render")),
+            nodes: entries.iter().map(|entry| entry.name.clone()).collect(),
             model,
             upstream: Upstream::of(Some(folder), is_guest),
             partitions: partitions.cloned().collect(),
@@ -228,7 +226,7 @@ impl Board for AmdBoard {
         let word = |file| self.folder.join(file).word();
         // The kernel's own amdgpu has no version but the kernel's.
         let driver = ["sys/module/amdgpu/version", "proc/sys/kernel/osrelease"];
-        let own_node = self.render_node.iter().map(|name| (format!("/dev/dri/{name}"), self.pci));
+        let own_nodes = self.nodes.iter().map(|name| (format!("/dev/dri/{name}"), self.pci));
         let partitions = self
             .partitions
             .iter()
@@ -239,7 +237,7 @@ impl Board for AmdBoard {
             serial: word("serial_number"),
             vbios: word("vbios_version"),
             driver: driver.into_iter().find_map(|file| self.root.join(file).word()),
-            device_files: own_node.chain(partitions).collect(),
+            device_files: own_nodes.chain(partitions).collect(),
             ..Reading::new(self.pci)
         })
     }

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::sync::OnceLock;
 use std::{mem, slice};
 
-use super::{CONTROL, launch, memory, program};
+use super::{CONTROL, launch, memory, program, rocm};
 
 /// Any OpenCL object: the layer only compares these and passes them on.
 #[repr(transparent)]
@@ -41,6 +41,8 @@ calls! {
     0 get_platform_ids(room: u32, platforms: *mut Handle, count: *mut u32) -> i32;
     2 get_device_ids(platform: Handle, kind: u64, room: u32, devices: *mut Handle, count: *mut u32) -> i32
         => super::get_device_ids;
+    3 get_device_info(device: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize) -> i32
+        => rocm::get_device_info;
     8 get_context_info(context: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize) -> i32;
     12 get_queue_info(queue: Handle, name: u32, room: usize, value: *mut c_void, size: *mut usize) -> i32;
     14 create_buffer(context: Handle, flags: u64, size: usize, host: *mut c_void, status: *mut i32) -> Handle

@@ -4,6 +4,7 @@ mod dispatch;
 mod launch;
 mod memory;
 mod program;
+mod rocm;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;

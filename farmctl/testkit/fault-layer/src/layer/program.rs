@@ -9,9 +9,14 @@ use crate::Fault;
 
 const INVALID_BINARY: i32 = -42;
 
-fn patch_for(context: Handle) -> Option<(Device, String, String)> {
+fn patch_for(context: Handle) -> Option<(Device, Vec<(String, String)>)> {
     match Device::of_context(context)?.with_fault()? {
-        (device, Fault::Patch { find, replace }) => Some((device, find, replace)),
+        (device, Fault::Patch { find, replace }) => Some((device, vec![(find, replace)])),
+        (device, Fault::Rocm) => {
+            let defects =
+                super::rocm::PRINTF_DEFECTS.map(|(find, with)| (find.into(), with.into()));
+            Some((device, defects.into()))
+        }
         _ => None,
     }
 }
@@ -23,7 +28,7 @@ pub unsafe extern "C" fn from_source(
     lengths: *const usize,
     status: *mut i32,
 ) -> Handle {
-    let Some((device, find, replace)) = patch_for(context) else {
+    let Some((device, patches)) = patch_for(context) else {
         // SAFETY: the caller's own arguments.
         return unsafe { dispatch::program_from_source(context, count, texts, lengths, status) };
     };
@@ -36,10 +41,10 @@ pub unsafe extern "C" fn from_source(
         }
     };
     let source: String = (0..count as usize).map(piece).map(String::from_utf8_lossy).collect();
-    if source.contains(&find) {
+    if patches.iter().any(|(find, _)| source.contains(find)) {
         device.strike();
     }
-    let patched = source.replace(&find, &replace);
+    let patched = patches.iter().fold(source, |source, (find, with)| source.replace(find, with));
     // SAFETY: one text with its length, which the runtime copies.
     unsafe {
         dispatch::program_from_source(context, 1, &patched.as_ptr().cast(), &patched.len(), status)
