@@ -4,7 +4,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, error::ErrorKind};
 use gpufarm_pki::JoinToken;
 
 /// The arguments that are meant to hold one, and that no message repeats.
-const SECRET_ARGUMENTS: [&str; 3] = ["join", "token", "store"];
+const SECRET_ARGUMENTS: [&str; 4] = ["join", "token", "token_id", "store"];
 const MISPLACED: &str = "holds a join token or a password, which is not repeated here: a token \
     goes to `agent --join` or `pki join`, and a database's URL to --store";
 

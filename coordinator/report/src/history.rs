@@ -6,6 +6,14 @@ use serde_json::{Value, json};
 use crate::devices::device_json;
 use crate::text::{Table, bold, model, or_dash, safe};
 
+/// The first history, with those of any GPUs that share its serial under `others`.
+pub fn json_of_all(histories: &[History]) -> Value {
+    let mut all = histories.iter().map(json);
+    let mut first = all.next().unwrap_or_default();
+    first["others"] = all.collect();
+    first
+}
+
 pub fn json(history: &History) -> Value {
     let event = |event: &BoardEvent| {
         json!({

@@ -55,7 +55,9 @@ fn floors(report: &Qualification) -> String {
             |word, bound: Option<f64>| Some(format!(" at {word} {}", format_figure(bound?)));
         let bounds = [bound("least", floor.least), bound("most", floor.most)];
         let bounds = bounds.into_iter().flatten().collect::<Vec<_>>().join(" and");
-        let floor = format!("{:?}: {} of {}{bounds}", floor.model, floor.metric, floor.cases);
+        let units = floor.units.map(|units| format!(" with {units} units")).unwrap_or_default();
+        let floor =
+            format!("{:?}{units}: {} of {}{bounds}", floor.model, floor.metric, floor.cases);
         say!(text, "Floor for {}, applied to {}.", safe(&floor), counted(*devices, "device"));
     }
     if report.floors.iter().any(|floor| !floor.is_model_known) {

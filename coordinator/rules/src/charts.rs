@@ -68,6 +68,7 @@ pub fn distributions(
                 model: series.model.clone(),
                 driver: series.driver.clone(),
                 power_limit: series.power_limit,
+                likeness: series.likeness.clone(),
             },
             params: knowledge.cases.params(series.variant),
             backend: series.backend,

@@ -1,6 +1,6 @@
 //! What a run holds its attempts to, besides right answers.
 
-use gpufarm_model::{Alarm, Attempt, Cause, Floor, Health, Limits, Outcome, Severities};
+use gpufarm_model::{Alarm, Attempt, Cause, Device, Floor, Health, Limits, Outcome, Severities};
 use serde::{Deserialize, Serialize};
 
 use crate::telemetry::{self, Expected};
@@ -16,10 +16,11 @@ impl Criteria {
     pub fn judge(
         &self,
         attempt: &mut Attempt,
+        device: Option<&Device>,
         expected: &Expected,
         site: &Severities,
     ) -> Vec<Alarm> {
-        if let Some(message) = self.breach(attempt) {
+        if let Some(message) = device.and_then(|device| self.breach(attempt, device)) {
             let seen = &mut attempt.observation;
             (seen.outcome, seen.cause, seen.message) =
                 (Outcome::Fail, Some(Cause::OutOfLimit), message);
@@ -39,12 +40,11 @@ impl Criteria {
         alarms
     }
 
-    fn breach(&self, attempt: &Attempt) -> Option<String> {
-        let setup = attempt.setup.as_ref().filter(|_| attempt.outcome() == Outcome::Pass)?;
-        let mut floors = self
-            .floors
-            .iter()
-            .filter(|floor| floor.applies(&setup.model, &attempt.case, &floor.metric));
+    fn breach(&self, attempt: &Attempt, device: &Device) -> Option<String> {
+        let mut floors = self.floors.iter().filter(|floor| {
+            attempt.outcome() == Outcome::Pass
+                && floor.applies(device, &attempt.case, &floor.metric)
+        });
         floors.find_map(|floor| floor.breach(*attempt.observation.metrics.get(&floor.metric)?))
     }
 }

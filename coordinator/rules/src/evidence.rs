@@ -141,6 +141,14 @@ impl From<Measure> for (usize, f64, u64, Mark) {
     }
 }
 
+/// The cases of one suite whose latest result on a back end is `error`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SuiteErrors {
+    pub backend: Backend,
+    pub cases: Bitmap,
+    pub latest: Timestamp,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
     /// Each variant and back end is in one of these at most.
@@ -152,7 +160,9 @@ pub struct Evidence {
     pub(crate) stalls: Vec<(Timestamp, Option<Signature>)>,
     /// The latest line of each kind that the kernel logged against it.
     pub(crate) incidents: Vec<Incident>,
-    /// For people to look at. No judgement rests on it.
+    /// For people to look at. No judgement rests on these two.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) errors: Vec<SuiteErrors>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) burn: Option<Burn>,
 }
@@ -167,6 +177,12 @@ impl Evidence {
         if !(outcome.is_failure() || (outcome.is_judgement() && attempt.purpose.counts())) {
             return false;
         }
+        self.errors.retain_mut(|errors| {
+            if errors.backend == backend {
+                errors.cases.remove(case);
+            }
+            !errors.cases.is_empty()
+        });
         // A light pass leaves a heavier one standing, but a failure takes them all.
         let passed = (outcome == Outcome::Pass).then(|| knowledge.cases.intern_attempt(attempt));
         let displaced =
@@ -209,6 +225,21 @@ impl Evidence {
         }
         self.prune_sittings();
         is_news
+    }
+
+    pub(crate) fn record_error(&mut self, result: &CaseResult, knowledge: &Knowledge) {
+        let (attempt, cases) = (&result.attempt, &knowledge.cases);
+        let (Some(backend), Some(case)) = (attempt.backend, cases.key(&attempt.case)) else {
+            return;
+        };
+        let is_of_suite =
+            |other| cases.name(other).is_some_and(|it| it.suite() == attempt.case.suite());
+        let is_same =
+            |it: &mut SuiteErrors| it.backend == backend && it.cases.iter().any(is_of_suite);
+        let mut cases =
+            self.errors.extract_if(.., is_same).last().map_or_else(Bitmap::default, |it| it.cases);
+        cases.insert(case);
+        self.errors.push(SuiteErrors { backend, cases, latest: result.at });
     }
 
     /// Takes in that a node-wide case found too few devices in a run that left some out. That will
@@ -295,8 +326,8 @@ impl Evidence {
 
     /// What a board takes with it to another node: its faults, and none of its passes.
     pub(crate) fn moved(&self) -> Self {
-        let (sittings, load, measures, burn) = Default::default();
-        Self { sittings, load, measures, burn, ..self.clone() }
+        let Self { faults, stalls, incidents, .. } = self.clone();
+        Self { faults, stalls, incidents, ..Self::default() }
     }
 
     fn note_stall(&mut self, at: Timestamp, signature: Option<Signature>) {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use gpufarm_model::{Attempt, Backend, Better, CaseName, DeviceKind, Params};
+use gpufarm_model::{Attempt, Backend, Better, CaseName, DeviceKind, Likeness, Params};
 use serde::{Deserialize, Serialize};
 
 use crate::bitmap::Bitmap;
@@ -124,6 +124,10 @@ pub(crate) struct Series {
     pub model: String,
     pub driver: String,
     pub power_limit: Option<u32>,
+    #[serde(default)]
+    pub likeness: Likeness,
+    /// What the board's specification promises, in the metric's unit.
+    pub nominal: Option<f64>,
 }
 
 impl Series {
@@ -146,7 +150,9 @@ pub struct Knowledge {
 impl Knowledge {
     pub(crate) fn intern_series(&mut self, series: Series) -> usize {
         self.series.iter().position(|(known, _)| *known == series).unwrap_or_else(|| {
-            self.series.push((series, Baseline::default()));
+            let mut baseline = Baseline::default();
+            baseline.nominal = series.nominal;
+            self.series.push((series, baseline));
             self.series.len() - 1
         })
     }

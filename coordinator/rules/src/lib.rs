@@ -16,6 +16,7 @@ mod farm;
 mod fleet;
 pub mod health;
 mod knowledge;
+mod likeness;
 mod load;
 mod node;
 mod peers;

@@ -22,6 +22,8 @@ pub(crate) struct Baseline {
     /// The share of the median's speed by which sound peers may trail it. Unset in a store of
     /// format 1, until the baseline has been computed again.
     scatter: Option<f64>,
+    /// What the board's specification promises. It holds with no peers, or if they are all slow.
+    pub nominal: Option<f64>,
 }
 
 fn median(values: &mut [f64]) -> f64 {
@@ -33,14 +35,14 @@ impl Baseline {
     pub fn of(mut values: Vec<f64>, kind: DeviceKind) -> Self {
         let peers = values.len() as u32;
         if peers < FEWEST_PEERS {
-            return Self { peers, median: None, scatter: Some(0.0) };
+            return Self { peers, median: None, scatter: Some(0.0), nominal: None };
         }
         let middle = median(&mut values);
         values.iter_mut().for_each(|value| *value = (*value - middle).abs());
         let scatter = SIGMAS * MAD_TO_SIGMA * median(&mut values) / middle;
         // A CPU device shares its cores with all else on its host.
         let gap = if kind == DeviceKind::Cpu { WIDEST_GAP } else { scatter.min(WIDEST_GAP) };
-        Self { peers, median: (middle > 0.0).then_some(middle), scatter: Some(gap) }
+        Self { peers, median: (middle > 0.0).then_some(middle), scatter: Some(gap), nominal: None }
     }
 
     pub fn is_computed(&self) -> bool {
@@ -61,10 +63,15 @@ impl Baseline {
         }
     }
 
+    pub fn is_below_nominal(&self, value: f64) -> bool {
+        self.nominal.is_some_and(|nominal| value < nominal * (1.0 - WIDEST_GAP))
+    }
+
     pub fn is_outlier(&self, value: f64, better: Better, limits: &Limits) -> bool {
         let gap = self.scatter.unwrap_or_default().max(limits.peer_gap);
-        self.median_under(limits).is_some()
-            && self.relative(value, better).is_some_and(|relative| relative < 1.0 - gap)
+        let trails_peers = self.median_under(limits).is_some()
+            && self.relative(value, better).is_some_and(|relative| relative < 1.0 - gap);
+        trails_peers || self.is_below_nominal(value)
     }
 
     /// Whether a run with these limits may declare the figure sound. A lenient run settles nothing

@@ -236,20 +236,23 @@ impl pb::operator_server::Operator for Operators {
         &self,
         request: Request<pb::GetHistoryRequest>,
     ) -> Reply<Self::GetHistoryStream> {
-        let (device, node) = self.reader.board(request.into_inner().device).await?;
+        let boards = self.reader.boards(request.into_inner().device).await?;
         let reader = self.reader.clone();
         stream(|sink| async move {
-            let mut after = Some(0);
-            while let Some(last) = after {
-                let id = device.id.clone();
-                let page =
-                    reader.read(move |store| store.events(&id, last, EVENTS_PER_PAGE)).await?;
-                after = page
-                    .last()
-                    .map(|&(number, _)| number)
-                    .filter(|_| page.len() == EVENTS_PER_PAGE);
-                let events = page.into_iter().map(|(_, event)| event).collect();
-                sink.send([History { device: device.clone(), node: node.clone(), events }]).await?;
+            for (device, node) in boards {
+                let mut after = Some(0);
+                while let Some(last) = after {
+                    let id = device.id.clone();
+                    let page =
+                        reader.read(move |store| store.events(&id, last, EVENTS_PER_PAGE)).await?;
+                    after = page
+                        .last()
+                        .map(|&(number, _)| number)
+                        .filter(|_| page.len() == EVENTS_PER_PAGE);
+                    let events = page.into_iter().map(|(_, event)| event).collect();
+                    sink.send([History { device: device.clone(), node: node.clone(), events }])
+                        .await?;
+                }
             }
             Ok(())
         })

@@ -183,16 +183,17 @@ impl Reader {
         }
     }
 
-    pub async fn board(&self, name: String) -> Result<(Device, NodeName), Status> {
+    pub async fn boards(&self, name: String) -> Result<Vec<(Device, NodeName)>, Status> {
         let wanted = name.clone();
-        let mut boards = self.read(move |store| store.boards(&wanted)).await?;
-        match (boards.pop(), boards.len()) {
-            (Some(board), 0) => Ok(board),
-            (Some(_), others) => Err(Status::invalid_argument(format!(
-                "{} devices answer to {name:?}: give a whole id",
-                others + 1
+        let boards = self.read(move |store| store.boards(&wanted)).await?;
+        // The two GPUs of a GB200 module share a serial, as do a board's partitions.
+        let is_serial = boards.iter().all(|(device, _)| device.serial.as_ref() == Some(&name));
+        match boards.len() {
+            count @ 2.. if !is_serial => Err(Status::invalid_argument(format!(
+                "{count} devices answer to {name:?}: give a whole id"
             ))),
-            (None, _) => {
+            1.. => Ok(boards),
+            0 => {
                 let nodes = &self.fleet()?.nodes;
                 let node = name.parse::<NodeName>().ok().filter(|node| nodes.contains_key(node));
                 Err(Status::not_found(match node {

@@ -36,6 +36,11 @@ pub enum Error {
     Unreachable(String),
     #[error("the database refused: {0}; check --store, and the rights of its user")]
     Refused(String),
+    #[error(
+        "the database shares this session with others ({0}), as PgBouncer's transaction pooling does: \
+         connect directly, or use session pooling"
+    )]
+    Pooled(String),
     #[error("another coordinator leads this database")]
     Led,
     #[error("this coordinator no longer leads its database")]

@@ -6,7 +6,7 @@ use clap::Args;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use gpufarm_model::text::counted;
-use gpufarm_model::{NodeFilter, Outcome, ResultFilter};
+use gpufarm_model::{History, NodeFilter, Outcome, ResultFilter};
 use gpufarm_report::evidence;
 use gpufarm_report::text::safe;
 use gpufarm_wire::{Client, ClientError};
@@ -37,11 +37,17 @@ pub struct Evidence {
 
 impl Evidence {
     pub async fn run(self, context: &Context) -> Result {
-        let evidence = gather(&context.client(), self.device).await?;
-        let (device, failures) = (&evidence.history.device.id, evidence.failures().count());
-        let folder = format!("evidence-{device}");
-        let path = self.file.unwrap_or_else(|| format!("{folder}.tar.gz").into());
-        archive(&folder, &evidence)
+        let (client, mut all) = (context.client(), Vec::new());
+        for history in client.history(self.device).await? {
+            all.push(gather(&client, history).await?);
+        }
+        let Some(first) = all.first() else {
+            return Err(Failure::new(Exit::Incomplete, "the coordinator sent no history"));
+        };
+        let device = &first.history.device.id;
+        let failures: usize = all.iter().map(|evidence| evidence.failures().count()).sum();
+        let path = self.file.unwrap_or_else(|| format!("evidence-{device}.tar.gz").into());
+        archive(&all)
             .and_then(|bytes| std::fs::write(&path, bytes))
             .map_err(|error| Failure::unwritable(&path, error))?;
         let path = path.to_string_lossy();
@@ -53,8 +59,7 @@ impl Evidence {
     }
 }
 
-async fn gather(client: &Client, device: String) -> Result<evidence::Evidence> {
-    let history = client.history(device).await?;
+async fn gather(client: &Client, history: History) -> Result<evidence::Evidence> {
     let (mut results, mut left_out) = (BTreeMap::new(), 0);
     for &id in history.events.iter().flat_map(|event| &event.results) {
         match client.result(id).await {
@@ -90,17 +95,21 @@ async fn gather(client: &Client, device: String) -> Result<evidence::Evidence> {
     Ok(evidence::Evidence { made: now(), history, node, results, left_out })
 }
 
-fn archive(folder: &str, evidence: &evidence::Evidence) -> io::Result<Vec<u8>> {
+/// A folder for each GPU.
+fn archive(all: &[evidence::Evidence]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
-    for (name, text) in evidence.files() {
-        let text = anstream::adapter::strip_str(&text).to_string();
-        let mut header = tar::Header::new_gnu();
-        header.set_size(text.len() as u64);
-        header.set_mode(0o644);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mtime(evidence.made.0 / 1000);
-        archive.append_data(&mut header, format!("{folder}/{name}"), text.as_bytes())?;
+    for evidence in all {
+        let folder = format!("evidence-{}", evidence.history.device.id);
+        for (name, text) in evidence.files() {
+            let text = anstream::adapter::strip_str(&text).to_string();
+            let mut header = tar::Header::new_gnu();
+            header.set_size(text.len() as u64);
+            header.set_mode(0o644);
+            header.set_uid(0);
+            header.set_gid(0);
+            header.set_mtime(evidence.made.0 / 1000);
+            archive.append_data(&mut header, format!("{folder}/{name}"), text.as_bytes())?;
+        }
     }
     archive.into_inner()?.finish()
 }

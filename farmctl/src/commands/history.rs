@@ -17,8 +17,9 @@ pub struct History {
 
 impl History {
     pub async fn run(self, context: &Context) -> Result {
-        let history = context.client().history(self.device).await?;
-        self.output.show(|| history::json(&history), || history::text(&history))?;
+        let histories = context.client().history(self.device).await?;
+        let text = || Vec::from_iter(histories.iter().map(history::text)).join("\n");
+        self.output.show(|| history::json_of_all(&histories), text)?;
         Ok(Exit::Pass)
     }
 }

@@ -87,6 +87,22 @@ pub struct PeerGroup {
     pub driver: String,
     /// In watts.
     pub power_limit: Option<u32>,
+    pub likeness: Likeness,
+}
+
+/// What decides a metric besides the device's model, driver and power limit. A field is `None`
+/// where it has no bearing on the metric.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Likeness {
+    /// The device's compute units, which tell a partition from a whole board.
+    pub units: Option<u32>,
+    /// The devices that took part in a node-wide case.
+    pub devices: Option<u32>,
+    /// Those of them to which this one has a direct path.
+    pub direct_peers: Option<u32>,
+    /// The server's product name, or an empty text if that is unknown.
+    pub host: Option<String>,
+    pub pcie_generation: Option<u32>,
 }
 
 /// How a figure stands among its peers', from best to worst.

@@ -45,7 +45,7 @@ mod words;
 pub use audit::{Actor, AuditEntry, Deed};
 pub use by_gauge::ByGauge;
 pub use catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
-pub use chart::{Burn, Census, Distribution, Peak, PeerGroup, Point, Rank};
+pub use chart::{Burn, Census, Distribution, Likeness, Peak, PeerGroup, Point, Rank};
 pub use credential::{
     Claim, Credential, CredentialView, Digest, Grant, Identity, Member, Proof, Revocation, Role,
     Token, TokenRequest,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CaseName, Pattern, format_figure, names_model};
+use crate::{CaseName, Device, Pattern, format_figure, names_model};
 
 /// What is left unset is taken from the board itself, or not judged.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -55,6 +55,8 @@ impl Default for Limits {
 pub struct Floor {
     /// Whole words of the model's name.
     pub model: String,
+    /// Only for devices with this many compute units, which tells a partition from a whole board.
+    pub units: Option<u32>,
     /// A suite, the start of a name, or a glob.
     #[serde(rename = "match")]
     pub cases: Pattern,
@@ -67,8 +69,13 @@ pub struct Floor {
 }
 
 impl Floor {
-    pub fn applies(&self, model: &str, case: &CaseName, metric: &str) -> bool {
-        self.metric == metric && self.cases.names(case) && names_model(&self.model, model)
+    pub fn is_for(&self, device: &Device) -> bool {
+        names_model(&self.model, &device.model)
+            && self.units.is_none_or(|units| units == device.compute_units)
+    }
+
+    pub fn applies(&self, device: &Device, case: &CaseName, metric: &str) -> bool {
+        self.metric == metric && self.cases.names(case) && self.is_for(device)
     }
 
     /// The bound that `value` breaks, in words.

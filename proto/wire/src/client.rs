@@ -139,9 +139,18 @@ impl Client {
         parts.joined(Qualification::append).await
     }
 
-    pub async fn history(&self, device: String) -> Result<History> {
-        let parts = self.many(self.rpc().get_history(pb::GetHistoryRequest { device }).await)?;
-        parts.joined(|whole: &mut History, part| whole.events.extend(part.events)).await
+    /// One history, or one for each GPU that has the serial `device`.
+    pub async fn history(&self, device: String) -> Result<Vec<History>> {
+        let mut parts: Items<History, _> =
+            self.many(self.rpc().get_history(pb::GetHistoryRequest { device }).await)?;
+        let mut histories = Vec::<History>::new();
+        while let Some(part) = parts.next().await? {
+            match histories.last_mut().filter(|last| last.device.id == part.device.id) {
+                Some(last) => last.events.extend(part.events),
+                None => histories.push(part),
+            }
+        }
+        Ok(histories)
     }
 
     pub async fn import_inventory(&self, rows: Vec<Declaration>, replace: bool) -> Result<Decided> {

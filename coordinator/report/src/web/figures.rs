@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use gpufarm_model::{Distribution, PeerGroup};
+use gpufarm_model::text::counted;
+use gpufarm_model::{Distribution, Likeness, PeerGroup};
 use maud::{Markup, html};
 
 use super::charts::Spread;
@@ -21,9 +22,17 @@ pub fn spreads(group: &[Distribution]) -> Vec<Spread<'_>> {
 }
 
 pub fn describe(group: &PeerGroup) -> (String, String) {
-    let limit =
-        group.power_limit.map(|watts| format!(", limited to {watts} W")).unwrap_or_default();
-    (model(group.kind, &group.model), format!("driver {}{limit}", safe(&group.driver)))
+    let Likeness { units, devices, direct_peers, host, pcie_generation } = &group.likeness;
+    let traits = [
+        Some(format!("driver {}", safe(&group.driver))),
+        group.power_limit.map(|watts| format!("limited to {watts} W")),
+        units.map(|units| counted(units, "compute unit")),
+        devices.map(|devices| format!("{devices} to a node")),
+        direct_peers.map(|peers| counted(peers, "direct peer")),
+        host.as_ref().filter(|host| !host.is_empty()).map(|host| format!("in a {}", safe(host))),
+        pcie_generation.map(|generation| format!("on PCIe {generation}")),
+    ];
+    (model(group.kind, &group.model), Vec::from_iter(traits.into_iter().flatten()).join(", "))
 }
 
 /// The heads of the columns that [`cells`] fills.

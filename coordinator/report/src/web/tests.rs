@@ -145,7 +145,7 @@ proptest! {
     fn any_figures_can_be_drawn(values in prop::collection::vec(prop_oneof![Just(0.0), any::<f64>()], 1..9), lower: bool) {
         let (node, device) = ("n".parse().unwrap(), "d".parse().unwrap());
         let figure = Distribution {
-            group: PeerGroup { kind: DeviceKind::Gpu, model: "m".into(), driver: "d".into(), power_limit: None },
+            group: PeerGroup { kind: DeviceKind::Gpu, model: "m".into(), driver: "d".into(), power_limit: None, likeness: Default::default() },
             case: "c".parse().unwrap(),
             params: vec![],
             backend: Backend::Hip,

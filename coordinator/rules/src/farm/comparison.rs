@@ -47,7 +47,10 @@ impl Farm {
 
         for (node, device, mut outliers) in fresh {
             let series = &self.knowledge.series;
-            outliers.retain(|measure| series[measure.series].1.median_under(limits).is_some());
+            outliers.retain(|measure| {
+                let baseline = &series[measure.series].1;
+                baseline.median_under(limits).is_some() || baseline.is_below_nominal(measure.value)
+            });
             let is_typical = |m: &mut Measure| {
                 series[m.series].1.is_typical(m.value, series[m.series].0.better, limits)
             };
@@ -100,6 +103,7 @@ impl Farm {
         for (series, values) in values {
             let (series, baseline) = &mut self.knowledge.series[series];
             *baseline = Baseline::of(values, series.kind);
+            baseline.nominal = series.nominal;
         }
         self.changes.knowledge = true;
     }

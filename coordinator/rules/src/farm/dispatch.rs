@@ -14,7 +14,7 @@ use crate::bitmap::Bitmap;
 use crate::plan::{hindered, out_of_service};
 use crate::run::Run;
 use crate::target::Lane;
-use crate::triage::{Probe, ProbeState, Stage};
+use crate::triage::{Probe, ProbeState, Question, Stage};
 
 const LONGEST_SHARD: Duration = Duration::from_secs(600);
 /// A run with a duration yields to the runs submitted within this time of its last shard, and to
@@ -197,6 +197,9 @@ impl Farm {
             {
                 let Stage::Open { until } = inquiry.stage else { continue };
                 let is_node_wide = run.plan.cases[inquiry.case].scope == Scope::Node;
+                // Neighbours that share a PCIe switch would slow a copy with the host.
+                let needs_quiet_node = matches!(inquiry.question, Question::Confirm { series }
+                    if self.knowledge.series[series].0.likeness.host.is_some());
                 let is_due = |(_, probe): &(usize, &Probe)| {
                     probe.node == *name && probe.state == ProbeState::Waiting
                 };
@@ -206,13 +209,15 @@ impl Farm {
                     };
                     let devices = self.nodes[name].facts.record.present().filter(takes_part);
                     let devices: Vec<_> = devices.map(|device| device.id.clone()).collect();
-                    if !devices.is_empty() && reserve(taken, devices.iter()) {
-                        ready.push((id, (index, place), devices, until));
+                    let all = self.nodes[name].facts.record.present().map(|it| it.id.clone());
+                    let held = if needs_quiet_node { all.collect() } else { devices.clone() };
+                    if !devices.is_empty() && reserve(taken, held.iter()) {
+                        ready.push((id, (index, place), devices, held, until));
                     }
                 }
             }
         }
-        for (id, (index, place), devices, until) in ready {
+        for (id, (index, place), devices, held, until) in ready {
             let run = &self.runs[&id];
             let inquiry = &run.inquiries[index];
             let task = run.task(inquiry.case, place as u32 + 2, inquiry.question.purpose());
@@ -228,7 +233,7 @@ impl Farm {
             self.run_mut(id)
                 .into_iter()
                 .for_each(|run| run.inquiry_mut(index).probes[place].state = state);
-            self.issue(name, shard, Vec::new(), Bitmap::default(), Some((index, place)));
+            self.issue(name, shard, held, Vec::new(), Bitmap::default(), Some((index, place)));
         }
     }
 
@@ -259,7 +264,8 @@ impl Farm {
             devices,
             cases.iter().map(task).collect(),
         );
-        self.issue(node, shard, seats, cases, None);
+        let held = shard.devices.clone();
+        self.issue(node, shard, held, seats, cases, None);
     }
 
     /// The shard that would be issued next.
@@ -295,12 +301,12 @@ impl Farm {
         &mut self,
         node: &NodeName,
         shard: Shard,
+        devices: Vec<DeviceId>,
         seats: Vec<Seat>,
         cases: Bitmap,
         probe: Option<(usize, usize)>,
     ) {
         let Shard { id, run, backend, .. } = shard;
-        let devices = shard.devices.clone();
         let assignment = Assignment {
             id,
             run,

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use gpufarm_model::{
-    Attempt, Better, Burn, CaseResult, Cause, DeviceId, EventKind, Family, Floor, Gauge, NodeName,
-    Outcome, RunId, Scope,
+    Attempt, Better, Burn, CaseResult, Cause, Device, DeviceId, EventKind, Family, Floor, Gauge,
+    NodeName, Outcome, RunId, Scope,
 };
 
 use super::Farm;
-use crate::Evidence;
 use crate::evidence::Versions;
 use crate::health::Judge;
 use crate::knowledge::Series;
+use crate::likeness::{likeness, nominal};
+use crate::{Evidence, NodeRecord};
 
 impl Farm {
     pub(super) fn take_as_evidence(&mut self, result: &CaseResult) -> Option<()> {
@@ -22,7 +23,8 @@ impl Farm {
         let known = (self.knowledge.cases.len(), self.knowledge.series.len());
         let criteria =
             self.runs.get(&attempt.run).map(|run| run.plan.criteria.clone()).unwrap_or_default();
-        let figures = self.figures_of(name, attempt, &criteria.floors).unwrap_or_default();
+        let figures =
+            self.figures_of(&record, board, attempt, &criteria.floors).unwrap_or_default();
 
         let is_partial = attempt.scope == Scope::Node
             && attempt.outcome() == Outcome::Unsupported
@@ -63,6 +65,16 @@ impl Farm {
         Some(())
     }
 
+    /// Keeps an `error` in sight until its case is judged again.
+    pub(super) fn note_error(&mut self, result: &CaseResult) {
+        let (Some(name), Some(device)) = (&result.node, result.attempt.device()) else { return };
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        if node.facts.record.device(device).is_some() {
+            node.facts.evidence_mut(device).record_error(result, &self.knowledge);
+            self.changes.evidence.insert((name.clone(), device.clone()));
+        }
+    }
+
     pub(super) fn trace_burn(&mut self, result: &CaseResult) -> Option<()> {
         let attempt = Some(&result.attempt).filter(|a| a.purpose.counts() && !result.late)?;
         let (peak, run) = (Burn::peak_of(attempt)?, self.runs.get(&attempt.run)?);
@@ -90,7 +102,8 @@ impl Farm {
     /// An attempt's figures that can be compared or have a floor, each with its series.
     fn figures_of(
         &mut self,
-        name: &NodeName,
+        node: &NodeRecord,
+        device: &Device,
         attempt: &Attempt,
         floors: &[Floor],
     ) -> Option<Vec<(usize, f64)>> {
@@ -100,9 +113,9 @@ impl Farm {
             return None;
         }
         let (setup, backend) = (attempt.setup.as_ref()?, attempt.backend?);
-        let metrics = self.catalogue_of(name)?.get(&attempt.case)?.metrics.iter();
+        let metrics = self.catalogue_of(&node.name)?.get(&attempt.case)?.metrics.iter();
         let has_floor =
-            |name| floors.iter().any(|floor| floor.applies(&setup.model, &attempt.case, name));
+            |name| floors.iter().any(|floor| floor.applies(device, &attempt.case, name));
         let is_judged = metrics.filter(|it| it.better != Better::Neither || has_floor(&it.name));
         let metrics: Vec<_> = is_judged.cloned().collect();
         let variant = self.knowledge.cases.intern_attempt(attempt);
@@ -113,6 +126,8 @@ impl Farm {
             let series = Series {
                 variant,
                 backend,
+                likeness: likeness(attempt, node, device),
+                nominal: nominal(attempt, &metric, node, device),
                 metric: metric.name,
                 unit: metric.unit,
                 better: metric.better,

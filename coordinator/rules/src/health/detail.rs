@@ -8,6 +8,18 @@ use super::Judge;
 use crate::Evidence;
 use crate::evidence::{Mark, Measure};
 
+/// Which of a suite's outcomes a report shows.
+fn rank(outcome: Outcome) -> u8 {
+    match outcome {
+        Outcome::NotRun | Outcome::Unsupported => 0,
+        Outcome::Pass => 1,
+        Outcome::Error => 2,
+        Outcome::Timeout => 3,
+        Outcome::Crash => 4,
+        Outcome::Fail => 5,
+    }
+}
+
 impl Judge<'_> {
     pub(super) fn figure(&self, measure: &Measure) -> Option<Figure> {
         let (series, baseline) = self.knowledge.series.get(measure.series)?;
@@ -28,7 +40,7 @@ impl Judge<'_> {
         })
     }
 
-    /// For each suite its worst standing failure, or else its latest pass.
+    /// For each suite its worst standing failure, or else its latest error, or else its latest pass.
     pub(super) fn standings(&self, evidence: &Evidence) -> Vec<SuiteStanding> {
         let mut suites = BTreeMap::<&str, (Outcome, Timestamp)>::new();
         let mut note = |case: usize, outcome: Outcome, at: Timestamp| {
@@ -36,13 +48,16 @@ impl Judge<'_> {
             let standing = suites.entry(name.suite()).or_insert((outcome, at));
             if outcome == standing.0 {
                 standing.1 = standing.1.max(at);
-            } else if outcome.worst(standing.0) == outcome {
+            } else if rank(outcome) > rank(standing.0) {
                 *standing = (outcome, at);
             }
         };
         for sitting in &evidence.sittings {
             sitting.passed.iter().for_each(|case| note(case, Outcome::Pass, sitting.since));
             sitting.unsupported.iter().for_each(|c| note(c, Outcome::Unsupported, sitting.since));
+        }
+        for errors in &evidence.errors {
+            errors.cases.iter().for_each(|case| note(case, Outcome::Error, errors.latest));
         }
         evidence.faults.iter().for_each(|fault| note(fault.case, fault.outcome(), fault.at));
         let standing =

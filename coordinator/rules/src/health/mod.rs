@@ -56,8 +56,12 @@ fn worst<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Health {
 
 pub(crate) fn describe_slowness(measure: &Measure, knowledge: &Knowledge) -> String {
     let (series, baseline) = &knowledge.series[measure.series];
-    let percent = baseline.relative(measure.value, series.better).unwrap_or(1.0) * 100.0;
     let (value, unit, peers) = (format_figure(measure.value), &series.unit, baseline.peers);
+    if let Some(nominal) = baseline.nominal.filter(|_| baseline.is_below_nominal(measure.value)) {
+        let percent = measure.value / nominal * 100.0;
+        return format!("{value} {unit}, at {percent:.0}% of the board's nominal rate");
+    }
+    let percent = baseline.relative(measure.value, series.better).unwrap_or(1.0) * 100.0;
     format!("{value} {unit}, at {percent:.0}% of the median speed of {peers} peers")
 }
 

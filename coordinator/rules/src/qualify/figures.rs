@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use gpufarm_model::{
     CaseName, Catalogue, Device, DeviceKind, DeviceStanding, Finding, FindingCode, Floor, FloorUse,
-    NodeStanding, names_model,
+    names_model,
 };
 
 use super::{Excuses, Requirement, Standard};
 use crate::evidence::{Mark, Measure};
-use crate::{Evidence, Knowledge};
+use crate::{Evidence, Knowledge, NodeFacts};
 
 /// A floor that bears on a required case.
 pub(super) struct Rule {
@@ -36,18 +36,14 @@ impl Rule {
         (!cases.is_empty()).then_some(Self { floor, cases, is_model_known })
     }
 
-    fn is_for(&self, model: &str) -> bool {
-        names_model(&self.floor.model, model)
-    }
-
     /// Whether the two bound the same figure, for whichever models.
     fn overlaps(&self, other: &Self) -> bool {
         self.floor.metric == other.floor.metric && !self.cases.is_disjoint(&other.cases)
     }
 
-    pub fn use_among(&self, nodes: &[NodeStanding]) -> FloorUse {
-        let devices = nodes.iter().flat_map(|node| &node.devices);
-        let devices = devices.filter(|device| self.is_for(&device.model)).count() as u32;
+    pub fn use_among(&self, nodes: &[NodeFacts]) -> FloorUse {
+        let devices = nodes.iter().flat_map(|node| node.record.devices());
+        let devices = devices.filter(|device| self.floor.is_for(device)).count() as u32;
         FloorUse { floor: self.floor.clone(), devices, is_model_known: self.is_model_known }
     }
 }
@@ -70,6 +66,7 @@ impl Standard {
             let (series, baseline) = &knowledge.series[measure.series];
             let relative = baseline.relative(measure.value, series.better);
             measure.mark == Mark::Slow
+                && !baseline.is_below_nominal(measure.value)
                 && relative.is_some_and(|relative| relative >= 1.0 - self.limits.peer_gap)
         };
         if evidence.measures.iter().any(is_tolerated) {
@@ -83,6 +80,7 @@ impl Standard {
     pub(super) fn hold_figures(
         &self,
         standing: &mut DeviceStanding,
+        device: &Device,
         evidence: &Evidence,
         knowledge: &Knowledge,
     ) {
@@ -91,7 +89,7 @@ impl Standard {
             let Some(case) = self.case_of(measure, knowledge) else { continue };
             standing.has_baseline |= baseline.median_under(&self.limits).is_some();
             let floors = self.floors.iter().map(|rule| &rule.floor);
-            for floor in floors.filter(|floor| floor.applies(&series.model, case, &series.metric)) {
+            for floor in floors.filter(|floor| floor.applies(device, case, &series.metric)) {
                 standing.has_baseline = true;
                 let is_known =
                     standing.reasons.iter().any(|finding| finding.code == FindingCode::OutOfLimit);
@@ -106,8 +104,7 @@ impl Standard {
             let is_settled = measure.mark == Mark::Slow
                 || (measure.mark == Mark::Compared && series.kind == DeviceKind::Cpu);
             if !is_settled && baseline.is_outlier(measure.value, series.better, &self.limits) {
-                let message =
-                    format!("{case} looks slow beside its peers, which has not been confirmed");
+                let message = format!("{case} looks slow, which has not been confirmed");
                 let finding = Finding::new(FindingCode::Untested, message);
                 standing
                     .reasons
@@ -124,9 +121,8 @@ impl Standard {
         knowledge: &Knowledge,
         excuses: &Excuses<'_>,
     ) -> Vec<Finding> {
-        let own: Vec<_> = self.floors.iter().filter(|rule| rule.is_for(&device.model)).collect();
-        let is_misspelt =
-            |rule: &Rule| !rule.is_model_known && !own.iter().any(|it| it.overlaps(rule));
+        let own: Vec<_> = self.floors.iter().filter(|rule| rule.floor.is_for(device)).collect();
+        let is_unbounded = |rule: &Rule| !own.iter().any(|it| it.overlaps(rule));
         let lacks_figure = |rule: &Rule| {
             let has_passed = |it: &Requirement| {
                 rule.cases.contains(&it.case.name)
@@ -139,17 +135,21 @@ impl Standard {
                         .case_of(measure, knowledge)
                         .is_some_and(|case| rule.cases.contains(case))
             };
-            rule.is_for(&device.model)
+            rule.floor.is_for(device)
                 && self.requirements.iter().any(has_passed)
                 && !evidence.measures.iter().any(is_figure)
         };
         let finding = |rule: &Rule| {
             let Floor { model, cases, metric, .. } = &rule.floor;
-            let (message, advice) = if is_misspelt(rule) {
+            let (message, advice) = if !rule.is_model_known && is_unbounded(rule) {
                 let message = format!(
                     "the floor for {metric} of {cases} is for the model {model:?}, which no device of the farm has"
                 );
                 (message, "correct the floor's model, or add a floor for this device's")
+            } else if names_model(model, &device.model) && is_unbounded(rule) {
+                let units = device.compute_units;
+                let message = format!("no floor for {metric} of {cases} is for its {units} units");
+                (message, "add a floor with this device's `units`")
             } else if lacks_figure(rule) {
                 let message =
                     format!("no {metric} of {cases} is on record, so its floor was not checked");

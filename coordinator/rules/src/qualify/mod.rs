@@ -77,10 +77,11 @@ impl Standard {
                 enough,
             });
         }
-        for Floor { model, cases, metric, least, most } in &floors {
+        for Floor { model, units, cases, metric, least, most } in &floors {
             let [least, most] =
                 [least, most].map(|bound| bound.map(|b| b.to_string()).unwrap_or_default());
             terms += &format!("\n{model} {cases} {metric} {least} {most}");
+            terms.extend(units.map(|units| format!(" {units}")));
         }
         let usual = Limits::default();
         if (limits.peer_group, limits.peer_gap) != (usual.peer_group, usual.peer_gap) {
@@ -140,8 +141,8 @@ impl Standard {
 
     /// The standings of these nodes.
     pub fn apply(&self, judge: &Judge<'_>, nodes: &[NodeFacts]) -> Qualification {
-        let nodes: Vec<_> = nodes.iter().map(|node| self.node(judge, node)).collect();
-        let floors = self.floors.iter().map(|rule| rule.use_among(&nodes)).collect();
+        let floors = self.floors.iter().map(|rule| rule.use_among(nodes)).collect();
+        let nodes = nodes.iter().map(|node| self.node(judge, node)).collect();
         Qualification { nodes, floors, ..self.heading.clone() }
     }
 
@@ -200,7 +201,7 @@ impl Standard {
             has_baseline: false,
             reasons: judge.device_findings(node, device, &evidence),
         };
-        self.hold_figures(&mut standing, &evidence, knowledge);
+        self.hold_figures(&mut standing, device, &evidence, knowledge);
         let first_open = self.count_cells(&mut standing, device, &evidence, excuses);
         standing.reasons.extend(self.unjudged_floors(device, &evidence, knowledge, excuses));
 

@@ -18,6 +18,7 @@ use gpufarm_rules::Batch;
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::Mutex;
 use tokio_postgres::Row;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -227,6 +228,10 @@ fn causes(error: &dyn std::error::Error) -> String {
 impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         if let Some(answer) = error.as_db_error() {
+            let of_pooler = [SqlState::DUPLICATE_PSTATEMENT, SqlState::INVALID_SQL_STATEMENT_NAME];
+            if of_pooler.contains(answer.code()) {
+                return Self::Pooled(answer.message().into());
+            }
             // A lost connection, a transaction or session that was ended, a replica, a lack of
             // resources, and a server that is starting or stopping.
             let is_passing = ["08", "25", "40", "53", "55", "57"]

@@ -28,6 +28,22 @@ fn a_person_can_query_the_tables() {
 }
 
 #[test]
+fn a_session_that_others_share_is_laid_on_the_pooler() {
+    let server = Postgres::start();
+    let Coordinator { store, mut farm, .. } = Coordinator::open(&database(&server.url("postgres")));
+    // What a pooler's next client meets, raised where the store's own statements run.
+    server.sql(
+        "postgres",
+        "CREATE FUNCTION clash() RETURNS trigger LANGUAGE plpgsql AS
+             'BEGIN RAISE duplicate_prepared_statement; END';
+         CREATE TRIGGER clash BEFORE INSERT ON gpufarm.audit EXECUTE FUNCTION clash()",
+    );
+    farm.record(Timestamp(1), Actor::default(), Deed::new("hold", "a", ""), vec![]);
+    let error = store.commit(&farm.take_batch()).unwrap_err();
+    assert!(error.to_string().contains("transaction pooling"), "{error}");
+}
+
+#[test]
 fn a_leader_whose_epoch_is_over_writes_nothing_even_before_it_knows() {
     let server = Postgres::start();
     let Coordinator { store, mut farm, .. } = Coordinator::open(&database(&server.url("postgres")));

@@ -48,3 +48,10 @@ fn an_amd_node_is_replayed_without_its_serials() {
         assert!(!capture.contains(secret), "{secret}");
     }
 }
+
+#[test]
+fn the_capture_of_a_real_h200_passes_a_strict_check() {
+    let farm = Farm::idle(FARMCTL);
+    System::replay(&farm, ".", include_str!("h200.json"));
+    assert_eq!(verdict(&farm, "--strict --gpus 1"), "0");
+}

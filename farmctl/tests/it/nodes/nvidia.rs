@@ -284,3 +284,19 @@ fn an_idle_mps_server_and_graces_file_cache_are_no_users_of_a_gpu() {
     let ended = farm.ctl_with(&runtimes, "run --profile one.toml --name @1").exits(3);
     ended.says("2 pass, 2 not_run").says("process 78 is using it").says("holds 12 GiB");
 }
+
+#[test]
+fn the_two_gpus_that_share_a_serial_have_their_histories_and_evidence_together() {
+    let farm = farm_of(Gb200, |node| {
+        (0..2).for_each(|gpu| node.answer(gpu, "nvmlDeviceGetSerial", "0 1653724027006"));
+    });
+    let history = farm.json("history 1653724027006");
+    let slots = distinct([&history["board"], &history["others"][0]["board"]], &["pci"]);
+    assert_eq!(slots, [0, 1].map(|gpu| System::slot(gpu).to_string()).into());
+    farm.ctl("evidence 1653724027006 --output both.tar.gz").exits(0);
+    let mut tar = std::process::Command::new("tar");
+    let listing = tar.args(["-tzf", "both.tar.gz"]).current_dir(farm.folder()).output().unwrap();
+    let listing = String::from_utf8(listing.stdout).unwrap();
+    let folders = BTreeSet::from_iter(listing.lines().map(|it| it.split('/').next()));
+    assert_eq!(folders.len(), 2, "{listing}");
+}

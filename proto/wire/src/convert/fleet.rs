@@ -25,6 +25,6 @@ message!(DeviceStanding => pb::DeviceStanding {
     id, kind, model, serial, passed, unsupported, waived, open, load, has_baseline, reasons,
 });
 message!(NodeStanding => pb::NodeStanding { name, verdict, reasons, devices, waivers, notices });
-message!(Floor => pb::Floor { model, cases, metric, least, most });
+message!(Floor => pb::Floor { model, units, cases, metric, least, most });
 message!(FloorUse => pb::FloorUse { floor, devices, is_model_known });
 message!(Qualification => pb::Qualification { title, hash, cases, fabric, duration, at, floors, models, nodes });

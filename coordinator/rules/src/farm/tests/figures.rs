@@ -82,3 +82,57 @@ fn qualify_has_its_own_least_number_of_peers() {
     assert_eq!(verdicts(&sim, "")[0], Verdict::Pass);
     assert_eq!(verdicts(&sim, "limits.peer_group = 3")[0], Verdict::Incomplete);
 }
+
+fn partition(node: &str) -> Hello {
+    let part = Device { compute_units: 38, ..gpu(&format!("{node}-0")) };
+    Hello { inventory: inventory(vec![part]), ..hello(node, 0) }
+}
+
+#[test]
+fn a_partition_is_no_peer_of_whole_boards_and_has_floors_of_its_own() {
+    use Verdict::*;
+    let mut sim = Sim::new(&[("b", 7)]);
+    sim.connect(partition("a"));
+    sim.rate = |device, _| if device == "a-0" { 12.0 } else { 100.0 };
+    sim.run(with(""), all_pass);
+    assert_eq!(verdicts(&sim, ""), [Pass, Pass]);
+    let whole = floor("G1") + "units = 1\n";
+    assert_eq!(verdicts(&sim, &whole), [Incomplete, Pass]);
+    let both = whole + &floor("G1").replace("90", "10") + "units = 38\n";
+    assert_eq!(verdicts(&sim, &both), [Pass, Pass]);
+}
+
+#[test]
+fn with_no_peers_a_whole_board_under_half_of_its_nominal_bandwidth_is_slow() {
+    let state = |rate, partitions| {
+        let mut sim = Sim::new(&[("a", 1)]);
+        let gauges = [(Gauge::NominalBandwidth, 3000.0), (Gauge::Partitions, partitions)];
+        let board = Reading {
+            uuid: Some("a-0".into()),
+            gauges: gauges.into_iter().collect(),
+            ..Reading::new("1:00.0".parse().unwrap())
+        };
+        sim.step(crate::Event::Sampled(name("a"), Vitals::new(vec![board])));
+        sim.rate = rate;
+        sim.run(with(""), all_pass);
+        (sim.states("a").remove(0), verdicts(&sim, "")[0])
+    };
+    let sound = ("unknown untested".to_owned(), Verdict::Pass);
+    assert_eq!(state(|_, _| 1.4e12, 1.0), ("degraded slow".into(), Verdict::Fail));
+    assert_eq!(state(|_, _| 1.6e12, 1.0), sound);
+    assert_eq!(state(|_, _| 1.4e12, 8.0), sound);
+    assert_eq!(state(|_, purpose| if purpose.counts() { 1e12 } else { 2e12 }, 1.0), sound);
+}
+
+#[test]
+fn a_suite_shows_its_latest_error_until_that_case_is_judged_again() {
+    let mut sim = Sim::new(&[("a", 1)]);
+    let mut shown = |case, outcome| {
+        sim.run(suite(case), |_, _| outcome);
+        sim.health("a").devices[0].suites[0].outcome
+    };
+    assert_eq!(shown("sort", Outcome::Pass), Outcome::Pass);
+    assert_eq!(shown("sort/a", Outcome::Error), Outcome::Error);
+    assert_eq!(shown("sort/b", Outcome::Pass), Outcome::Error);
+    assert_eq!(shown("sort/a", Outcome::Pass), Outcome::Pass);
+}

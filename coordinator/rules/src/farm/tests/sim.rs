@@ -264,6 +264,7 @@ impl Sim {
                 *setup = Setup::new(device, shard.backend, "1");
                 let rate = (self.rate)(device.id.as_str(), attempt.purpose);
                 attempt.observation.metrics.insert("rate".into(), rate);
+                attempt.observation.metrics.insert("bytes".into(), device.memory_bytes as f64);
             }
         }
         self.deliver(&node, records);
