@@ -1,73 +1,71 @@
-// Chains of dependent multiply-adds that fill every arithmetic pipeline.
+// The operations of the integer, f32 and f64 pipelines. The host defines CHAIN_STEPS.
 //
-// The host defines GROUP, PIECES, CHAINS, FOLDS, STEPS, FACTORS and FACTOR_STRIDE, and one of INT,
-// F32 and F64. A chain's step is two shears of the point (x, y). They keep its area, so that in
-// floating point it circles at full precision, and an error is carried along instead of fading.
-//
-// Each shear takes a new factor from local memory. With one factor in a register the chains run a
-// sixth faster, but leave the chip a sixth short of its power limit.
+// A chain keeps its pipeline busier than single operations can, each of which needs a fold. Its
+// step is two shears of a point, which keep its area, so an error is carried along and does not fade.
 
-#if defined(INT)
-typedef u32 Number;
-FUNCTION Number next_x(Number a, Number x, Number y) { return a * y + x; }
-FUNCTION Number next_y(Number a, Number x, Number y) { return (y << 13 | y >> 19) ^ a * x; }
-FUNCTION u32 bits(Number x) { return x; }
-#elif defined(F32)
-typedef f32 Number;
-FUNCTION Number next_x(Number a, Number x, Number y) { return fma_f32(a, y, x); }
-FUNCTION Number next_y(Number a, Number x, Number y) { return fma_f32(-a, x, y); }
-FUNCTION u32 bits(Number x) { return as_uint(x); }
-#else
-typedef f64 Number;
-FUNCTION Number next_x(Number a, Number x, Number y) { return fma_f64(a, y, x); }
-FUNCTION Number next_y(Number a, Number x, Number y) { return fma_f64(-a, x, y); }
-FUNCTION u32 bits(Number x) { return (u32)as_ulong(x) + 0x9e3779b1u * (u32)(as_ulong(x) >> 32); }
-#endif
+#if WIDE
 
-// Without the rotation two wrong top bits would cancel.
-FUNCTION u32 absorb(u32 result, const Number *chains) {
-#pragma unroll
-    for (u32 c = 0; c < CHAINS; c++) result = result * 0x01000193u + bits(chains[c]);
-    return result << 11 | result >> 21;
-}
+OPERATION(fma_f64) { return as_ulong(fma_f64(as_double(a), as_double(b), as_double(c))); }
+OPERATION(multiply_f64) { return as_ulong(as_double(a) * as_double(b)); }
+OPERATION(add_f64) { return as_ulong(as_double(a) + as_double(b)); }
+OPERATION(select_less_f64) { return as_double(a) < as_double(b) ? c : ~c; }
+OPERATION(f64_to_f32) { return as_uint((f32)as_double(a)); }
+OPERATION(f32_to_f64) { return as_ulong((f64)as_float((u32)(a >> 32))); }
 
-#define RESULTS (PIECES * GROUP)
-
-// `inputs` has rows of RESULTS numbers: each chain's x and then its y.
-KERNEL_OF(GROUP) arithmetic(LOAD_PARAMETERS, GLOBAL const Number *RESTRICT all_factors,
-                            GLOBAL const Number *RESTRICT inputs,
-                            GLOBAL const u32 *RESTRICT expected) {
-    SHARED ALIGNED(16) Number factors[FACTORS];
-    u32 item = get_local_id(0);
-    for (u32 i = item; i < FACTORS; i += GROUP) factors[i] = all_factors[i];
-    local_barrier();
-
-    Tally tally = {0};
-    for (u32 turn = 0; turn < repetitions * PIECES; turn++) {
-        u32 repetition = turn / PIECES, piece = turn % PIECES;
-        u32 index = piece * GROUP + item;
-        Number x[CHAINS], y[CHAINS];
-#pragma unroll
-        for (u32 c = 0; c < CHAINS; c++) {
-            x[c] = inputs[2 * c * RESULTS + index];
-            y[c] = inputs[(2 * c + 1) * RESULTS + index];
-        }
-        u32 result = 0;
-#pragma unroll 1
-        for (u32 fold = 0; fold < FOLDS; fold++) {
-            LOCAL const Number *a = factors + item * FACTOR_STRIDE + 2 * fold * STEPS;
-#pragma unroll
-            for (u32 step = 0; step < STEPS; step++) {
-                // The chains share a factor: fetching three operands for each would halve the rate.
-#pragma unroll
-                for (u32 c = 0; c < CHAINS; c++) x[c] = next_x(a[2 * step], x[c], y[c]);
-#pragma unroll
-                for (u32 c = 0; c < CHAINS; c++) y[c] = next_y(a[2 * step + 1], x[c], y[c]);
-            }
-            // Rounding can swallow a small error in time, but the result never forgets one.
-            result = absorb(absorb(result, x), y);
-        }
-        check(&tally, repetition, index, expected[index], result);
+OPERATION(fma_chain_f64) {
+    // From 1/2 up to 1.
+    f64 factor = as_double((b & 0x000fffffffffffff) | 0x3fe0000000000000);
+    f64 x = as_double(a), y = as_double(a ^ (c & 0x801fffffffffffff));
+    UNROLL for (u32 step = 0; step < CHAIN_STEPS; step++) {
+        x = fma_f64(factor, y, x);
+        y = fma_f64(-factor, x, y);
     }
-    file_report(reports, salt, tally);
+    return as_ulong(y);
 }
+
+#else
+
+OPERATION(fma_f32) { return as_uint(fma_f32(as_float(a), as_float(b), as_float(c))); }
+OPERATION(multiply_f32) { return as_uint(as_float(a) * as_float(b)); }
+OPERATION(add_f32) { return as_uint(as_float(a) + as_float(b)); }
+
+OPERATION(fma_chain_f32) {
+    f32 factor = as_float((b & 0x007fffff) | 0x3f000000);
+    f32 x = as_float(a), y = as_float(a ^ (c & 0x80ffffff));
+    UNROLL for (u32 step = 0; step < CHAIN_STEPS; step++) {
+        x = fma_f32(factor, y, x);
+        y = fma_f32(-factor, x, y);
+    }
+    return as_uint(y);
+}
+
+FUNCTION u32 fold_u64(u64 wide) { return fold((u32)(wide >> 32), (u32)wide); }
+
+OPERATION(multiply_add) { return a * b + c; }
+OPERATION(multiply_high) { return mul_hi(a, b); }
+OPERATION(multiply_add_wide) { return fold_u64((u64)((i64)(i32)a * (i32)b) + ((u64)c << 32 | a)); }
+OPERATION(add_three) { return a + b - c; }
+OPERATION(add_wide) { return fold_u64(((u64)b << 32 | a) + ((u64)a << 32 | c)); }
+OPERATION(shift_add) { return (a << 7) + b; }
+
+OPERATION(multiply_chain) {
+    UNROLL for (u32 step = 0; step < CHAIN_STEPS; step++) {
+        a += b * c;
+        c = rotate_left(c, 13) ^ b * a;
+    }
+    return c;
+}
+
+// GPUs compute what a whole wave shares on a datapath of its own.
+OPERATION(uniform_datapath) {
+    u32 x = scramble(context.uniform), y = x * x + context.uniform;
+#if BACKEND_HIP
+    u32 bytes = __byte_perm(x, 0, 0x0123);
+#else
+    u32 bytes = x << 24 | (x & 0xff00) << 8 | (x >> 8 & 0xff00) | x >> 24;
+#endif
+    u32 chosen = x < y ? bytes : y >> (x & 31);
+    return a ^ fold_u64((u64)chosen * y + x) ^ (popcount(y) + clz(x));
+}
+
+#endif

@@ -1,43 +1,34 @@
-// The kernels of the matrix load. See matrix_operands.cl.
+// The kernel of the matrix products. See matrix_operands.cl.
 
-// Unrolling keeps the sums in a GPU's registers. On a CPU it only slows the compiler down.
-#if VENDOR_AMD || VENDOR_NVIDIA
-#define FOR_EACH(cell) _Pragma("unroll") for (u32 cell = 0; cell < CELLS; cell++)
-#else
-#define FOR_EACH(cell) for (u32 cell = 0; cell < CELLS; cell++)
-#endif
+#define SUM_WORDS (sizeof(Sum) / 4)
 
-FUNCTION void stage(LOCAL u32 *operands, GLOBAL const u32 *inputs) {
-    for (u32 word = get_local_id(0); word < OPERAND_WORDS; word += GROUP) operands[word] = inputs[word];
-    local_barrier();
-}
-
-FUNCTION void product(f32 *sums, LOCAL const u32 *operands) {
-    FOR_EACH(cell) sums[cell] = 0.0f;
-    multiply(sums, operands);
-}
-
-KERNEL_OF(GROUP) matrix_load(LOAD_PARAMETERS, GLOBAL const u32 *RESTRICT inputs, GLOBAL const u32 *expected) {
-    SHARED ALIGNED(128) u32 operands[OPERAND_WORDS];
-    stage(operands, inputs);
-    Tally tally = {0};
-    for (u32 repetition = 0; repetition < repetitions; repetition++) {
-        // Without a barrier the compiler may compute the product once, before the loop.
-        local_barrier();
-        f32 sums[CELLS];
-        product(sums, operands);
-        FOR_EACH(cell) {
-            check(&tally, repetition, cell_index(cell), expected[cell_index(cell)], as_uint(sums[cell]));
+// `bands` holds a band of the left matrix and one of the right for each of BANDS epochs.
+KERNEL_OF(GROUP) matrix(VOTE_PARAMETERS, GLOBAL const Band *RESTRICT bands) {
+    u32 digest = 0;
+    for (u64 round = first_round; rounds > 0;) {
+        u64 epoch = round / EPOCH_ROUNDS;
+        Band left_band = bands[epoch % BANDS * 2];
+        Matrix right_matrix = {derive_key(~key, epoch), bands[epoch % BANDS * 2 + 1]};
+        Right right;
+        load_right(&right, right_matrix);
+        u32 last = rounds - min(rounds, EPOCH_ROUNDS - (u32)round % EPOCH_ROUNDS);
+#pragma unroll 1
+        for (; rounds > last; rounds--, round++) {
+            Matrix left = {derive_key(key, round), left_band};
+            Sum sums[CELLS];
+            multiply(sums, left, &right);
+            UNROLL for (u32 cell = 0; cell < CELLS; cell++) {
+                digest = fold(digest, (u32)sums[cell]);
+                if (SUM_WORDS == 2) digest = fold(digest, (u32)((u64)sums[cell] >> 32));
+            }
+            if (is_traced(rounds, first_traced)) {
+                GLOBAL u32 *trace = own_trace(reports, first_traced);
+                UNROLL for (u32 cell = 0; cell < CELLS; cell++) {
+                    *trace++ = (u32)sums[cell];
+                    if (SUM_WORDS == 2) *trace++ = (u32)((u64)sums[cell] >> 32);
+                }
+            }
         }
     }
-    file_report(reports, salt, tally);
-}
-
-// Each group stores the product once, for the host to see.
-KERNEL_OF(GROUP) matrix_product(GLOBAL const u32 *RESTRICT inputs, GLOBAL f32 *RESTRICT products) {
-    SHARED ALIGNED(128) u32 operands[OPERAND_WORDS];
-    stage(operands, inputs);
-    f32 sums[CELLS];
-    product(sums, operands);
-    FOR_EACH(cell) products[get_group_id(0) * ROWS * COLUMNS + cell_index(cell)] = sums[cell];
+    file_report(reports, &digest);
 }

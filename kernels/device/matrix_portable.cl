@@ -1,26 +1,34 @@
-// The product on ordinary arithmetic units, for devices with no matrix unit that we know.
+// The f16 or bf16 product on ordinary arithmetic units, for devices with no matrix unit that we
+// know. A work-item takes four rows and all four columns.
 
-// Operands are zero or normal.
+// The operands are finite.
 FUNCTION f32 widen(u32 bits) {
-#if BF16
+#if FORMAT == BF16
     return as_float(bits << 16);
 #else
-    u32 size = bits & 0x7fff;
-    return as_float((bits & 0x8000) << 16 | (size ? (size << 13) + ((127 - 15) << 23) : 0));
+    return as_float((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
 #endif
 }
 
-// A work-item takes one column.
-FUNCTION u32 cell_index(u32 cell) { return cell * COLUMNS + get_local_id(0); }
+typedef Matrix Right;
 
-FUNCTION void multiply(f32 *sums, LOCAL const u32 *operands) {
-    for (u32 turn = 0; turn < PASSES * DEPTH / 2; turn++) {
-        u32 chunk = turn / 4 % (DEPTH / 8), word = turn % 4;
-        u32 b = operands[chunk_start(chunk, ROWS + get_local_id(0)) + word];
-        for (u32 row = 0; row < CELLS; row++) {
-            u32 a = operands[chunk_start(chunk, row) + word];
-            sums[row] = fma_f32(widen(a & 0xffff), widen(b & 0xffff), sums[row]);
-            sums[row] = fma_f32(widen(a >> 16), widen(b >> 16), sums[row]);
+FUNCTION void load_right(Right *right, Matrix matrix) { *right = matrix; }
+
+FUNCTION void multiply(Sum *sums, Matrix left, const Right *right) {
+    f32 cells[CELLS] = {0};
+#pragma unroll 1
+    for (u32 element = 0; element < 16; element++) {
+        f32 a[4][SLICES], b[4][SLICES];
+        UNROLL for (u32 i = 0; i < 4 * SLICES; i++) {
+            u32 line = i / SLICES, slice = i % SLICES, shift = element % 2 * 16;
+            a[line][slice] = widen(matrix_word(left, get_local_id(0) * 4 + line, slice, element / 2) >> shift);
+            b[line][slice] = widen(matrix_word(*right, line, slice, element / 2) >> shift);
+        }
+        FOR_EACH_PAIR(left_slice, right_slice) {
+            UNROLL for (u32 cell = 0; cell < CELLS; cell++) {
+                cells[cell] = fma_f32(a[cell / 4][left_slice], b[cell % 4][right_slice], cells[cell]);
+            }
         }
     }
+    UNROLL for (u32 cell = 0; cell < CELLS; cell++) sums[cell] = as_uint(cells[cell]);
 }

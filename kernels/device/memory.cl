@@ -114,14 +114,17 @@ KERNEL_OF(GROUP) memory_sweep(GLOBAL u32x4 *RESTRICT memory, u64 base, u32 desce
     }
 }
 
+// AMD's compiler keeps an array in scratch memory if its elements are copied whole.
+FUNCTION u32x4 by_fields(u32x4 vector) { return make_u32x4(vector.x, vector.y, vector.z, vector.w); }
+
 // Exchanges the halves of a buffer. A group takes one tile of each.
 KERNEL_OF(GROUP) memory_swap(GLOBAL u32x4 *memory) {
     GLOBAL u32x4 *low = memory + get_group_id(0) * TILE + get_local_id(0);
     GLOBAL u32x4 *high = low + get_num_groups(0) * TILE;
     u32x4 from_low[VECTORS_PER_ITEM], from_high[VECTORS_PER_ITEM];
     FOR_EACH(i) {
-        from_low[i] = low[i * GROUP];
-        from_high[i] = high[i * GROUP];
+        from_low[i] = by_fields(low[i * GROUP]);
+        from_high[i] = by_fields(high[i * GROUP]);
     }
     FOR_EACH(i) {
         low[i * GROUP] = from_high[i];

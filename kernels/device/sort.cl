@@ -38,6 +38,21 @@ typedef struct ALIGNED(ITEM_ALIGNMENT) {
 #endif
 } Item;
 
+// Field by field, since AMD's compiler chooses between whole items through scratch memory.
+FUNCTION Item either(bool is_first, Item first, Item second) {
+#if KEY_LANES == 1
+    if (is_first) second.key = first.key;
+#else
+    if (is_first) second.key.x = first.key.x, second.key.y = first.key.y;
+#endif
+#if VALUE_LANES == 1
+    if (is_first) second.value = first.value;
+#elif VALUE_LANES == 2
+    if (is_first) second.value.x = first.value.x, second.value.y = first.value.y;
+#endif
+    return second;
+}
+
 FUNCTION Item load(GLOBAL const Key *keys, GLOBAL const Value *values, u32 index) {
     Item item;
     item.key = keys[index];
@@ -99,7 +114,7 @@ FUNCTION void merge_into(Item *mine, LOCAL const Item *tile, u32 a, u32 a_end, u
     EACH(i, ITEMS) {
         // A tie goes to the left, which keeps the sort stable.
         bool from_right = (right < b_end * stride) & ((left >= a_end * stride) | before(y.key, x.key));
-        mine[i] = from_right ? y : x;
+        mine[i] = either(from_right, y, x);
         if (from_right) y = at_offset(tile, right += stride);
         else x = at_offset(tile, left += stride);
     }
@@ -129,8 +144,8 @@ KERNEL_OF(THREADS) sort_tiles(GLOBAL const Key *keys, GLOBAL const Value *values
     // Places beyond the end take a copy of the greatest item, and so stay at the end.
     Item greatest = tile[id * ITEMS];
     EACH(i, ITEMS) {
-        mine[i] = id * ITEMS + i < size ? tile[id * ITEMS + i] : greatest;
-        if (before(greatest.key, mine[i].key)) greatest = mine[i];
+        mine[i] = either(id * ITEMS + i < size, tile[id * ITEMS + i], greatest);
+        greatest = either(before(greatest.key, mine[i].key), mine[i], greatest);
     }
     sort_privately(mine);
 

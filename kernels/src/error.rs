@@ -8,8 +8,10 @@ pub enum Error {
     /// The device reported a fault while it worked. Its context is of no further use.
     #[error("the device reported a fault: {call} gave {answer}")]
     Fault { call: &'static str, answer: String },
-    /// The device or the host has too little free memory.
-    #[error("out of memory: {call} gave {answer}; stop other work on this device")]
+    /// The device or the host has too little free memory. ROCm also says so when it cannot make a queue.
+    #[error(
+        "out of memory: {call} gave {answer}; stop any other work on this device, or else check this process's limits on memory and queues"
+    )]
     OutOfMemory { call: &'static str, answer: String },
     /// The runtime turned a call down.
     #[error("{call} gave {answer}")]

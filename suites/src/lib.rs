@@ -7,6 +7,7 @@ pub mod framework;
 pub mod hostcall;
 pub mod memory;
 pub mod nonuniform;
+pub mod power;
 pub mod printf;
 pub mod rng;
 pub mod sort;
@@ -31,6 +32,7 @@ const SUITES: &[fn() -> Vec<Case>] = &[
     memory::cases,
     transfer::cases,
     compute::cases,
+    power::cases,
 ];
 
 /// The built-in profiles: each one's name, and its text in TOML.

@@ -53,6 +53,9 @@ pub fn run(devices: &[Device], arguments: Arguments) -> Result<()> {
                 .first
                 .iter()
                 .for_each(|mismatch| println!("    seed {seed}: {mismatch}"));
+            if seen.outcome == Outcome::Fail {
+                seen.details.iter().for_each(|(name, value)| println!("    {name}: {value}"));
+            }
             counts.add(seen.outcome, 1);
         }
         println!("{backend:6} {:8.1} ms  in all", began.elapsed().as_secs_f64() * 1e3);

@@ -5,7 +5,7 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use gpufarm_kernels::{Device, Vendor};
 use gpufarm_model::{Outcome, Seed};
 
@@ -29,8 +29,10 @@ const CURAND: Baseline =
     Baseline { source: include_str!("../baselines/rng.cu"), libraries: &["-lcurand"] };
 
 const COPY: Baseline = Baseline { source: include_str!("../baselines/copy.cu"), libraries: &[] };
-const CUBLAS: Baseline =
-    Baseline { source: include_str!("../baselines/gemm.cu"), libraries: &["-lcublas"] };
+const CUBLAS: Baseline = Baseline {
+    source: include_str!("../baselines/gemm.cu"),
+    libraries: &["-lcublas", "-lcublasLt"],
+};
 
 const SORT: Comparison = Comparison {
     title: "Merge sort, 2^28 keys, against CUB",
@@ -99,6 +101,12 @@ const COMPARISONS: &[Comparison] = &[
         ..SGEMM
     },
     Comparison {
+        title: "Verified FP8 products, against cuBLASLt",
+        case: "compute/matrix/fp8-e4m3",
+        figure: "fp8",
+        ..SGEMM
+    },
+    Comparison {
         figure: "upload",
         ..bandwidth("Host to device, against cudaMemcpy", "transfer/host-to-device")
     },
@@ -123,8 +131,10 @@ pub fn run(devices: &[Device], prefixes: &[String]) -> Result<()> {
     println!("\n| | Baseline |{backends}\n|{}", " --- |".repeat(2 + devices.len()));
     for row in rows {
         let (unit, scale) = row.unit;
-        let theirs =
-            figures[&row.baseline].get(row.figure).context("the baseline lacks a figure")?;
+        let Some(theirs) = figures[&row.baseline].get(row.figure) else {
+            println!("| {} | not on this GPU |", row.title);
+            continue;
+        };
         let mut line = format!("| {} | {:.1} {unit} |", row.title, theirs / scale);
         for device in devices {
             let params = row.params.iter().copied().collect();

@@ -9,20 +9,22 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use gpufarm_kernels::Device;
-use gpufarm_model::{CaseName, Observation, Outcome, Params, Seed, format_bytes};
+use gpufarm_model::{
+    CaseName, Observation, Outcome, Params, ProfileSource, Seed, Selection, format_bytes,
+};
+
+use gpufarm_suites::framework::Case;
 
 use crate::{baseline::output_of, subject::observe};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn run(devices: &[Device], time: &str) -> Result<()> {
-    let catalogue = gpufarm_suites::catalogue();
-    let loads: Vec<_> = catalogue
-        .cases
-        .iter()
-        .map(|case| &case.name)
-        .filter(|name| name.as_str().starts_with("compute/"))
-        .collect();
+    let burn_in = Some(ProfileSource::BuiltIn("burn-in".into()));
+    let selection = Selection { profile: burn_in, ..Selection::default() };
+    let profile = selection.read_profile(gpufarm_suites::PROFILES)?;
+    let mut loads = selection.cases(profile.as_ref(), &gpufarm_suites::catalogue())?;
+    loads.retain(|case| case.name.suite() == "compute");
     for device in devices {
         let (backend, units) = (device.target().backend, device.info().compute_units);
         let memory = passed(device, &"memory/own-address".parse()?, &Params::default())?.metrics;
@@ -32,13 +34,23 @@ pub fn run(devices: &[Device], time: &str) -> Result<()> {
             100.0 * memory["coverage"]
         );
 
-        gpufarm_suites::prepare(device, loads.iter().copied());
+        gpufarm_suites::prepare(device, loads.iter().map(|case| &case.name));
         let limit = watts(device, "enforced.power.limit")?;
         println!(
             "\n| {backend} | Tera-operations/s | Units, of {units} | Power, of {limit} W |\n|{}",
             " --- |".repeat(4)
         );
-        for &case in &loads {
+        let (mut joules, mut seconds) = (0.0, 0.0);
+        for request in &loads {
+            let case = &request.name;
+            let is_case = |known: &&Case| known.spec().name == *case;
+            let programs = gpufarm_suites::cases()
+                .iter()
+                .find(is_case)
+                .map(|case| case.programs_for(device.target()));
+            if programs.is_none_or(|programs| programs.is_empty()) {
+                continue;
+            }
             let (seen, power) =
                 with_power(device, || passed(device, case, &Params::from_iter([("time", time)])))?;
             let figure =
@@ -48,7 +60,14 @@ pub fn run(devices: &[Device], time: &str) -> Result<()> {
                 "| {case} | {rate:.1} | {covered} | {power:.0} W, {:.0}% |",
                 100.0 * power / limit
             );
+            joules += power * request.dwell.as_secs_f64();
+            seconds += request.dwell.as_secs_f64();
         }
+        let mean = joules / seconds;
+        println!(
+            "\nWeighted by their {seconds:.0} s in a round of burn-in: {mean:.0} W, {:.1}%",
+            100.0 * mean / limit
+        );
     }
     Ok(())
 }

@@ -11,8 +11,8 @@ fn each_suite_fails_its_device_alone_and_shows_the_evidence() {
     let stuck =
         Fault::StuckBit { cell: Cell { allocation: 0, offset: 0x1234 }, bit: 9, value: true };
     let wrong_product = Fault::Patch {
-        find: "return fma_f32(a, y, x)".into(),
-        replace: "return fma_f32(a, y, x) + (get_global_id(0) == 5)".into(),
+        find: "x = fma_f32(factor, y, x)".into(),
+        replace: "x = fma_f32(factor, y, x) * (get_global_id(0) == 5 ? 2 : 1)".into(),
     };
     for (fault, flags, evidence) in [
         (stuck, "memory/random --param cpu-bytes=2MiB", "address 0x1234"),

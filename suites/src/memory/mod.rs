@@ -77,6 +77,7 @@ fn case(name: &str, about: &str, milliseconds: u64, plan: Plan) -> Case {
     let coverage = "The least share of a GPU's free memory that must be tested";
     let cpu_bytes = "How much to test on a CPU device, whose memory is the host's";
     Case::new(&format!("memory/{name}"), about, move |trial| run(trial, plan))
+        .version(2)
         .hardware()
         .programs(|_| [program()])
         .estimate(Duration::from_millis(milliseconds))

@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use gpufarm_kernels::{Buffer, DeviceKind, Error};
+use gpufarm_kernels::{Buffer, DeviceInfo, DeviceKind, Error};
 use gpufarm_model::format_bytes;
 
 use super::sweep::{LARGEST_BUFFER, MOST_BUFFERS};
 use crate::framework::{Result, Stop, Trial};
+use crate::transfer::slot::Slot;
 
 /// Every buffer is a multiple of this, the size of a GPU's large page.
 pub const GRANULE: usize = 2 << 20;
@@ -60,7 +61,8 @@ fn testable(trial: &Trial<'_>) -> Result<(u64, &'static str)> {
         None => (info.memory_bytes - ASSUMED_IN_USE.min(info.memory_bytes / 2), "estimated"),
     };
     if !info.shares_host_memory {
-        return Ok(on_device);
+        let share = partition_share(info).filter(|&share| share < on_device.0);
+        return Ok(share.map_or(on_device, |share| (share, "its share of the board's memory")));
     }
     // Taking it all would have the kernel kill the node's other processes.
     let available = available_on_host(&fs::read_to_string("/proc/meminfo")?);
@@ -71,6 +73,22 @@ fn testable(trial: &Trial<'_>) -> Result<(u64, &'static str)> {
         listed.iter().filter(|it| it.shares_host_memory && it.target.kind == DeviceKind::Gpu);
     Ok(on_device
         .min((host_share(available, sharers.count()), "its share of what the host can spare")))
+}
+
+/// An equal part of an AMD board's memory, if the board has several partitions. In one mode of the
+/// driver each of them is offered all of it, and they are tested at once.
+fn partition_share(info: &DeviceInfo) -> Option<u64> {
+    let board_of =
+        |info: &DeviceInfo| Some(info.pci_address.as_ref()?.rsplit_once('.')?.0.to_owned());
+    let board = board_of(info)?;
+    let memory = Slot::at(&format!("{board}.0")).board_memory()?;
+    let listed = gpufarm_kernels::survey(info.target.backend).devices;
+    let partitions = listed.iter().filter(|it| board_of(it).as_ref() == Some(&board)).count();
+    equal_share(memory, partitions)
+}
+
+fn equal_share(memory: u64, partitions: usize) -> Option<u64> {
+    (partitions > 1).then(|| (memory - memory / 50) / partitions as u64)
 }
 
 /// All the GPUs that share the host's memory are tested at once, as an MI300A node's four are.
@@ -174,6 +192,11 @@ mod tests {
     #[test]
     fn gpus_that_share_the_host_leave_it_a_quarter_between_them() {
         assert_eq!([1, 4].map(|gpus| gpus as u64 * host_share(512 << 30, gpus)), [384 << 30; 2]);
+    }
+
+    #[test]
+    fn partitions_divide_their_board_and_leave_the_driver_a_little() {
+        assert_eq!([1, 8].map(|partitions| equal_share(800, partitions)), [None, Some(98)]);
     }
 
     #[test]

@@ -50,6 +50,7 @@ pub fn cases() -> Vec<Case> {
                 ParamSpec::new("largest", ParamKind::Count, "2^20", "Skips the sizes above this");
             cases.push(
                 Case::new(&name, &about, move |trial| exact::run(trial, types))
+                    .version(2)
                     .param(largest.between("10", "2^20"))
                     .needs("f64", move |target| target.f64 || !types.uses_f64())
                     .programs(move |target| {
@@ -69,6 +70,7 @@ pub fn cases() -> Vec<Case> {
             "Sorts u32 keys at full speed, and checks each",
             throughput::run,
         )
+        .version(2)
         .programs(|target| [false, true].map(|pairs| throughput::program(pairs, target)))
         .param(ParamSpec::new("keys", ParamKind::Count, "2^28", keys).between("1", "2^30"))
         .param(ParamSpec::new("pairs", ParamKind::Count, "0", pairs).between("0", "1"))

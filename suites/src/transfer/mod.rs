@@ -3,7 +3,7 @@
 
 mod host;
 mod peer;
-mod slot;
+pub(crate) mod slot;
 
 use std::time::{Duration, Instant};
 
@@ -63,6 +63,7 @@ fn copying(case: Case) -> Case {
     let size = "The size of one copy; a small device or a CPU takes less";
     let samples = "How many copies to time; the median is reported";
     case.hardware()
+        .version(2)
         .programs(|_| [memory::program()])
         .estimate(Duration::from_millis(400))
         .param(ParamSpec::new("size", ParamKind::Bytes, "256MiB", size).between("2MiB", "512MiB"))

@@ -46,6 +46,11 @@ impl Slot {
         Some(Link { generation, width })
     }
 
+    /// All of an AMD board's memory, however it is partitioned.
+    pub fn board_memory(&self) -> Option<u64> {
+        self.read("mem_info_vram_total")?.parse().ok()
+    }
+
     /// A machine that has no NUMA nodes says -1.
     pub fn numa_node(&self) -> Option<u32> {
         self.read("numa_node")?.parse().ok()

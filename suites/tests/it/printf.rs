@@ -8,7 +8,7 @@ fn assert_all_pass(backend: Backend, devices: usize) {
     let rig = Rig::open(backend, &[]);
     assert_eq!(rig.devices.len(), devices);
     for case in cases("printf") {
-        for seen in rig.run_on_all(case) {
+        for seen in rig.run_on_all(&case) {
             // The stand-in has ROCm's defect.
             if (backend, case.as_str()) == (Backend::Hip, "printf/known-defects/string-width") {
                 assert_eq!(seen.outcome, Outcome::Unsupported);
@@ -42,7 +42,9 @@ fn a_lost_doubled_or_torn_line_fails_its_own_device_alone() {
         ] {
             // The layer damages whatever is printed during a launch, so it must be the first.
             faults.plant(0, fault);
-            for case in cases("printf").into_iter().filter(|case| !case.as_str().contains("known-defects")) {
+            for case in
+                cases("printf").into_iter().filter(|case| !case.as_str().contains("known-defects"))
+            {
                 let seen = rig.run_on_all(case);
                 assert_passed(&seen[1]);
                 assert_wrong_answer(&seen[0]);

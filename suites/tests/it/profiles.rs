@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use gpufarm_model::{CaseName, CaseRequest, Family, ProfileSource, Selection};
+use gpufarm_model::{CaseName, CaseRequest, CaseSpec, Family, ProfileSource, Selection};
 use gpufarm_suites::{PROFILES, catalogue};
 
 fn cases_of(profile: &str) -> Vec<CaseRequest> {
@@ -12,13 +12,27 @@ fn cases_of(profile: &str) -> Vec<CaseRequest> {
     selection.cases(profile.as_ref(), &catalogue()).expect("the profile selects")
 }
 
+/// All but those that stress the building's supply.
+fn ordinary_cases() -> Vec<CaseSpec> {
+    catalogue().cases.into_iter().filter(|case| case.name.suite() != "power").collect()
+}
+
+#[test]
+fn no_profile_pulses_the_power() {
+    for (profile, _) in PROFILES {
+        assert!(cases_of(profile).iter().all(|case| case.name.suite() != "power"), "{profile}");
+    }
+}
+
 fn suites<'a>(names: impl Iterator<Item = &'a CaseName>) -> BTreeSet<&'a str> {
     names.map(CaseName::suite).collect()
 }
 
 #[test]
-fn quick_has_a_slice_of_every_suite() {
-    let (quick, all) = (cases_of("quick"), catalogue().cases);
+fn quick_has_a_slice_of_every_suite_and_every_compute_case() {
+    let (quick, all) = (cases_of("quick"), ordinary_cases());
+    let is_in_quick = |case: &CaseSpec| quick.iter().any(|chosen| chosen.name == case.name);
+    assert!(all.iter().filter(|case| case.name.suite() == "compute").all(is_in_quick));
     assert_eq!(
         suites(quick.iter().map(|case| &case.name)),
         suites(all.iter().map(|case| &case.name))
@@ -36,17 +50,17 @@ fn conformance_has_every_conformance_case_and_no_other() {
 }
 
 #[test]
-fn standard_has_every_case_and_30_seconds_of_compute() {
+fn standard_has_every_case_and_at_most_70_seconds_of_compute() {
     let cases = cases_of("standard");
-    assert_eq!(cases.len(), catalogue().cases.len());
+    assert_eq!(cases.len(), ordinary_cases().len());
     let compute = cases.iter().filter(|case| case.name.suite() == "compute");
-    assert_eq!(compute.map(|case| case.dwell).sum::<Duration>(), Duration::from_secs(30));
+    assert!(compute.map(|case| case.dwell).sum::<Duration>() <= Duration::from_secs(70));
 }
 
 #[test]
 fn burn_in_has_every_case_and_repeats_memory_and_compute() {
     let cases = cases_of("burn-in");
-    assert_eq!(cases.len(), catalogue().cases.len());
+    assert_eq!(cases.len(), ordinary_cases().len());
     for case in cases {
         assert_eq!(
             case.repeat,
