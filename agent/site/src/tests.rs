@@ -128,8 +128,8 @@ fn each_slip_in_a_declaration_is_named() {
 #[test]
 fn the_shipped_examples_are_sound_and_pass_no_silence() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/site-tests");
-    let files: Vec<_> =
-        std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()).collect();
+    let files = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
+    let files: Vec<_> = files.filter(|path| path.extension() == Some("toml".as_ref())).collect();
     assert!(!files.is_empty());
     for path in files {
         let seen = judge(&std::fs::read_to_string(&path).unwrap(), "", exit(0));
