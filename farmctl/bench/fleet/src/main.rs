@@ -54,6 +54,8 @@ enum Step {
     /// The client's memory for the last run's results
     Exports,
     Backup,
+    /// How `qualify` grows with the inventory's nodes, and an import with its columns
+    Inventory,
     /// From a kill until every agent is back
     Restart,
     /// From the leader's kill until every agent works with the standby. It must be the last step
@@ -80,6 +82,7 @@ async fn main() -> Result<()> {
             Step::Bare => bench.bare().await,
             Step::Reports => bench.reports().await,
             Step::Exports => bench.exports().await,
+            Step::Inventory => bench.inventory().await,
             Step::Backup => bench.backup().await,
             Step::Restart => bench.restart().await,
             Step::Failover => bench.failover().await,

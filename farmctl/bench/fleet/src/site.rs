@@ -128,6 +128,10 @@ impl Site {
         timeout(Duration::from_secs(300), answering).await.context("no coordinator answers")
     }
 
+    pub fn write(&self, file: &str, text: &str) -> Result<()> {
+        Ok(std::fs::write(self.data.path().join(file), text)?)
+    }
+
     /// Runs `farmctl` to its end, whatever the verdict.
     pub async fn measure(&self, words: &str) -> Result<Cost> {
         let began = Instant::now();

@@ -213,6 +213,26 @@ impl Bench {
         Ok(())
     }
 
+    pub async fn inventory(&mut self) -> Result<()> {
+        for size in [10_000, 100_000] {
+            let columns: String = (0..size).map(|column| format!(",c{column}")).collect();
+            self.site
+                .write("wide.csv", &format!("node,gpus{columns}\nwide,8{}\n", ",".repeat(size)))?;
+            self.site.write("long.csv", &format!("node,gpus\ndeclared[1-{size}],8\n"))?;
+            let import = self.site.measure("inventory import --replace wide.csv").await?.time;
+            self.site.measure("inventory import --replace long.csv").await?;
+            let mut times = Vec::new();
+            for _ in 0..REPEATS {
+                times.push(self.site.measure("qualify --profile quick").await?.time);
+            }
+            println!(
+                "{size} columns imported in {import:.0?}; {size} nodes qualified in {:.0} ms",
+                median(times)
+            );
+        }
+        Ok(())
+    }
+
     pub async fn backup(&mut self) -> Result<()> {
         let time = self.site.measure("backup farm.backup").await?.time;
         println!("a backup of {} results: {time:.1?}; {}", self.stored, self.memory()?);
