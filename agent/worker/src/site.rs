@@ -70,7 +70,7 @@ fn attempt(
     let (status, transcript) = thread::scope(|scope| {
         let (done, heard) = mpsc::sync_channel(1);
         let test = &test;
-        scope.spawn(move || done.send(listen(test, output)));
+        scope.spawn(move || done.send(listen(test, output)).is_ok());
         stopwatch.set_running(true, Instant::now());
         let status = while_ticking(|| stopwatch.tick(Instant::now()), || child.wait());
         pipe.send(&Progress::Phase(Phase::Host))?;

@@ -27,7 +27,8 @@ pub async fn is_own_user_or_root(stream: &TcpStream) -> bool {
 /// The owner of the socket that is connected from one address to the other.
 fn owner(from: SocketAddr, to: SocketAddr) -> Option<Uid> {
     // A socket of IPv6 may be connected to an address of IPv4, as those of gRPC's C library are.
-    let tables: [(_, fn(IpAddr) -> IpAddr); 2] = [
+    type Spelling = fn(IpAddr) -> IpAddr;
+    let tables: [(_, Spelling); 2] = [
         ("/proc/net/tcp", |ip| ip.to_canonical()),
         (
             "/proc/net/tcp6",

@@ -102,7 +102,8 @@ fn a_flipped_bit_in_sled_is_refused_unless_it_costs_nothing() {
 #[test]
 fn each_file_that_is_gone_or_cut_short_is_refused_with_the_way_out() {
     let (sound, _) = sound_store();
-    let damages: [(fn(&mut Files), &str); 9] = [
+    type Damage = fn(&mut Files);
+    let damages: [(Damage, &str); 9] = [
         (|files| remove(files, "sled"), "store/sled has lost the last"),
         (|files| file(files, "sled/db").truncate(4096), "store/sled"),
         (|files| file(files, "sled/db").clear(), "store/sled"),
