@@ -6,7 +6,7 @@ use std::time::Duration;
 use gpufarm_model::file::{optional_duration, scalar_table};
 use gpufarm_model::{Labels, Selection};
 use gpufarm_rules::Sweep;
-use gpufarm_rules::announce::Terms;
+use gpufarm_rules::drain::DrainPolicy;
 use gpufarm_server::{Automation, OnChange};
 use serde::Deserialize;
 
@@ -72,7 +72,7 @@ impl OnChangeTable {
         if self.command.is_empty() && !self.dry_run {
             return Err(Failure::input("on_change has no `command`: give one, or dry_run = true"));
         }
-        let terms = Terms { drain_degraded: self.drain_degraded, max_drained_share };
+        let terms = DrainPolicy { drain_degraded: self.drain_degraded, max_drained_share };
         Ok(OnChange { command: self.command.clone(), dry_run: self.dry_run, terms })
     }
 }

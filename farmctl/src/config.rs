@@ -235,8 +235,8 @@ pub fn data_folder(
 
 /// The error does not repeat a URL, which may hold a password.
 pub fn check_data_folder(folder: &Path) -> Result<()> {
-    let cure = "the data folder's name is a URL: give a database with --store, or `store` in the config file";
-    if folder.to_string_lossy().contains("://") { Err(Failure::input(cure)) } else { Ok(()) }
+    let hint = "the data folder's name is a URL: give a database with --store, or `store` in the config file";
+    if folder.to_string_lossy().contains("://") { Err(Failure::input(hint)) } else { Ok(()) }
 }
 
 /// Compiled kernels outlive any one data folder, where the user has a place for caches.

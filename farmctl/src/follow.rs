@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{ResultId, RunState, RunSummary, RunUpdate};
-use gpufarm_report::troubles::Troubles;
+use gpufarm_report::problems::Problems;
 use gpufarm_report::{results, runs};
 use gpufarm_wire::{Client, ClientError};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -15,7 +15,7 @@ use crate::output::{Output, note};
 use crate::signals::Interrupt;
 
 /// How long a coordinator may be gone, as for a restart, before following gives up.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_millis(500);
 const LINE_INTERVAL: Duration = Duration::from_secs(2);
 const QUIET_START: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ const TROUBLES_SHOWN_LIVE: u32 = 20;
 
 pub struct Follower {
     pub run: RunSummary,
-    pub troubles: Troubles,
+    pub problems: Problems,
     last_result: Option<ResultId>,
     troubles_shown: u32,
     bar: Option<ProgressBar>,
@@ -45,8 +45,8 @@ impl Follower {
             bar.enable_steady_tick(Duration::from_millis(100));
             bar
         });
-        let (troubles, last_line) = (Troubles::default(), (Instant::now(), String::new()));
-        Self { run, troubles, last_result: None, troubles_shown: 0, bar, last_line }
+        let (problems, last_line) = (Problems::default(), (Instant::now(), String::new()));
+        Self { run, problems, last_result: None, troubles_shown: 0, bar, last_line }
     }
 
     /// Returns once the run has ended. It may be dropped and called again.
@@ -61,7 +61,7 @@ impl Follower {
                         lost = Some(Instant::now());
                         self.say("lost the coordinator; the run goes on, and this waits for it to return");
                     }
-                    Some(since) if since.elapsed() > PATIENCE => return Err(error.into()),
+                    Some(since) if since.elapsed() > TIMEOUT => return Err(error.into()),
                     Some(_) => {}
                 },
                 Err(error) => return Err(error.into()),
@@ -98,11 +98,11 @@ impl Follower {
         }
     }
 
-    fn take(&mut self, RunUpdate { run, troubles }: RunUpdate) {
+    fn take(&mut self, RunUpdate { run, problems }: RunUpdate) {
         self.run = run;
-        for result in troubles {
+        for result in problems {
             self.last_result = Some(result.id);
-            let is_news = self.troubles.add(&result) && !self.run.state.has_ended();
+            let is_news = self.problems.add(&result) && !self.run.state.has_ended();
             if is_news && self.troubles_shown < TROUBLES_SHOWN_LIVE {
                 self.troubles_shown += 1;
                 self.say(&results::line(&result));
@@ -137,8 +137,8 @@ impl Follower {
     pub fn conclude(mut self, output: Output) -> Result {
         self.bar = None;
         output.show(
-            || runs::full_json(&self.run, &self.troubles),
-            || runs::report(&self.run, &self.troubles),
+            || runs::full_json(&self.run, &self.problems),
+            || runs::report(&self.run, &self.problems),
         )?;
         Ok(self.run.verdict.into())
     }

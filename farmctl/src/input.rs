@@ -10,14 +10,14 @@ use gpufarm_pki::JoinToken;
 
 use crate::exit::{Failure, Result};
 
-/// The text of a file of at most `most` bytes. A byte-order mark picks its encoding.
-pub fn read_text(path: &Path, what: &str, most: u64) -> Result<String> {
-    read(path, what, most, |_| UTF_8)
+/// The text of a file of at most `max` bytes. A byte-order mark picks its encoding.
+pub fn read_text(path: &Path, what: &str, max: u64) -> Result<String> {
+    read(path, what, max, |_| UTF_8)
 }
 
 /// Likewise, for a file that a spreadsheet may have saved in one of Windows's encodings.
-pub fn read_sheet(path: &Path, what: &str, most: u64) -> Result<String> {
-    read(path, what, most, |bytes| {
+pub fn read_sheet(path: &Path, what: &str, max: u64) -> Result<String> {
+    read(path, what, max, |bytes| {
         let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
         detector.feed(bytes, true);
         // An inventory has few letters to go by, so a Western domain tips the scale to Windows-1252.
@@ -43,7 +43,7 @@ pub fn read_token(given: &Path) -> Result<JoinToken> {
 fn read(
     path: &Path,
     what: &str,
-    most: u64,
+    max: u64,
     encoding_of: fn(&[u8]) -> &'static Encoding,
 ) -> Result<String> {
     let refuse = |why: &dyn std::fmt::Display| {
@@ -51,10 +51,10 @@ fn read(
     };
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(most + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(max + 1).read_to_end(&mut bytes))
         .map_err(|error| refuse(&error))?;
-    if bytes.len() as u64 > most {
-        return Err(refuse(&format!("it is larger than {}", gpufarm_model::format_bytes(most))));
+    if bytes.len() as u64 > max {
+        return Err(refuse(&format!("it is larger than {}", gpufarm_model::format_bytes(max))));
     }
     match encoding_of(&bytes).decode(&bytes) {
         (text, ..) if text.contains('\0') => {

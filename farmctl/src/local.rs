@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use gpufarm_daemon::{Agent, IdleCheck};
 use gpufarm_model::{NodeFilter, NodeName, RunRequest, Selection};
-use gpufarm_server::{Candidacy, Socket};
+use gpufarm_server::{LeaderElection, Socket};
 use gpufarm_store::Location;
 use gpufarm_wire::{Address, Client};
 
@@ -42,7 +42,7 @@ impl Local {
         selection.cases(selection.read_profile(config.profiles)?.as_ref(), &catalogue)?;
 
         let name = context.node_name(self.name)?;
-        let candidacy = Candidacy::declare(Location::Folder(data.clone())).await?;
+        let candidacy = LeaderElection::declare(Location::Folder(data.clone())).await?;
         let (address, callers) = Address::in_process();
         let agent = Agent::start(gpufarm_daemon::Config {
             name: name.clone(),

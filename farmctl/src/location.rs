@@ -9,7 +9,7 @@ use crate::config::{ServerConfig, check_data_folder, data_folder};
 use crate::exit::{Failure, Result};
 
 #[derive(Debug, Args)]
-pub struct Place {
+pub struct StoreArgs {
     /// Where the store is kept [default: $FARM_DEFAULT_DATA, or ~/.local/share/gpufarm/farm]
     #[arg(long, value_name = "DIR", env = "FARM_DATA")]
     pub data: Option<PathBuf>,
@@ -20,7 +20,7 @@ pub struct Place {
     pub store: Option<String>,
 }
 
-impl Place {
+impl StoreArgs {
     pub fn location(&self, config: &ServerConfig) -> Result<Location> {
         let Some(url) = self.store.as_ref().or(config.store.as_ref()).filter(|url| !url.is_empty())
         else {

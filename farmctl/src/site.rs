@@ -13,7 +13,7 @@ use crate::input::read_text;
 use crate::trust::{check_command, check_path};
 
 const USUAL_FOLDER: &str = "/etc/gpufarm/site-tests";
-const LARGEST_FILE: u64 = 16 << 10;
+const MAX_FILE_BYTES: u64 = 16 << 10;
 
 #[derive(Debug, Default, Args)]
 pub struct SiteTests {
@@ -59,7 +59,7 @@ fn read_test(path: &Path) -> Result<SiteTest> {
     check_path(path).map_err(|why| refuse(&why))?;
     let name = format!("site/{}", path.file_stem().unwrap_or_default().display());
     let name = name.parse().map_err(|error| refuse(&error))?;
-    let test = SiteTest::parse(name, &read_text(path, "site test", LARGEST_FILE)?)
+    let test = SiteTest::parse(name, &read_text(path, "site test", MAX_FILE_BYTES)?)
         .map_err(|why| refuse(&why))?;
     check_command(&test.command(|_| "0".into())).map_err(|why| refuse(&why))?;
     Ok(test)

@@ -15,7 +15,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 /// These run the file that their first plain argument names.
 const INTERPRETERS: [&str; 7] = ["sh", "bash", "dash", "zsh", "python", "perl", "ruby"];
 /// As in the kernel.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// Checks a program with its arguments, as a config file gives it.
 pub fn check_words(words: &[String]) -> Result<(), String> {
@@ -55,7 +55,7 @@ pub fn check_command(command: &Command) -> Result<(), String> {
 pub fn check_path(path: &Path) -> Result<(), String> {
     let is_root = rustix::process::geteuid().is_root();
     let mut paths = vec![std::path::absolute(path).map_err(|error| error.to_string())?];
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let Some(path) = paths.pop() else { return Ok(()) };
         // In a sticky folder, such as /tmp, nobody can replace what is there already.
         let mut has_child = false;
@@ -66,10 +66,10 @@ pub fn check_path(path: &Path) -> Result<(), String> {
                 paths.push(parent.join(target).join(rest).components().collect());
             }
             let is_guarded = has_child && metadata.mode() & 0o1000 != 0;
-            if let Some(cure) = cure(&metadata, is_root, is_guarded || is_kubernetes_volume(part)) {
+            if let Some(hint) = hint(&metadata, is_root, is_guarded || is_kubernetes_volume(part)) {
                 let shown = part.display();
                 return Err(format!(
-                    "another user could change {shown}, and so run anything as this one: {cure} {shown}"
+                    "another user could change {shown}, and so run anything as this one: {hint} {shown}"
                 ));
             }
             has_child = true;
@@ -78,7 +78,7 @@ pub fn check_path(path: &Path) -> Result<(), String> {
     Err(format!("{} leads through too many links", path.display()))
 }
 
-fn cure(metadata: &Metadata, is_root: bool, is_guarded: bool) -> Option<&'static str> {
+fn hint(metadata: &Metadata, is_root: bool, is_guarded: bool) -> Option<&'static str> {
     let mode = if metadata.is_symlink() || is_guarded { 0 } else { metadata.mode() };
     if is_root && metadata.uid() != 0 {
         Some("chown root")

@@ -33,7 +33,7 @@ pub enum DeviceKind {
 
 /// The devices of one back end, and how they were found.
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct Enumeration {
     pub probes: Vec<Probe>,
     /// Whether a runtime gave a list of devices, even an empty one.
     pub answered: bool,
@@ -48,30 +48,30 @@ pub struct Probe {
     pub library: String,
     pub answer: String,
     /// What to do about it, if the answer was not a good one.
-    pub cure: Option<String>,
+    pub hint: Option<String>,
 }
 
 impl Probe {
     pub(crate) fn good(library: impl Into<String>, answer: impl Into<String>) -> Self {
-        Self { library: library.into(), answer: answer.into(), cure: None }
+        Self { library: library.into(), answer: answer.into(), hint: None }
     }
 
     pub(crate) fn bad(library: impl Into<String>, problem: Problem) -> Self {
-        Self { library: library.into(), answer: problem.reason, cure: Some(problem.cure) }
+        Self { library: library.into(), answer: problem.reason, hint: Some(problem.hint) }
     }
 }
 
 /// Something that the node lacks, and how to add it.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{reason}; {cure}")]
+#[error("{reason}; {hint}")]
 pub struct Problem {
     pub reason: String,
-    pub cure: String,
+    pub hint: String,
 }
 
 impl Problem {
-    pub(crate) fn new(reason: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { reason: reason.into(), cure: cure.into() }
+    pub(crate) fn new(reason: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { reason: reason.into(), hint: hint.into() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Device code, and one interface to run it through HIP or OpenCL.
 //!
-//! [`survey`] lists a back end's devices and [`open`] gives a [`Device`]. No GPU library is
+//! [`enumerate`] lists a back end's devices and [`open`] gives a [`Device`]. No GPU library is
 //! linked: each is looked for when it is first needed.
 //!
 //! The safe types are written once, over the small `Driver` trait that each back end implements.
@@ -32,23 +32,23 @@ use std::path::Path;
 
 pub use device::{Activity, Device, Watcher};
 pub use error::{Error, Result};
-pub use info::{Backend, DeviceInfo, DeviceKind, Probe, Problem, Survey, Target, Vendor};
+pub use info::{Backend, DeviceInfo, DeviceKind, Enumeration, Probe, Problem, Target, Vendor};
 pub use launch::{Arg, Grid, Kernel};
 pub use memory::{Buffer, Mapped, Pinned, Span, WINDOW_ALIGNMENT};
 pub use program::{Program, Source};
 pub use stream::{Event, Stream};
 
 /// Lists the devices of a back end, and what was tried to find them. Creates no context.
-pub fn survey(backend: Backend) -> Survey {
+pub fn enumerate(backend: Backend) -> Enumeration {
     match backend {
-        Backend::Hip => hip::survey(),
-        Backend::OpenCl => opencl::survey(),
+        Backend::Hip => hip::enumerate(),
+        Backend::OpenCl => opencl::enumerate(),
     }
 }
 
-/// Opens the device at `index` of the back end's [`survey`], keeping compiled kernels in `cache`.
+/// Opens the device at `index` of the back end's [`enumerate`], keeping compiled kernels in `cache`.
 pub fn open(backend: Backend, index: usize, cache: Option<&Path>) -> Result<Device> {
-    let Some(info) = survey(backend).devices.into_iter().nth(index) else {
+    let Some(info) = enumerate(backend).devices.into_iter().nth(index) else {
         return Err(Error::Setup(format!("{backend} lists no device {index}")));
     };
     if let Some(problem) = &info.unusable {

@@ -1,18 +1,18 @@
 //! The AMD half of the HIP table, with no AMD GPU: against the real libraries, `hip-sys` and the
 //! stand-in. Run it with and without the feature `hip-sys`.
 
-use gpufarm_kernels::{Backend, survey};
+use gpufarm_kernels::{Backend, enumerate};
 use gpufarm_testkit::isolate;
 
 /// A runtime names its version only once every function of the table has been found and called.
 fn assert_runtime_answers(version: &str) {
-    let survey = survey(Backend::Hip);
-    let probe = &survey.probes[0];
+    let enumerate = enumerate(Backend::Hip);
+    let probe = &enumerate.probes[0];
     assert!(
         probe.library.contains("libamdhip64") && probe.answer.starts_with(version),
         "{probe:?}"
     );
-    assert!(survey.answered);
+    assert!(enumerate.answered);
 }
 
 #[test]
@@ -39,7 +39,7 @@ mod loaded {
     #[test]
     fn devices_are_described_through_the_real_headers_layouts() {
         Runtimes::hip_stand_in(2).isolate(|| {
-            let [first, second] = &survey(Backend::Hip).devices[..] else {
+            let [first, second] = &enumerate(Backend::Hip).devices[..] else {
                 panic!("not two devices")
             };
             assert_eq!(second.target.architecture, "gfx90a:sramecc+:xnack-");

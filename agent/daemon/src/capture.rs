@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpufarm_model::{LogLine, NodeName};
-use gpufarm_wire::worker::{RawAnswers, Sample, Survey};
+use gpufarm_wire::worker::{Enumeration, RawAnswers, Sample};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -14,10 +14,11 @@ struct File<'a> {
     format: u32,
     version: &'static str,
     /// What each back end listed, before the lists were joined.
-    runtimes: &'a [Survey],
+    runtimes: &'a [Enumeration],
     #[serde(flatten)]
     telemetry: &'a RawAnswers,
-    trouble: Option<&'a str>,
+    #[serde(rename = "trouble")]
+    read_error: Option<&'a str>,
     kernel_log: Vec<String>,
 }
 
@@ -28,7 +29,7 @@ impl Capture {
     pub(crate) fn new(
         node: &NodeName,
         sample: &Sample,
-        surveys: &[Survey],
+        surveys: &[Enumeration],
         log: &[LogLine],
     ) -> Self {
         let file = File {
@@ -36,7 +37,7 @@ impl Capture {
             version: crate::VERSION,
             runtimes: surveys,
             telemetry: &sample.raw,
-            trouble: sample.vitals.trouble.as_deref(),
+            read_error: sample.snapshot.read_error.as_deref(),
             kernel_log: log.iter().map(|line| without_process_name(&line.text)).collect(),
         };
         let mut value = serde_json::to_value(file).unwrap_or_default();
@@ -58,7 +59,7 @@ impl Capture {
         };
         hide_names(&mut value["kernel_log"]);
         let runtimes = value["runtimes"].as_array_mut().into_iter().flatten();
-        runtimes.map(|survey| &mut survey["runtime"]["attempts"]).for_each(&mut hide_names);
+        runtimes.map(|enumerate| &mut enumerate["runtime"]["attempts"]).for_each(&mut hide_names);
         Self(value)
     }
 
@@ -68,9 +69,10 @@ impl Capture {
 }
 
 /// Each serial and UUID, with a replacement of the same form. Those that were equal stay so.
-fn identifiers(sample: &Sample, surveys: &[Survey]) -> BTreeMap<String, String> {
-    let boards = &sample.vitals.boards;
-    let listed = surveys.iter().flat_map(|survey| &survey.devices).map(|device| device.id.as_str());
+fn identifiers(sample: &Sample, surveys: &[Enumeration]) -> BTreeMap<String, String> {
+    let boards = &sample.snapshot.boards;
+    let listed =
+        surveys.iter().flat_map(|enumerate| &enumerate.devices).map(|device| device.id.as_str());
     let uuids = boards.iter().filter_map(|board| board.uuid.as_deref()).chain(listed);
     let mut replacements = BTreeMap::new();
     for uuid in uuids {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gpufarm_model::{Backend, DeviceId, Observation};
-use gpufarm_wire::worker::{Job, SUBCOMMAND, Tag};
+use gpufarm_wire::worker::{SUBCOMMAND, Tag, WorkerRequest};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::lines::Lines;
 use crate::processes::{self, Process};
 
-const LAST_WORDS_KEPT: usize = 2048;
+const LAST_LINE_BYTES: usize = 2048;
 /// Time for a killed worker to get out of the driver.
 pub const GRACE: Duration = Duration::from_secs(10);
 /// The same for one that tests, while all of a node's GPUs give back and scrub their memory.
@@ -30,17 +30,19 @@ pub const CLEAN_UP: Duration = Duration::from_secs(5);
 /// What a worker is for. While one that cannot be killed has a duty, no other is given it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Duty {
-    Survey(Backend),
+    Enumeration(Backend),
     Sample,
     Test(DeviceId),
 }
 
 impl Duty {
-    fn all_of(job: &Job) -> Vec<Self> {
+    fn all_of(job: &WorkerRequest) -> Vec<Self> {
         match job {
-            Job::Survey { backend, .. } => vec![Self::Survey(*backend)],
-            Job::Sample { .. } => vec![Self::Sample],
-            Job::Run(work) => work.devices.iter().map(|d| Self::Test(d.id.clone())).collect(),
+            WorkerRequest::Enumeration { backend, .. } => vec![Self::Enumeration(*backend)],
+            WorkerRequest::Sample { .. } => vec![Self::Sample],
+            WorkerRequest::Run(work) => {
+                work.devices.iter().map(|d| Self::Test(d.id.clone())).collect()
+            }
         }
     }
 }
@@ -48,7 +50,7 @@ impl Duty {
 impl std::fmt::Display for Duty {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Survey(backend) => write!(f, "list {backend} devices"),
+            Self::Enumeration(backend) => write!(f, "list {backend} devices"),
             Self::Sample => f.write_str("read telemetry"),
             Self::Test(_) => f.write_str("test the device"),
         }
@@ -71,10 +73,10 @@ pub struct Spawner {
 impl Spawner {
     /// Why no worker may be given this device now, if there is a reason.
     pub fn obstacle_to(&self, device: &DeviceId) -> Option<String> {
-        self.obstacle(&Duty::Test(device.clone()))
+        self.unusable_reason(&Duty::Test(device.clone()))
     }
 
-    fn obstacle(&self, duty: &Duty) -> Option<String> {
+    fn unusable_reason(&self, duty: &Duty) -> Option<String> {
         let mut stuck = self.stuck();
         stuck.retain_mut(|worker| {
             matches!(worker.child.try_wait(), Ok(None))
@@ -86,9 +88,9 @@ impl Spawner {
     }
 
     /// `visible` becomes the worker's `CUDA_VISIBLE_DEVICES`.
-    pub async fn spawn(&self, job: &Job, visible: Option<&str>) -> io::Result<Worker> {
+    pub async fn spawn(&self, job: &WorkerRequest, visible: Option<&str>) -> io::Result<Worker> {
         let duties = Duty::all_of(job);
-        if let Some(why) = duties.iter().find_map(|duty| self.obstacle(duty)) {
+        if let Some(why) = duties.iter().find_map(|duty| self.unusable_reason(duty)) {
             return Err(io::Error::other(why));
         }
 
@@ -106,8 +108,8 @@ impl Spawner {
         let mut worker = Worker {
             spawner: self.clone(),
             duties,
-            grace: if matches!(job, Job::Run(_)) { TESTING_GRACE } else { GRACE },
-            tag: if let Job::Run(work) = job {
+            grace: if matches!(job, WorkerRequest::Run(_)) { TESTING_GRACE } else { GRACE },
+            tag: if let WorkerRequest::Run(work) = job {
                 work.site.as_ref().map(|site| site.tag)
             } else {
                 None
@@ -145,7 +147,7 @@ pub struct Exit {
     /// Absent if it could not be killed.
     pub status: Option<ExitStatus>,
     /// The last line of its standard error.
-    pub last_words: String,
+    pub last_line: String,
     /// The end of its standard error, to which it copies the output of a site's test.
     pub tail: String,
 }
@@ -156,11 +158,7 @@ impl std::fmt::Display for Exit {
             Some(status) => write!(f, "{status}")?,
             None => f.write_str("it cannot be killed")?,
         }
-        if self.last_words.is_empty() {
-            Ok(())
-        } else {
-            write!(f, "; it said: {}", self.last_words)
-        }
+        if self.last_line.is_empty() { Ok(()) } else { write!(f, "; it said: {}", self.last_line) }
     }
 }
 
@@ -213,7 +211,7 @@ impl Worker {
         };
         let tail = timeout(Duration::from_secs(1), self.stderr).await;
         let tail = tail.ok().and_then(Result::ok).unwrap_or_default();
-        Exit { status: status.ok(), last_words: last_words(&tail), tail }
+        Exit { status: status.ok(), last_line: last_line(&tail), tail }
     }
 }
 
@@ -237,8 +235,8 @@ async fn tail(mut stderr: ChildStderr) -> String {
     String::from_utf8_lossy(tail.make_contiguous()).into_owned()
 }
 
-fn last_words(tail: &str) -> String {
-    let text = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(LAST_WORDS_KEPT))..];
+fn last_line(tail: &str) -> String {
+    let text = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(LAST_LINE_BYTES))..];
     let is_news = |line: &&str| !line.is_empty() && !line.contains("RUST_BACKTRACE");
     text.lines().map(str::trim).rfind(is_news).unwrap_or_default().to_owned()
 }

@@ -73,11 +73,11 @@ impl KernelLog {
     /// Whether the log can be read, as a source of telemetry.
     pub fn attempt(root: &Path) -> LibraryAttempt {
         let error = Self::open(root).err();
-        let cure = "to see Xid errors and GPU resets, run the agent as root or with CAP_SYSLOG";
+        let hint = "to see Xid errors and GPU resets, run the agent as root or with CAP_SYSLOG";
         LibraryAttempt {
             library: root.join("dev/kmsg").display().to_string(),
             answer: error.as_ref().map_or("readable".into(), ToString::to_string),
-            cure: error.map(|_| cure.into()),
+            hint: error.map(|_| hint.into()),
         }
     }
 

@@ -24,7 +24,7 @@ mod vacate;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gpufarm_model::bounds::{Excess, check_labels};
+use gpufarm_model::bounds::{LimitExceeded, check_labels};
 use gpufarm_model::{Catalogue, DeviceKind, Labels, NodeName};
 use gpufarm_pki::JoinToken;
 use gpufarm_site::SiteTest;
@@ -35,8 +35,8 @@ use tokio::time::Instant;
 use crate::admission::Admission;
 pub use crate::capture::Capture;
 use crate::child::Spawner;
+use crate::discovery::Discoverer;
 pub use crate::discovery::Discovery;
-use crate::discovery::Explorer;
 pub use crate::kernel_log::boot_id;
 pub use crate::look::{TELEMETRY_DEADLINE, discover, kernel_log, sample};
 use crate::monitor::Monitor;
@@ -81,7 +81,7 @@ pub enum Error {
     #[error("the coordinator refused this agent: {0}")]
     Refused(String),
     #[error(transparent)]
-    Excess(#[from] Excess),
+    LimitExceeded(#[from] LimitExceeded),
     #[error(transparent)]
     Admission(ClientError),
 }
@@ -110,11 +110,11 @@ impl Agent {
         processes::kill_all(processes::own_orphans, Instant::now() + child::GRACE).await;
         let spawner = Spawner::default();
         let (name, include_cpu) = (config.name.clone(), config.include_cpu);
-        let explorer = Explorer { spawner: spawner.clone(), name, include_cpu };
+        let explorer = Discoverer { spawner: spawner.clone(), name, include_cpu };
         let monitor = Monitor::start(explorer, outbox.clone()).await;
         let (discovery, latest) = (monitor.discovery(), monitor.latest());
         let gpus = discovery.inventory.devices.iter().filter(|d| d.kind == DeviceKind::Gpu);
-        for gpu in gpus.filter(|gpu| latest.vitals.of(gpu).is_none()) {
+        for gpu in gpus.filter(|gpu| latest.snapshot.of(gpu).is_none()) {
             tracing::warn!(
                 "{} has no telemetry, so its ECC errors, its heat and its other users go unseen: \
                  `farmctl devices` says why",

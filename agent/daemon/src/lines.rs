@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 /// Holds the largest observation for each device of the largest node.
-const LONGEST_LINE: usize = 16 << 20;
+const MAX_LINE_BYTES: usize = 16 << 20;
 
 pub struct Lines<R> {
     pipe: BufReader<R>,
@@ -18,7 +18,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
 
     /// The next message, or nothing once the pipe has ended or makes no sense. Cancel safe.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
-        let room = LONGEST_LINE.saturating_sub(self.line.len()) as u64;
+        let room = MAX_LINE_BYTES.saturating_sub(self.line.len()) as u64;
         (&mut self.pipe).take(room).read_until(b'\n', &mut self.line).await.ok()?;
         serde_json::from_slice(&std::mem::take(&mut self.line)).ok()
     }

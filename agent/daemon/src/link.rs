@@ -19,10 +19,10 @@ use crate::{Error, Node, VERSION, shard};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Well within the coordinator's lease, so that its restart costs no node its work.
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 /// What this process keeps from one connection to the next.
-struct Acquaintance {
+struct LinkState {
     instance: u64,
     latest: Epoch,
     /// A coordinator has taken its catalogue.
@@ -35,7 +35,7 @@ pub async fn keep(
     connected: &watch::Sender<bool>,
 ) -> Error {
     let mut known =
-        Acquaintance { instance: fastrand::u64(..), latest: Epoch::UNSHARED, is_introduced: false };
+        LinkState { instance: fastrand::u64(..), latest: Epoch::UNSHARED, is_introduced: false };
     let mut pause = FIRST_PAUSE;
     let mut last_complaint = String::new();
     loop {
@@ -65,14 +65,14 @@ pub async fn keep(
         }
         // Jitter keeps a fleet from coming back all in one instant.
         sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_PAUSE.min(pause * 2);
     }
 }
 
 async fn session(
     node: &Arc<Node>,
     link: &Link,
-    known: &mut Acquaintance,
+    known: &mut LinkState,
     connected: &watch::Sender<bool>,
 ) -> Result<Infallible, Status> {
     let mut discoveries = node.monitor.discoveries();
@@ -105,7 +105,7 @@ async fn session(
     let report = async {
         let (mut appended, mut news) = (node.outbox.appended(), node.monitor.news());
         let (mut sent, mut occupancy, mut told) = (0, node.occupancy.reason(), None);
-        send(Kind::Vitals(node.monitor.latest().vitals.clone().to_wire())).await?;
+        send(Kind::Vitals(node.monitor.latest().snapshot.clone().to_wire())).await?;
         loop {
             let records = node.outbox.lock().await.spool.after(sent, DELIVERY_BYTES);
             // Nobody waits for a transient agent's node, so its shards are given up instead.

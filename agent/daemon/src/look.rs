@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use gpufarm_model::{LogLine, NodeName, Vitals};
+use gpufarm_model::{LogLine, NodeName, TelemetrySnapshot};
 use gpufarm_wire::worker::system_root;
 
 use crate::Capture;
 use crate::child::Spawner;
-use crate::discovery::{Discovery, Explorer};
+use crate::discovery::{Discoverer, Discovery};
 use crate::kernel_log::KernelLog;
 use crate::monitor::{Sampler, first_look};
 
@@ -20,7 +20,7 @@ pub async fn discover(
     include_cpu: bool,
     capture: bool,
 ) -> (Discovery, Option<Capture>) {
-    let explorer = Explorer { spawner: Spawner::default(), name, include_cpu };
+    let explorer = Discoverer { spawner: Spawner::default(), name, include_cpu };
     let mut sampler = Sampler::new(explorer.spawner.clone());
     sampler.capture = capture;
     let log = kernel_log();
@@ -38,8 +38,8 @@ pub fn kernel_log() -> Vec<LogLine> {
 }
 
 /// Reads this node's telemetry. No runtime is started.
-pub async fn sample(deadline: Duration) -> Vitals {
+pub async fn sample(deadline: Duration) -> TelemetrySnapshot {
     let mut sampler = Sampler::new(Spawner::default());
     sampler.deadline = deadline;
-    sampler.sample().await.vitals
+    sampler.sample().await.snapshot
 }

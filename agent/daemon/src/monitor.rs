@@ -5,15 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gpufarm_model::{
-    BoardState, Gauge, GaugeKind, LibraryAttempt, LogKind, LogLine, PciAddress, Reading, Record,
-    RuntimeState, Vitals, format_duration,
+    BoardReading, BoardState, Gauge, GaugeKind, LibraryAttempt, LogKind, LogLine, PciAddress,
+    Record, RuntimeState, TelemetrySnapshot, format_duration,
 };
-use gpufarm_wire::worker::{Job, Sample, Survey, system_root};
+use gpufarm_wire::worker::{Enumeration, Sample, WorkerRequest, system_root};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::child::{Spawner, Worker};
-use crate::discovery::{Discovery, Explorer, mask_of_usable};
+use crate::discovery::{Discoverer, Discovery, mask_of_usable};
 use crate::kernel_log::KernelLog;
 use crate::look::TELEMETRY_DEADLINE;
 use crate::outbox::Outbox;
@@ -29,7 +29,7 @@ const REFRESH: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 pub struct Stamped {
     pub asked: Instant,
-    pub vitals: Vitals,
+    pub snapshot: TelemetrySnapshot,
 }
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ struct Shared {
     /// Every sample. Each of its receivers is a shard that wants them quickly.
     samples: watch::Sender<Arc<Stamped>>,
     /// The samples that are worth the coordinator's while.
-    news: watch::Sender<Vitals>,
+    news: watch::Sender<TelemetrySnapshot>,
     sample_now: Notify,
     survey_now: Notify,
     /// The latest reset or fatal error that amdgpu logged, and when it was read.
@@ -56,15 +56,18 @@ pub struct Monitor(Arc<Shared>);
 
 impl Monitor {
     /// Returns once the devices have been listed for the first time.
-    pub async fn start(explorer: Explorer, outbox: Outbox) -> Self {
+    pub async fn start(explorer: Discoverer, outbox: Outbox) -> Self {
         let asked = Instant::now();
         let mut sampler = Sampler::new(explorer.spawner.clone());
         let (sample, surveys) = first_look(&explorer, &mut sampler).await;
         let discovery = explorer.conclude(surveys, &sample);
         let shared = Arc::new(Shared {
             discovery: watch::Sender::new(Arc::new(discovery)),
-            samples: watch::Sender::new(Arc::new(Stamped { asked, vitals: sample.vitals.clone() })),
-            news: watch::Sender::new(sample.vitals.clone()),
+            samples: watch::Sender::new(Arc::new(Stamped {
+                asked,
+                snapshot: sample.snapshot.clone(),
+            })),
+            news: watch::Sender::new(sample.snapshot.clone()),
             sample_now: Notify::new(),
             survey_now: Notify::new(),
             last_upset: Mutex::new(None),
@@ -83,7 +86,7 @@ impl Monitor {
         self.0.discovery.subscribe()
     }
 
-    pub fn news(&self) -> watch::Receiver<Vitals> {
+    pub fn news(&self) -> watch::Receiver<TelemetrySnapshot> {
         self.0.news.subscribe()
     }
 
@@ -113,15 +116,18 @@ impl Monitor {
     }
 
     /// Has the devices listed again, even while the node is at work.
-    pub fn survey(&self) {
+    pub fn enumerate(&self) {
         self.0.survey_now.notify_one();
     }
 }
 
-pub async fn first_look(explorer: &Explorer, sampler: &mut Sampler) -> (Sample, [Survey; 2]) {
-    let (sample, mut surveys) = tokio::join!(sampler.sample(), explorer.survey(None));
-    if let Some(mask) = mask_of_usable(&sample.vitals) {
-        surveys = explorer.survey(Some(&mask)).await;
+pub async fn first_look(
+    explorer: &Discoverer,
+    sampler: &mut Sampler,
+) -> (Sample, [Enumeration; 2]) {
+    let (sample, mut surveys) = tokio::join!(sampler.sample(), explorer.enumerate(None));
+    if let Some(mask) = mask_of_usable(&sample.snapshot) {
+        surveys = explorer.enumerate(Some(&mask)).await;
     }
     (sample, surveys)
 }
@@ -146,15 +152,15 @@ impl Sampler {
         let asked = Instant::now();
         let mut sample = match self.try_sample().await {
             Ok(sample) => sample,
-            Err(trouble) => {
+            Err(read_error) => {
                 self.rest().await;
-                Sample { vitals: Vitals::troubled(trouble), ..Sample::default() }
+                Sample { snapshot: TelemetrySnapshot::unreadable(read_error), ..Sample::default() }
             }
         };
-        self.rates.add_to(&mut sample.vitals, asked.into_std());
-        if self.log.cure.is_some() && !sample.vitals.boards.is_empty() {
+        self.rates.add_to(&mut sample.snapshot, asked.into_std());
+        if self.log.hint.is_some() && !sample.snapshot.boards.is_empty() {
             let why = format!("the kernel's log cannot be read: {}", self.log.answer);
-            sample.vitals.not_checked.push(why);
+            sample.snapshot.not_checked.push(why);
         }
         sample.sources.push(self.log.clone());
         sample
@@ -174,9 +180,9 @@ impl Sampler {
                 worker.send(Vec::new()).await?;
                 worker
             }
-            none => {
-                none.insert(self.spawner.spawn(&Job::Sample { capture: self.capture }, None).await?)
-            }
+            none => none.insert(
+                self.spawner.spawn(&WorkerRequest::Sample { capture: self.capture }, None).await?,
+            ),
         };
         Ok(worker.next().await)
     }
@@ -229,24 +235,24 @@ async fn keep_sampling(shared: Arc<Shared>, mut sampler: Sampler, mut sample: Sa
         }
 
         let asked = Instant::now();
-        let before = std::mem::replace(&mut sample, sampler.sample().await).vitals;
-        let vitals = &sample.vitals;
-        shared.samples.send_replace(Arc::new(Stamped { asked, vitals: vitals.clone() }));
-        if roster(&before) != roster(vitals) || before.unnamed != vitals.unnamed {
+        let before = std::mem::replace(&mut sample, sampler.sample().await).snapshot;
+        let snapshot = &sample.snapshot;
+        shared.samples.send_replace(Arc::new(Stamped { asked, snapshot: snapshot.clone() }));
+        if board_states(&before) != board_states(snapshot) || before.unnamed != snapshot.unnamed {
             shared.survey_now.notify_one();
         }
-        if condition(&before) != condition(vitals)
+        if condition(&before) != condition(snapshot)
             || told.elapsed() > if pause == UNDER_LOAD { REFRESH / 10 } else { REFRESH }
         {
-            shared.news.send_replace(vitals.clone());
+            shared.news.send_replace(snapshot.clone());
             told = asked;
         }
     }
 }
 
 /// What would change the list of devices.
-fn roster(vitals: &Vitals) -> Vec<(PciAddress, BoardState, Option<&str>, bool)> {
-    vitals
+fn board_states(snapshot: &TelemetrySnapshot) -> Vec<(PciAddress, BoardState, Option<&str>, bool)> {
+    snapshot
         .boards
         .iter()
         .map(|b| (b.pci, b.state, b.driver.as_deref(), b.shows(Gauge::MigOn)))
@@ -254,7 +260,7 @@ fn roster(vitals: &Vitals) -> Vec<(PciAddress, BoardState, Option<&str>, bool)> 
 }
 
 /// What would change a board's health, unlike its temperature or its clocks.
-fn condition(vitals: &Vitals) -> impl PartialEq {
+fn condition(snapshot: &TelemetrySnapshot) -> impl PartialEq {
     use Gauge::*;
     let bears = |gauge: Gauge| match gauge {
         UncorrectedErrors | DeferredErrors | RetiredMemory | LinkUncorrected => true,
@@ -262,7 +268,7 @@ fn condition(vitals: &Vitals) -> impl PartialEq {
         PowerCapped | ThermalSlowdown | HardwareSlowdown => false,
         _ => matches!(gauge.kind(), GaugeKind::Flag | GaugeKind::Property),
     };
-    let of_board = |board: &'_ Reading| {
+    let of_board = |board: &'_ BoardReading| {
         let gauges = board.gauges.iter().filter(|(gauge, _)| bears(**gauge));
         // These matter by their size, and not by each small change.
         let rates = [PcieReplayRate, LinkErrorRate, LinkReplayRate, LinkRecoveryRate];
@@ -279,10 +285,10 @@ fn condition(vitals: &Vitals) -> impl PartialEq {
         )
     };
     (
-        roster(vitals),
-        Vec::from_iter(vitals.boards.iter().map(of_board)),
-        &vitals.unnamed,
-        &vitals.trouble,
+        board_states(snapshot),
+        Vec::from_iter(snapshot.boards.iter().map(of_board)),
+        &snapshot.unnamed,
+        &snapshot.read_error,
     )
 }
 
@@ -290,30 +296,30 @@ fn condition(vitals: &Vitals) -> impl PartialEq {
 /// the last list.
 async fn keep_surveying(
     shared: Arc<Shared>,
-    explorer: Explorer,
+    explorer: Discoverer,
     outbox: Outbox,
     mut sample: Sample,
 ) {
     loop {
         let asked = timeout(AT_REST * 2, shared.survey_now.notified()).await.is_ok();
-        sample.vitals = shared.samples.borrow().vitals.clone();
+        sample.snapshot = shared.samples.borrow().snapshot.clone();
         let known = shared.discovery.borrow().clone();
         let inventory = &known.inventory;
         let vouched = !inventory.devices.is_empty()
             && inventory
                 .devices
                 .iter()
-                .all(|d| sample.vitals.of(d).is_some() && !d.access.is_empty())
+                .all(|d| sample.snapshot.of(d).is_some() && !d.access.is_empty())
             && inventory.runtimes.iter().all(|runtime| runtime.state != RuntimeState::Broken);
         if !asked && (vouched || outbox.is_busy().await) {
             continue;
         }
-        let surveys = explorer.survey(mask_of_usable(&sample.vitals).as_deref()).await;
+        let surveys = explorer.enumerate(mask_of_usable(&sample.snapshot).as_deref()).await;
         let mut found = explorer.conclude(surveys, &sample);
         // A board's identity does not change because its telemetry has failed.
         for device in &mut found.inventory.devices {
             if let Some(before) =
-                inventory.device(&device.id).filter(|_| sample.vitals.of(device).is_none())
+                inventory.device(&device.id).filter(|_| sample.snapshot.of(device).is_none())
                 && before.vbios.is_some()
             {
                 (device.serial, device.vbios) = (before.serial.clone(), before.vbios.clone());

@@ -106,7 +106,7 @@ impl Occupancy {
         let mut command = without_secrets(program);
         command.args(arguments).kill_on_drop(true);
         let status = timeout(DEADLINE, command.stdin(Stdio::null()).stdout(Stdio::null()).status());
-        let trouble = match status.await {
+        let read_error = match status.await {
             Ok(Ok(status)) if status.success() => return None,
             Ok(Ok(status)) if status.code() == Some(1) => {
                 return Some("the node is not idle; --force tests it anyway".into());
@@ -115,6 +115,6 @@ impl Occupancy {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("it took over {}", format_duration(DEADLINE)),
         };
-        Some(format!("the node counts as not idle, since {program} failed ({trouble}): mend it"))
+        Some(format!("the node counts as not idle, since {program} failed ({read_error}): mend it"))
     }
 }

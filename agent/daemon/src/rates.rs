@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use gpufarm_model::{Gauge, PciAddress, Vitals};
+use gpufarm_model::{Gauge, PciAddress, TelemetrySnapshot};
 
 /// The short one sees a brief load, and the long one a low rate.
 const INTERVALS: [Duration; 2] = [Duration::from_millis(350), Duration::from_secs(15)];
 const INTERVALS_IN_A_ROW: usize = 3;
 /// Fewer in one interval are single events.
-const FEWEST_ERRORS: f64 = 5.0;
+const MIN_ERRORS: f64 = 5.0;
 
 /// A counter's last few values, at least one interval apart.
 #[derive(Debug, Default)]
@@ -26,7 +26,7 @@ impl Marks {
 
     fn rate(&self) -> Option<f64> {
         let rate = |(&(began, before), &(ended, after)): (&(Instant, f64), &(Instant, f64))| {
-            let rise = Some(after - before).filter(|&rise| rise >= FEWEST_ERRORS)?;
+            let rise = Some(after - before).filter(|&rise| rise >= MIN_ERRORS)?;
             Some(rise / ended.duration_since(began).as_secs_f64())
         };
         let rates =
@@ -40,8 +40,8 @@ pub struct Rates(BTreeMap<(PciAddress, Gauge), [Marks; INTERVALS.len()]>);
 
 impl Rates {
     /// Adds a rate to each board for each of its counters that has kept rising.
-    pub fn add_to(&mut self, vitals: &mut Vitals, at: Instant) {
-        for board in &mut vitals.boards {
+    pub fn add_to(&mut self, snapshot: &mut TelemetrySnapshot, at: Instant) {
+        for board in &mut snapshot.boards {
             let rate = |(&counter, &value): (&Gauge, &f64)| {
                 let gauge = counter.rate()?;
                 let all = self.0.entry((board.pci, counter)).or_default();
@@ -58,7 +58,7 @@ impl Rates {
 
 #[cfg(test)]
 mod tests {
-    use gpufarm_model::Reading;
+    use gpufarm_model::BoardReading;
 
     use super::*;
 
@@ -68,10 +68,12 @@ mod tests {
         let sample = |number: u32| {
             let time = Duration::from_millis(200) * number;
             let gauges = [(Gauge::PcieReplays, count(time.as_secs_f64()).round())].into();
-            let mut vitals =
-                Vitals::new(vec![Reading { gauges, ..Reading::new("1:00.0".parse().unwrap()) }]);
-            rates.add_to(&mut vitals, start + time);
-            vitals.boards[0].get(Gauge::PcieReplayRate)
+            let mut snapshot = TelemetrySnapshot::new(vec![BoardReading {
+                gauges,
+                ..BoardReading::new("1:00.0".parse().unwrap())
+            }]);
+            rates.add_to(&mut snapshot, start + time);
+            snapshot.boards[0].get(Gauge::PcieReplayRate)
         };
         (0..=seconds * 5).filter_map(sample).reduce(f64::max)
     }

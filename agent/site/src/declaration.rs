@@ -10,11 +10,11 @@ use gpufarm_model::{Backend, Better, CaseName, CaseSpec, Family, MetricSpec, Sco
 use regex_lite::Regex;
 use serde::Deserialize;
 
-use crate::template::{Blank, Template};
+use crate::template::{Placeholder, Template};
 
 /// Within what a result can hold.
-const MOST_METRICS: usize = 32;
-const LONGEST_METRIC_NAME: usize = 64;
+const MAX_METRICS: usize = 32;
+const MAX_METRIC_NAME_BYTES: usize = 64;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,7 +32,7 @@ pub(crate) struct File {
     timeout: Option<Duration>,
     #[serde(default, deserialize_with = "optional_duration")]
     estimate: Option<Duration>,
-    pub outcome: Reading,
+    pub outcome: OutcomeSource,
     #[serde(default)]
     pub metrics: Vec<Metric>,
 }
@@ -40,7 +40,7 @@ pub(crate) struct File {
 /// How the outcome is read.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(tag = "from", rename_all = "kebab-case", deny_unknown_fields)]
-pub(crate) enum Reading {
+pub(crate) enum OutcomeSource {
     /// Any other code but 0 is the set-up's fault.
     ExitCode {
         fail: BTreeSet<u8>,
@@ -141,7 +141,7 @@ impl SiteTest {
 
     fn flaw(&self) -> Option<&'static str> {
         let File { scope, command, outcome, metrics, .. } = &self.file;
-        let is_xml = matches!(outcome, Reading::Xml {});
+        let is_xml = matches!(outcome, OutcomeSource::Xml {});
         let is_readable = |metric: &Metric| match (&metric.pattern, &metric.property) {
             (Some(Pattern(regex)), None) => regex.captures_len() == 2,
             (None, Some(_)) => is_xml,
@@ -149,7 +149,7 @@ impl SiteTest {
         };
         let is_named = |metric: &Metric| {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
-            (1..=LONGEST_METRIC_NAME).contains(&metric.name.len())
+            (1..=MAX_METRIC_NAME_BYTES).contains(&metric.name.len())
                 && metric.name.chars().all(is_plain)
                 && metrics.iter().filter(|other| other.name == metric.name).count() == 1
         };
@@ -157,23 +157,23 @@ impl SiteTest {
             (command.is_empty(), "`command` is empty: give the program, and then its arguments"),
             (self.timeout < Duration::from_secs(1), "give a `timeout` of 1s or more"),
             (
-                *scope == Scope::Device && !self.blanks().any(Blank::names_a_device),
+                *scope == Scope::Device && !self.blanks().any(Placeholder::names_a_device),
                 "the command is not told its device, so it might test another: put {id}, {pci}, \
                  {index} or {board} in `command` or `env`",
             ),
             (
-                is_xml != self.blanks().any(|blank| blank == Blank::Report),
+                is_xml != self.blanks().any(|blank| blank == Placeholder::Report),
                 "an outcome from \"xml\" and a {report} in `command` or `env` need each other",
             ),
             (
-                matches!(outcome, Reading::ExitCode { fail } if fail.is_empty() || fail.contains(&0)),
+                matches!(outcome, OutcomeSource::ExitCode { fail } if fail.is_empty() || fail.contains(&0)),
                 "`fail` must list the exit codes that blame the hardware, as in [1], and not 0",
             ),
             (
-                matches!(outcome, Reading::Patterns { fail_codes, .. } if fail_codes.contains(&0)),
+                matches!(outcome, OutcomeSource::Patterns { fail_codes, .. } if fail_codes.contains(&0)),
                 "`fail_codes` must not list 0",
             ),
-            (metrics.len() > MOST_METRICS, "32 metrics are the most"),
+            (metrics.len() > MAX_METRICS, "32 metrics are the most"),
             (
                 !metrics.iter().all(is_named),
                 "each metric needs a name of its own, of 1 to 64 ASCII letters, digits and _",
@@ -190,12 +190,12 @@ impl SiteTest {
         self.file.scope
     }
 
-    /// The one whose list [`Blank::Index`] counts in, if the test says.
+    /// The one whose list [`Placeholder::Index`] counts in, if the test says.
     pub fn backend(&self) -> Option<Backend> {
         self.file.backend
     }
 
-    pub fn blanks(&self) -> impl Iterator<Item = Blank> {
+    pub fn blanks(&self) -> impl Iterator<Item = Placeholder> {
         self.file.command.iter().chain(self.file.env.values()).flat_map(Template::blanks)
     }
 
@@ -215,7 +215,7 @@ impl SiteTest {
     }
 
     /// No shell reads it.
-    pub fn command(&self, value: impl Fn(Blank) -> String) -> Command {
+    pub fn command(&self, value: impl Fn(Placeholder) -> String) -> Command {
         let mut words = self.file.command.iter().map(|word| word.fill(&value));
         let mut command = Command::new(words.next().unwrap_or_default());
         command

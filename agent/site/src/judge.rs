@@ -10,7 +10,7 @@ use gpufarm_model::{Better, Cause, Observation, Outcome, Scope};
 use regex_lite::Regex;
 
 use crate::SiteTest;
-use crate::declaration::{Metric, Pattern, Reading};
+use crate::declaration::{Metric, OutcomeSource, Pattern};
 use crate::report::Report;
 
 /// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV. A runtime aborts its process on a GPU's fault.
@@ -54,7 +54,7 @@ impl<'a> Transcript<'a> {
         if self.tail.len() > 2 * Observation::OUTPUT_BYTES {
             keep_end(&mut self.tail, Observation::OUTPUT_BYTES);
         }
-        if let Reading::Patterns { pass, fail, incomplete, .. } = &self.test.file.outcome {
+        if let OutcomeSource::Patterns { pass, fail, incomplete, .. } = &self.test.file.outcome {
             let matching =
                 pass.0.iter().enumerate().filter(|(_, Pattern(regex))| regex.is_match(line));
             self.passes.extend(matching.map(|(place, _)| place));
@@ -95,7 +95,7 @@ impl<'a> Transcript<'a> {
 
     /// `xml` is the report, or why there is none.
     pub fn judge(mut self, status: ExitStatus, xml: Result<String, String>) -> Observation {
-        let report = matches!(self.test.file.outcome, Reading::Xml {})
+        let report = matches!(self.test.file.outcome, OutcomeSource::Xml {})
             .then(|| xml.and_then(|xml| Report::parse(&xml)));
         let mut seen = Observation::pass();
         if let Some(Ok(report)) = &report {
@@ -140,8 +140,8 @@ impl<'a> Transcript<'a> {
             Some(format!("the command exited with {code}"))
         };
         match (&self.test.file.outcome, report) {
-            (Reading::ExitCode { fail }, _) => by_code(fail),
-            (Reading::Patterns { fail_codes, .. }, _) => {
+            (OutcomeSource::ExitCode { fail }, _) => by_code(fail),
+            (OutcomeSource::Patterns { fail_codes, .. }, _) => {
                 self.first_failure.clone().or_else(|| by_code(fail_codes))
             }
             (_, Some(Ok(Report { failed, .. }))) => {
@@ -171,10 +171,10 @@ impl<'a> Transcript<'a> {
             _ if let Some(line) = &self.first_omission => {
                 format!("the command left a part out ({line})")
             }
-            (Reading::Patterns { .. }, ..) if self.passes.is_empty() => {
+            (OutcomeSource::Patterns { .. }, ..) if self.passes.is_empty() => {
                 "no line of the command's output matches `pass` or `fail`".into()
             }
-            (Reading::Patterns { pass, .. }, ..) if self.passes.len() < pass.0.len() => {
+            (OutcomeSource::Patterns { pass, .. }, ..) if self.passes.len() < pass.0.len() => {
                 "the command's output matches only some of the patterns in `pass`".into()
             }
             _ => {

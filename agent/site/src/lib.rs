@@ -10,4 +10,4 @@ mod tests;
 
 pub use declaration::SiteTest;
 pub use judge::Transcript;
-pub use template::Blank;
+pub use template::Placeholder;

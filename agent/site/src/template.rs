@@ -14,7 +14,7 @@ static BRACED: LazyLock<Regex> = LazyLock::new(|| {
 
 /// All are the node's own facts. Of several devices, they are joined by commas.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Blank {
+pub enum Placeholder {
     Id,
     Pci,
     /// The place in the list of the test's back end.
@@ -26,7 +26,7 @@ pub enum Blank {
     Report,
 }
 
-impl Blank {
+impl Placeholder {
     const SPELT: [(&str, Self); 6] = [
         ("{id}", Self::Id),
         ("{pci}", Self::Pci),
@@ -48,7 +48,7 @@ impl Blank {
 #[derive(Debug, Clone)]
 enum Part {
     Text(String),
-    Blank(Blank),
+    Placeholder(Placeholder),
 }
 
 impl Part {
@@ -60,8 +60,9 @@ impl Part {
         if braced.starts_with("{{") {
             return Ok(Self::Text(braced[1..braced.len() - 1].into()));
         }
-        Blank::read(braced).map(Self::Blank).ok_or_else(|| {
-            let hint = nearest_hint(&braced.to_lowercase(), Blank::SPELT.map(|(spelt, _)| spelt));
+        Placeholder::read(braced).map(Self::Placeholder).ok_or_else(|| {
+            let hint =
+                nearest_hint(&braced.to_lowercase(), Placeholder::SPELT.map(|(spelt, _)| spelt));
             format!(
                 "there is no placeholder {braced}{hint}; for that very text, write {{{braced}}}"
             )
@@ -89,17 +90,17 @@ impl TryFrom<String> for Template {
 }
 
 impl Template {
-    pub fn blanks(&self) -> impl Iterator<Item = Blank> {
+    pub fn blanks(&self) -> impl Iterator<Item = Placeholder> {
         self.0.iter().filter_map(|part| match *part {
-            Part::Blank(blank) => Some(blank),
+            Part::Placeholder(blank) => Some(blank),
             Part::Text(_) => None,
         })
     }
 
-    pub fn fill(&self, value: impl Fn(Blank) -> String) -> String {
+    pub fn fill(&self, value: impl Fn(Placeholder) -> String) -> String {
         let filled = |part: &Part| match part {
             Part::Text(text) => text.clone(),
-            Part::Blank(blank) => value(*blank),
+            Part::Placeholder(blank) => value(*blank),
         };
         self.0.iter().map(filled).collect()
     }

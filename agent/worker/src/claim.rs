@@ -6,14 +6,14 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use gpufarm_model::{Device, DeviceKind, Reading, Safeguards, format_duration};
+use gpufarm_model::{BoardReading, Device, DeviceKind, Safeguards, format_duration};
 
 use crate::telemetry::{self, Carrier};
 
 const POLL: Duration = Duration::from_millis(100);
 /// A board may go on showing the load and the memory of our own last worker for a moment.
 const SETTLING: Duration = Duration::from_secs(2);
-const MOST_PARTITIONS: usize = 8;
+const MAX_PARTITIONS: usize = 8;
 
 /// A name in the kernel's abstract socket namespace. Unlike a lock file it is the same for every
 /// user, needs no writable folder, and goes away exactly when its process does.
@@ -79,9 +79,9 @@ fn try_claim(ids: &[&str], carriers: &[Carrier]) -> Result<Vec<Lock>, (usize, St
 
 /// Each worker on a board holds one of these names, so that none takes another for a stranger.
 fn seats(Carrier { identity, .. }: &Carrier) -> impl Iterator<Item = String> {
-    let Reading { pci, uuid, serial, .. } = identity;
+    let BoardReading { pci, uuid, serial, .. } = identity;
     let board = uuid.as_deref().or(serial.as_deref()).unwrap_or_default();
-    (0..MOST_PARTITIONS).map(move |seat| format!("board/{pci}/{board}/{seat}"))
+    (0..MAX_PARTITIONS).map(move |seat| format!("board/{pci}/{board}/{seat}"))
 }
 
 #[cfg(test)]
@@ -98,12 +98,12 @@ mod tests {
             String::new()
         }
 
-        fn identify(&self) -> Result<Reading, Unnamed> {
+        fn identify(&self) -> Result<BoardReading, Unnamed> {
             let uuid = Some(format!("test-{}", std::process::id()));
-            Ok(Reading { uuid, ..Reading::new("1:00.0".parse().unwrap()) })
+            Ok(BoardReading { uuid, ..BoardReading::new("1:00.0".parse().unwrap()) })
         }
 
-        fn read(&self, _: &mut Reading) {}
+        fn read(&self, _: &mut BoardReading) {}
 
         fn user(&self) -> Option<String> {
             self.in_use.then(|| "in use".into())

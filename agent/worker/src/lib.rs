@@ -1,18 +1,18 @@
 //! The agent's child processes. Every call into a GPU library happens here, under a deadline that
 //! the agent keeps, so that a sick GPU can take down nothing but its worker.
 
-mod brood;
 mod claim;
+mod enumerate;
 mod pipe;
+mod process_tree;
 mod run;
 mod site;
-mod survey;
 mod telemetry;
 mod vacate;
 
 use std::io;
 
-use gpufarm_wire::worker::{Job, NAME};
+use gpufarm_wire::worker::{NAME, WorkerRequest};
 
 use crate::pipe::Pipe;
 
@@ -45,12 +45,14 @@ fn exit(status: i32) -> ! {
 fn serve() -> io::Result<()> {
     let (pipe, job, requests) = Pipe::open()?;
     match job {
-        Job::Survey { node, backend } => pipe.send(&survey::survey(&node, backend)),
-        Job::Sample { capture } => {
+        WorkerRequest::Enumeration { node, backend } => {
+            pipe.send(&enumerate::enumerate(&node, backend))
+        }
+        WorkerRequest::Sample { capture } => {
             let mut sampler = telemetry::Sampler::start(capture);
             pipe.send(&sampler.sample())?;
             requests.iter().try_for_each(|()| pipe.send(&sampler.sample()))
         }
-        Job::Run(work) => run::run(&work, pipe, &requests),
+        WorkerRequest::Run(work) => run::run(&work, pipe, &requests),
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Write};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use gpufarm_wire::worker::Job;
+use gpufarm_wire::worker::WorkerRequest;
 use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group, kill_process};
 use serde::Serialize;
 
@@ -15,7 +15,7 @@ pub struct Pipe(Arc<File>);
 impl Pipe {
     /// Takes the pipe off standard output, which device printf and chatty libraries write to.
     /// Returns the job, and a message for each further line of input.
-    pub fn open() -> io::Result<(Self, Job, mpsc::Receiver<()>)> {
+    pub fn open() -> io::Result<(Self, WorkerRequest, mpsc::Receiver<()>)> {
         let pipe = rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdout(), 3)?;
         rustix::stdio::dup2_stdout(rustix::stdio::stderr())?;
         let mut line = String::new();
@@ -28,7 +28,7 @@ impl Pipe {
                 request.try_send(()).ok();
             }
             // The agent has gone, and nobody else would take this worker off the GPU.
-            crate::brood::abandon();
+            crate::process_tree::abandon();
             if getpgrp() == getpid() {
                 kill_current_process_group(Signal::KILL).ok();
             }

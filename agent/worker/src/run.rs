@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use gpufarm_kernels as kernels;
 use gpufarm_model::{Observation, Outcome, Phase, RuntimeState};
 use gpufarm_suites::{Capture, PhaseSink, Request};
-use gpufarm_wire::worker::{Progress, Survey, Work};
+use gpufarm_wire::worker::{Enumeration, Progress, Work};
 
 use crate::claim::claim;
+use crate::enumerate::{enumerate, kernels_backend};
 use crate::pipe::Pipe;
-use crate::survey::{kernels_backend, survey};
 
 pub fn run(work: &Work, pipe: Pipe, requests: &Receiver<()>) -> io::Result<()> {
     let locks = match claim(&work.devices, work.safeguards) {
@@ -82,10 +82,10 @@ fn open(work: &Work, on_phase: &PhaseSink) -> Result<Vec<kernels::Device>, Progr
     };
     // Listing touches every GPU of the node, so no one of them can be blamed for it.
     on_phase(Phase::Host);
-    let Survey { runtime, devices: listed } = survey(&work.node, work.backend);
+    let Enumeration { runtime, devices: listed } = enumerate(&work.node, work.backend);
     if let (RuntimeState::Broken, [failure, ..]) = (runtime.state, &runtime.attempts[..]) {
-        let cure = failure.cure.as_deref().unwrap_or_default();
-        let why = format!("{} cannot start: {}; {cure}", failure.library, failure.answer);
+        let hint = failure.hint.as_deref().unwrap_or_default();
+        let why = format!("{} cannot start: {}; {hint}", failure.library, failure.answer);
         return Err(failed(vec![Observation::new(Outcome::Error, why); work.devices.len()]));
     }
     let open_one = |(index, wanted): (usize, &gpufarm_model::Device)| {

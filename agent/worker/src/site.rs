@@ -9,18 +9,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{Device, Observation, Outcome, Phase};
-use gpufarm_site::{Blank, SiteTest, Transcript};
+use gpufarm_site::{Placeholder, SiteTest, Transcript};
 use gpufarm_suites::framework::{Stopwatch, while_ticking};
 use gpufarm_wire::worker::{Progress, SiteWork, Work};
 
-use crate::brood;
+use crate::enumerate::enumerate;
 use crate::pipe::Pipe;
-use crate::survey::survey;
+use crate::process_tree;
 
-const LONGEST_LINE: u64 = 1 << 20;
-const LARGEST_REPORT: u64 = 64 << 20;
+const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_REPORT_BYTES: u64 = 64 << 20;
 /// How long the command's own children may go on writing after it has ended.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<()> {
     let began = Instant::now();
@@ -28,7 +28,7 @@ pub fn run(work: &Work, site: &SiteWork, pipe: &Pipe) -> io::Result<()> {
     let mut stopwatch = Stopwatch::default();
     let seen = attempt(work, site, pipe, &mut stopwatch)
         .unwrap_or_else(|error| Observation::new(Outcome::Error, error.to_string()));
-    brood::end();
+    process_tree::end();
     let load = if seen.outcome.is_tested() { stopwatch.total() } else { Duration::ZERO };
     let observations = seen.bounded().for_each_of(work.devices.len());
     pipe.send(&Progress::Finished { observations, duration: began.elapsed(), load, spent: false })
@@ -59,7 +59,7 @@ fn attempt(
     command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
 
     pipe.send(&Progress::Phase(Phase::Device(0)))?;
-    let mut child = brood::spawn(&mut command, site.tag).map_err(|error| {
+    let mut child = process_tree::spawn(&mut command, site.tag).map_err(|error| {
         let program = command.get_program().display();
         io::Error::other(format!(
             "cannot start {program} ({error}): mend the test's file on the node"
@@ -74,8 +74,8 @@ fn attempt(
         stopwatch.set_running(true, Instant::now());
         let status = while_ticking(|| stopwatch.tick(Instant::now()), || child.wait());
         pipe.send(&Progress::Phase(Phase::Host))?;
-        let in_time = heard.recv_timeout(LAST_WORDS);
-        brood::end();
+        let in_time = heard.recv_timeout(OUTPUT_TIMEOUT);
+        process_tree::end();
         let transcript = in_time.or_else(|_| {
             let mut late = heard.recv()?;
             late.miss("a process that it started outlived it");
@@ -102,9 +102,11 @@ fn listen(test: &SiteTest, output: impl Read) -> Transcript<'_> {
     let (mut transcript, mut output) = (Transcript::new(test), BufReader::new(Echo(output)));
     loop {
         let mut line = Vec::new();
-        match (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line) {
+        match (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
             Ok(0) => return transcript,
-            Ok(length) if length as u64 == LONGEST_LINE => transcript.miss("a line is over 1 MiB"),
+            Ok(length) if length as u64 == MAX_LINE_BYTES => {
+                transcript.miss("a line is over 1 MiB")
+            }
             Ok(_) => transcript.hear(&String::from_utf8_lossy(&line)),
             Err(_) => {
                 transcript.miss("it could not be read");
@@ -117,13 +119,13 @@ fn listen(test: &SiteTest, output: impl Read) -> Transcript<'_> {
 /// One that is too large is cut, and so will not parse.
 fn read_report(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
-    (File::open(path).and_then(|file| file.take(LARGEST_REPORT).read_to_end(&mut bytes)))
+    (File::open(path).and_then(|file| file.take(MAX_REPORT_BYTES).read_to_end(&mut bytes)))
         .map_err(|error| format!("it left no report ({error})"))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn value(
-    blank: Blank,
+    blank: Placeholder,
     test: &SiteTest,
     work: &Work,
     site: &SiteWork,
@@ -135,15 +137,15 @@ fn value(
     }
     let devices = work.devices.iter();
     let (text, what) = match blank {
-        Blank::Id => (joined(devices.map(|device| Some(&device.id))), "id"),
-        Blank::Pci => (joined(devices.map(|device| device.pci)), "PCI address"),
-        Blank::Board => {
+        Placeholder::Id => (joined(devices.map(|device| Some(&device.id))), "id"),
+        Placeholder::Pci => (joined(devices.map(|device| device.pci)), "PCI address"),
+        Placeholder::Board => {
             (site.boards.as_ref().and_then(|all| joined(all.iter().map(Some))), "board")
         }
-        Blank::Index => {
+        Placeholder::Index => {
             // Not the shard's back end, or a run's flags would change what the number means.
             let backend = test.backend().or(work.devices[0].backends().min());
-            let listed = survey(&work.node, backend.unwrap_or(work.backend)).devices;
+            let listed = enumerate(&work.node, backend.unwrap_or(work.backend)).devices;
             let place = |device: &Device| {
                 let by_slot =
                     || listed.iter().position(|own| own.pci.is_some() && own.pci == device.pci);
@@ -151,8 +153,8 @@ fn value(
             };
             (joined(devices.map(place)), "index")
         }
-        Blank::Count => return Ok(work.devices.len().to_string()),
-        Blank::Report => return Ok(report.display().to_string()),
+        Placeholder::Count => return Ok(work.devices.len().to_string()),
+        Placeholder::Report => return Ok(report.display().to_string()),
     };
     text.ok_or_else(|| {
         format!("the test wants the device's {what}, which is unknown: see `farmctl devices` on the node")

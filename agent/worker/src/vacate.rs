@@ -25,7 +25,7 @@ pub fn listen(devices: &[Device]) -> io::Result<()> {
                     && caller.read_exact(&mut [0]).is_ok()
             };
             if listener.incoming().flatten().any(asks) {
-                crate::brood::abandon();
+                crate::process_tree::abandon();
                 crate::exit(VACATED);
             }
         })?;

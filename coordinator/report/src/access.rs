@@ -32,16 +32,16 @@ pub fn credentials(all: &[CredentialView]) -> String {
 }
 
 pub fn audit_json(entries: &[AuditEntry]) -> Value {
-    let one = |AuditEntry { number, at, actor, deed }: &AuditEntry| {
+    let one = |AuditEntry { number, at, actor, audit_event }: &AuditEntry| {
         json!({
             "number": number.to_string(),
             "at": at.to_string(),
             "role": actor.identity.as_ref().map(|who| who.role),
             "name": actor.identity.as_ref().map(|who| &who.name),
             "address": actor.address,
-            "act": deed.act,
-            "subject": deed.subject,
-            "detail": deed.detail,
+            "act": audit_event.act,
+            "subject": audit_event.subject,
+            "detail": audit_event.detail,
         })
     };
     json!({ "entries": entries.iter().map(one).collect::<Value>() })
@@ -52,11 +52,12 @@ pub fn audit(entries: &[AuditEntry]) -> String {
         return "The audit log has no such entry.\n".into();
     }
     let mut table = Table::new(&["WHEN", "WHO", "ADDRESS", "ACT", "SUBJECT", "DETAIL"]);
-    for AuditEntry { at, actor, deed, .. } in entries {
+    for AuditEntry { at, actor, audit_event, .. } in entries {
         let unnamed = if actor.address.is_empty() { "the coordinator" } else { "(no TLS)" };
         let who = actor.identity.as_ref().map_or(unnamed.into(), ToString::to_string);
         let [address, act, subject, detail] =
-            [&actor.address, &deed.act, &deed.subject, &deed.detail].map(|text| safe(text));
+            [&actor.address, &audit_event.act, &audit_event.subject, &audit_event.detail]
+                .map(|text| safe(text));
         table.row([at.to_string(), who, address, act, subject, detail]);
     }
     table.to_string()

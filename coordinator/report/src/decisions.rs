@@ -2,47 +2,47 @@
 
 use std::collections::BTreeMap;
 
-use gpufarm_model::{Act, Decided, NodeName, Timestamp, Waiver, hostlist};
+use gpufarm_model::{AdminAction, Decided, NodeName, Timestamp, Waiver, hostlist};
 use serde_json::{Value, json};
 
 use crate::text::{Table, safe, short};
 
-pub fn json(act: Act, decided: &Decided) -> Value {
+pub fn json(act: AdminAction, decided: &Decided) -> Value {
     json!({"act": act, "nodes": decided.nodes, "device": decided.device, "waiver": decided.waiver.map(|n| n.to_string()), "cleared": decided.cleared})
 }
 
-pub fn text(act: Act, decided: &Decided) -> String {
+pub fn text(act: AdminAction, decided: &Decided) -> String {
     let nodes = hostlist::fold(&decided.nodes);
     let subject =
         decided.device.as_ref().map_or(nodes.clone(), |device| format!("{device} on {nodes}"));
     let number = decided.waiver.unwrap_or_default();
     match act {
-        Act::Clear if decided.device.is_none() && decided.cleared.is_empty() => {
+        AdminAction::Clear if decided.device.is_none() && decided.cleared.is_empty() => {
             format!(
                 "Cleared {nodes}. No device had a finding of its own, so all keep their passes.\n"
             )
         }
-        Act::Clear if decided.device.is_none() => {
+        AdminAction::Clear if decided.device.is_none() => {
             let devices = decided.cleared.iter().map(short).collect::<Vec<_>>().join(", ");
             format!(
                 "Cleared {nodes}. These must pass again: {devices}. Any other device keeps its passes.\n"
             )
         }
-        Act::Clear => {
+        AdminAction::Clear => {
             format!("Cleared {subject} of failures and passes alike. It must pass again.\n")
         }
-        Act::Hold => format!("Holding {subject} until `farmctl release`.\n"),
-        Act::Release if decided.nodes.is_empty() => {
+        AdminAction::Hold => format!("Holding {subject} until `farmctl release`.\n"),
+        AdminAction::Release if decided.nodes.is_empty() => {
             "That is not held, so nothing has changed.\n".into()
         }
-        Act::Reinstate if decided.nodes.is_empty() => {
+        AdminAction::Reinstate if decided.nodes.is_empty() => {
             "That is not retired, so nothing has changed.\n".into()
         }
-        Act::Release => format!("Released {subject}.\n"),
-        Act::Retire => format!("Retired {subject}. `farmctl reinstate` brings it back.\n"),
-        Act::Reinstate => format!("Reinstated {subject}.\n"),
-        Act::Waive => format!("Granted waiver {number} for {subject}.\n"),
-        Act::RevokeWaiver => format!("Revoked waiver {number} for {subject}.\n"),
+        AdminAction::Release => format!("Released {subject}.\n"),
+        AdminAction::Retire => format!("Retired {subject}. `farmctl reinstate` brings it back.\n"),
+        AdminAction::Reinstate => format!("Reinstated {subject}.\n"),
+        AdminAction::Waive => format!("Granted waiver {number} for {subject}.\n"),
+        AdminAction::RevokeWaiver => format!("Revoked waiver {number} for {subject}.\n"),
     }
 }
 

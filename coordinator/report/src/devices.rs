@@ -1,6 +1,6 @@
 //! What discovery found on this node, and what it tried.
 
-use gpufarm_model::{Backend, Device, Inventory, LibraryAttempt, format_bytes};
+use gpufarm_model::{Backend, Device, DeviceList, LibraryAttempt, format_bytes};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ pub(crate) fn backends(device: &Device) -> String {
 
 /// A node's own view of itself.
 pub struct Found<'a> {
-    pub inventory: &'a Inventory,
+    pub inventory: &'a DeviceList,
     /// The CPU devices that want `--include-cpu`.
     pub left_out: &'a [Device],
     pub telemetry: &'a [LibraryAttempt],
@@ -79,7 +79,10 @@ impl Found<'_> {
             text += &table.to_string();
         }
         for device in devices {
-            device.obstacle.iter().for_each(|why| say!(text, "{}: {}", device.id, safe(why)));
+            device
+                .unusable_reason
+                .iter()
+                .for_each(|why| say!(text, "{}: {}", device.id, safe(why)));
         }
         for device in self.left_out {
             say!(text, "Left out without --include-cpu: {}", model(device.kind, &device.model));
@@ -92,7 +95,7 @@ fn attempts(attempts: &[LibraryAttempt]) -> String {
     let mut text = String::new();
     for attempt in attempts {
         say!(text, "  {}: {}", safe(&attempt.library), safe(&attempt.answer));
-        attempt.cure.iter().for_each(|cure| say!(text, "      -> {}", safe(cure)));
+        attempt.hint.iter().for_each(|hint| say!(text, "      -> {}", safe(hint)));
     }
     text
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpufarm_model::{
     BoardEvent, CaseResult, DeviceHealth, EventKind, History, NodeHealth, ResultId, Timestamp,
-    format_bytes, format_figure,
+    format_bytes, format_number,
 };
 use serde_json::{Value, json};
 
@@ -129,7 +129,7 @@ impl Evidence {
             Some(reading) => {
                 say!(text, "\nLAST TELEMETRY:");
                 for (gauge, &value) in &reading.gauges {
-                    say!(text, "    {gauge} {}", format_figure(value));
+                    say!(text, "    {gauge} {}", format_number(value));
                 }
             }
         }

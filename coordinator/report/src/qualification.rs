@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    DeviceStanding, Finding, FloorUse, Health, NodeStanding, Qualification, QualifyRequest,
-    Verdict, format_duration, format_figure, hostlist,
+    DeviceQualification, Finding, FloorUse, Health, NodeQualification, Qualification,
+    QualifyRequest, Verdict, format_duration, format_number, hostlist,
 };
 use serde_json::{Value, json};
 
@@ -16,15 +16,18 @@ use crate::text::{Painted, bold, fabric, model, safe, say};
 const LISTS: [(Verdict, &str); 3] =
     [(Verdict::Pass, "passed"), (Verdict::Fail, "failed"), (Verdict::Incomplete, "untested")];
 
-fn with(report: &Qualification, verdict: Verdict) -> impl Iterator<Item = &NodeStanding> + Clone {
+fn with(
+    report: &Qualification,
+    verdict: Verdict,
+) -> impl Iterator<Item = &NodeQualification> + Clone {
     report.nodes.iter().filter(move |node| node.verdict == verdict)
 }
 
-fn devices(report: &Qualification) -> impl Iterator<Item = &DeviceStanding> + Clone {
+fn devices(report: &Qualification) -> impl Iterator<Item = &DeviceQualification> + Clone {
     report.nodes.iter().flat_map(|node| &node.devices)
 }
 
-fn reasons(node: &NodeStanding) -> impl Iterator<Item = &Finding> {
+fn reasons(node: &NodeQualification) -> impl Iterator<Item = &Finding> {
     node.reasons.iter().chain(node.devices.iter().flat_map(|device| &device.reasons))
 }
 
@@ -52,8 +55,8 @@ fn floors(report: &Qualification) -> String {
     let mut text = String::new();
     for FloorUse { floor, devices, .. } in &report.floors {
         let bound =
-            |word, bound: Option<f64>| Some(format!(" at {word} {}", format_figure(bound?)));
-        let bounds = [bound("least", floor.least), bound("most", floor.most)];
+            |word, bound: Option<f64>| Some(format!(" at {word} {}", format_number(bound?)));
+        let bounds = [bound("least", floor.min), bound("most", floor.max)];
         let bounds = bounds.into_iter().flatten().collect::<Vec<_>>().join(" and");
         let units = floor.units.map(|units| format!(" with {units} units")).unwrap_or_default();
         let floor =
@@ -70,12 +73,12 @@ fn floors(report: &Qualification) -> String {
     text
 }
 
-fn hours(device: &DeviceStanding) -> f64 {
+fn hours(device: &DeviceQualification) -> f64 {
     device.load.as_secs_f64() / 3600.0
 }
 
 pub fn json(report: &Qualification, request: &QualifyRequest) -> Value {
-    let device = |device: &DeviceStanding| {
+    let device = |device: &DeviceQualification| {
         json!({
             "id": device.id,
             "kind": device.kind,
@@ -87,7 +90,7 @@ pub fn json(report: &Qualification, request: &QualifyRequest) -> Value {
             "reasons": device.reasons,
         })
     };
-    let node = |node: &NodeStanding| {
+    let node = |node: &NodeQualification| {
         json!({
             "name": node.name,
             "verdict": node.verdict,
@@ -158,16 +161,10 @@ pub fn text(report: &Qualification, request: &QualifyRequest) -> String {
     text += &floors(report);
 
     let loads = devices(report).map(|device| device.load);
-    if let Some((least, most)) = loads.clone().min().zip(loads.max()) {
-        let (least, most, total) = (
-            format_duration(least),
-            format_duration(most),
-            devices(report).map(hours).sum::<f64>(),
-        );
-        say!(
-            text,
-            "Verified under load: {total:.1} device-hours, from {least} to {most} a device."
-        );
+    if let Some((min, max)) = loads.clone().min().zip(loads.max()) {
+        let (min, max, total) =
+            (format_duration(min), format_duration(max), devices(report).map(hours).sum::<f64>());
+        say!(text, "Verified under load: {total:.1} device-hours, from {min} to {max} a device.");
     }
     let cpus =
         devices(report).filter(|device| device.kind == gpufarm_model::DeviceKind::Cpu).count();

@@ -1,7 +1,7 @@
 //! Results, one a row.
 
 use gpufarm_model::{
-    CaseResult, DeviceKind, Gauge, Level, Scope, Trace, format_duration, format_figure,
+    CaseResult, DeviceKind, Gauge, Level, Scope, Trace, format_duration, format_number,
 };
 use serde_json::{Map, Value, json};
 
@@ -41,8 +41,8 @@ pub fn json(result: &CaseResult) -> Value {
 }
 
 fn trace_json(trace: &Trace) -> Value {
-    let level = |(gauge, Level { least, mean, most }): (&Gauge, &Level)| {
-        (gauge.to_string(), json!({"least": least, "mean": mean, "most": most}))
+    let level = |(gauge, Level { min, mean, max }): (&Gauge, &Level)| {
+        (gauge.to_string(), json!({"least": min, "mean": mean, "most": max}))
     };
     let held =
         trace.flags.iter().map(|(gauge, time)| (gauge.to_string(), json!(time.as_millis() as u64)));
@@ -85,7 +85,7 @@ pub fn table(results: &[CaseResult], with_header: bool) -> String {
     for result in results {
         let (attempt, seen) = (&result.attempt, &result.attempt.observation);
         let figures =
-            seen.metrics.iter().map(|(name, &value)| format!("{name}={}", format_figure(value)));
+            seen.metrics.iter().map(|(name, &value)| format!("{name}={}", format_number(value)));
         let detail = match seen.message.as_str() {
             "" => figures.collect::<Vec<_>>().join(" "),
             message => message.to_owned(),

@@ -6,8 +6,8 @@ use gpufarm_model::text::counted;
 use gpufarm_model::{Coverage, RunState, RunSummary, Timestamp, format_duration};
 use serde_json::{Value, json};
 
+use crate::problems::Problems;
 use crate::text::{Painted, Table, ago, bold, counts, safe, say, short};
-use crate::troubles::Troubles;
 
 pub fn json(run: &RunSummary) -> Value {
     json!({
@@ -35,9 +35,9 @@ pub fn json(run: &RunSummary) -> Value {
 }
 
 /// With its troubles.
-pub fn full_json(run: &RunSummary, troubles: &Troubles) -> Value {
+pub fn full_json(run: &RunSummary, problems: &Problems) -> Value {
     let mut value = json(run);
-    value["troubles"] = troubles.json();
+    value["troubles"] = problems.json();
     value
 }
 
@@ -100,8 +100,8 @@ pub fn notes(run: &RunSummary) -> impl Iterator<Item = String> {
 }
 
 /// What went wrong, and then the verdict, which is thus the last thing on the screen.
-pub fn report(run: &RunSummary, troubles: &Troubles) -> String {
-    let mut text = troubles.text(run.id) + &diagnoses(run);
+pub fn report(run: &RunSummary, problems: &Problems) -> String {
+    let mut text = problems.text(run.id) + &diagnoses(run);
     notes(run).for_each(|line| say!(text, "{line}"));
     pruned(run).iter().for_each(|line| say!(text, "{line}"));
     if !run.selection.is_empty() {

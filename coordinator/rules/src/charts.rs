@@ -1,21 +1,24 @@
 //! Gathers what charts and metrics show from the evidence. Nothing here bears on a verdict.
 
 use gpufarm_model::{
-    Burn, Census, Device, DeviceId, Distribution, Limits, NodeName, PeerGroup, Point, Rank,
+    Burn, Device, DeviceId, Distribution, GpuCounts, Limits, NodeName, PeerGroup, Point, Rank,
 };
 
 use crate::evidence::Mark;
 use crate::{Knowledge, NodeFacts};
 
 impl NodeFacts {
-    pub fn census(&self) -> Census {
+    pub fn gpu_counts(&self) -> GpuCounts {
         let record = &self.record;
         let boards = |devices: Vec<&Device>| Device::boards(&devices).len();
         let last_pass = |device: &Device| {
             let sittings = self.evidence_of(&device.id).sittings.iter();
-            sittings.filter(|sitting| !sitting.passed.is_empty()).map(|sitting| sitting.since).max()
+            sittings
+                .filter(|pass_set| !pass_set.passed.is_empty())
+                .map(|pass_set| pass_set.since)
+                .max()
         };
-        Census {
+        GpuCounts {
             expected: match &record.expected {
                 Some(expected) => expected.gpus as usize,
                 None => boards(record.devices().collect()),

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use gpufarm_model::text::counted;
 use gpufarm_model::{
     Class, Declared, DeviceHealth, Finding, FindingCode, Health, LogLine, NodeHealth, ResultId,
-    RunSummary, Severities, Timestamp, Verdict, Vitals,
+    RunSummary, Severities, TelemetrySnapshot, Timestamp, Verdict,
 };
 
 use crate::evidence::Incident;
@@ -21,41 +21,41 @@ pub struct Wanted {
 
 /// Worst first, and so the notices last. Each message begins with the slots that it is about.
 pub fn findings(
-    vitals: &Vitals,
+    snapshot: &TelemetrySnapshot,
     log: &[LogLine],
     wanted: Wanted,
     site: &Severities,
 ) -> Vec<Finding> {
     let Wanted { gpus, declared } = wanted;
-    let surroundings = Surroundings { declared, ..Surroundings::alone(vitals) };
-    let of_boards = vitals.boards.iter().flat_map(|board| {
+    let surroundings = Surroundings { declared, ..Surroundings::alone(snapshot) };
+    let of_boards = snapshot.boards.iter().flat_map(|board| {
         let own = telemetry::board_findings(board, &surroundings.expected(board));
         let all = own.into_iter().chain(telemetry::blind_spot(Some(board)));
         all.map(|finding| (board.pci.to_string(), finding))
     });
-    let mut findings = telemetry::merged(of_boards, vitals.boards.len());
-    findings.extend(telemetry::node_findings(vitals));
-    findings.extend(count(vitals, gpus));
+    let mut findings = telemetry::merged(of_boards, snapshot.boards.len());
+    findings.extend(telemetry::node_findings(snapshot));
+    findings.extend(count(snapshot, gpus));
     let findings = findings.into_iter().map(|finding| site.apply(finding, None));
-    let mut findings: Vec<_> = findings.chain(logged(log, vitals, site)).collect();
+    let mut findings: Vec<_> = findings.chain(logged(log, snapshot, site)).collect();
     findings.sort_by_key(|finding| Reverse(finding.state));
     findings
 }
 
 /// The findings in the kernel's log.
-pub fn logged(log: &[LogLine], vitals: &Vitals, site: &Severities) -> Vec<Finding> {
+pub fn logged(log: &[LogLine], snapshot: &TelemetrySnapshot, site: &Severities) -> Vec<Finding> {
     let finding = |line: &LogLine| {
         let incident =
-            Incident::of(line, telemetry::meaning(line, vitals, site)?, Timestamp::default());
+            Incident::of(line, telemetry::meaning(line, snapshot, site)?, Timestamp::default());
         Some(at(line.pci, telemetry::logged(&incident, site)))
     };
     log.iter().filter_map(finding).collect()
 }
 
-fn count(vitals: &Vitals, expected: Option<u32>) -> Option<Finding> {
-    let present = vitals.boards.len() + vitals.unnamed.len();
+fn count(snapshot: &TelemetrySnapshot, expected: Option<u32>) -> Option<Finding> {
+    let present = snapshot.boards.len() + snapshot.unnamed.len();
     match expected.map(|expected| expected as usize) {
-        _ if vitals.trouble.is_some() => None,
+        _ if snapshot.read_error.is_some() => None,
         _ if present == 0 => {
             Some(Finding::new(FindingCode::NoDevices, "no source of telemetry lists a GPU"))
         }
@@ -122,14 +122,14 @@ pub fn verdict(findings: &[Finding], strict: bool) -> Verdict {
 
 #[cfg(test)]
 mod tests {
-    use gpufarm_model::{Gauge, Reading};
+    use gpufarm_model::{BoardReading, Gauge};
 
     use super::*;
 
     #[test]
     fn only_what_is_certainly_the_hardwares_fails() {
         use Verdict::*;
-        for (boards, gauge, trouble, verdicts) in [
+        for (boards, gauge, read_error, verdicts) in [
             (2, None, None, [Pass, Pass]),
             (1, None, None, [Fail, Fail]),
             (3, None, None, [Pass, Fail]),
@@ -140,11 +140,13 @@ mod tests {
             (1, Some(Gauge::UncorrectedErrors), Some("NVML failed"), [Fail, Fail]),
         ] {
             let gauges = gauge.map(|gauge| (gauge, 1.0)).into_iter().collect();
-            let board = Reading { gauges, ..Reading::new("3b:00.0".parse().unwrap()) };
-            let vitals =
-                Vitals { trouble: trouble.map(Into::into), ..Vitals::new(vec![board; boards]) };
+            let board = BoardReading { gauges, ..BoardReading::new("3b:00.0".parse().unwrap()) };
+            let snapshot = TelemetrySnapshot {
+                read_error: read_error.map(Into::into),
+                ..TelemetrySnapshot::new(vec![board; boards])
+            };
             let found = findings(
-                &vitals,
+                &snapshot,
                 &[],
                 Wanted { gpus: Some(2), ..Wanted::default() },
                 &Severities::default(),

@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Knowledge;
 use crate::bitmap::Bitmap;
-use crate::load::Load;
+use crate::load::BurnInTime;
 use crate::triage::Signature;
 
-const SITTING_SPAN: Duration = Duration::from_secs(600);
-const SITTINGS_KEPT: usize = 64;
+const PASS_SET_SPAN: Duration = Duration::from_secs(600);
+const PASS_SETS_KEPT: usize = 64;
 /// Of one metric of one case, a device keeps the figures of this many of its latest variants.
 const VARIANTS_MEASURED: usize = 64;
 const MESSAGES_KEPT: usize = 8;
@@ -41,7 +41,7 @@ impl Versions {
 
 /// Variants of cases that went well at about one time.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sitting {
+pub(crate) struct PassSet {
     pub run: RunId,
     pub backend: Backend,
     pub versions: Versions,
@@ -152,8 +152,8 @@ pub(crate) struct SuiteErrors {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
     /// Each variant and back end is in one of these at most.
-    pub(crate) sittings: Vec<Sitting>,
-    pub(crate) load: Load,
+    pub(crate) sittings: Vec<PassSet>,
+    pub(crate) load: BurnInTime,
     pub(crate) measures: Vec<Measure>,
     pub(crate) faults: Vec<Fault>,
     /// When it hung, crashed or needed a reset: the last few times, oldest first.
@@ -188,9 +188,9 @@ impl Evidence {
         let displaced =
             |other: &_| passed.is_none_or(|own| knowledge.cases.weight_of(own).covers(other));
         let displaced = knowledge.cases.variants(&attempt.case, displaced);
-        for sitting in self.sittings.iter_mut().filter(|sitting| sitting.backend == backend) {
-            sitting.passed.remove_all(&displaced);
-            sitting.unsupported.remove_all(&displaced);
+        for pass_set in self.sittings.iter_mut().filter(|pass_set| pass_set.backend == backend) {
+            pass_set.passed.remove_all(&displaced);
+            pass_set.unsupported.remove_all(&displaced);
         }
 
         let mut is_news = false;
@@ -218,10 +218,10 @@ impl Evidence {
                 is_news |= self.add_fault(fault, knowledge);
             }
         } else if let Some(variant) = passed {
-            self.sitting(setup, backend, result).passed.insert(variant);
+            self.pass_set(setup, backend, result).passed.insert(variant);
             self.lift_faults(case, variant, backend, knowledge);
         } else {
-            self.sitting(setup, backend, result).unsupported.insert(case);
+            self.pass_set(setup, backend, result).unsupported.insert(case);
         }
         self.prune_sittings();
         is_news
@@ -248,8 +248,8 @@ impl Evidence {
         let attempt = &result.attempt;
         let (Some(setup), Some(backend)) = (&attempt.setup, attempt.backend) else { return };
         let variant = knowledge.cases.intern(&attempt.case, &Params::from_iter([("partial", "1")]));
-        self.sittings.iter_mut().for_each(|sitting| sitting.unsupported.remove(variant));
-        self.sitting(setup, backend, result).unsupported.insert(variant);
+        self.sittings.iter_mut().for_each(|pass_set| pass_set.unsupported.remove(variant));
+        self.pass_set(setup, backend, result).unsupported.insert(variant);
         self.prune_sittings();
     }
 
@@ -267,8 +267,8 @@ impl Evidence {
 
     fn prune_sittings(&mut self) {
         self.sittings
-            .retain(|sitting| !(sitting.passed.is_empty() && sitting.unsupported.is_empty()));
-        self.sittings.drain(..self.sittings.len().saturating_sub(SITTINGS_KEPT));
+            .retain(|pass_set| !(pass_set.passed.is_empty() && pass_set.unsupported.is_empty()));
+        self.sittings.drain(..self.sittings.len().saturating_sub(PASS_SETS_KEPT));
     }
 
     pub(crate) fn log(&mut self, incident: Incident, is_notice: bool) {
@@ -332,25 +332,25 @@ impl Evidence {
 
     fn note_stall(&mut self, at: Timestamp, signature: Option<Signature>) {
         // One event shows as a hang and as several lines of the log.
-        if self.stalls.last().is_none_or(|&(last, _)| at.since(last) >= SITTING_SPAN) {
+        if self.stalls.last().is_none_or(|&(last, _)| at.since(last) >= PASS_SET_SPAN) {
             self.stalls.push((at, signature));
             self.stalls.drain(..self.stalls.len().saturating_sub(STALLS_KEPT));
         }
     }
 
-    fn sitting(&mut self, setup: &Setup, backend: Backend, result: &CaseResult) -> &mut Sitting {
+    fn pass_set(&mut self, setup: &Setup, backend: Backend, result: &CaseResult) -> &mut PassSet {
         let (run, since) = (result.attempt.run, result.at);
-        let is_current = |sitting: &Sitting| {
-            let Versions { driver, vbios } = &sitting.versions;
-            (sitting.run, sitting.backend, driver, vbios)
+        let is_current = |pass_set: &PassSet| {
+            let Versions { driver, vbios } = &pass_set.versions;
+            (pass_set.run, pass_set.backend, driver, vbios)
                 == (run, backend, &setup.driver, &setup.vbios)
-                && since.since(sitting.since) < SITTING_SPAN
-                && !sitting.since.is_ahead_of(since)
+                && since.since(pass_set.since) < PASS_SET_SPAN
+                && !pass_set.since.is_ahead_of(since)
         };
         let index = self.sittings.iter().position(is_current).unwrap_or_else(|| {
             let versions = Versions { driver: setup.driver.clone(), vbios: setup.vbios.clone() };
             let (passed, unsupported) = Default::default();
-            self.sittings.push(Sitting { run, backend, versions, since, passed, unsupported });
+            self.sittings.push(PassSet { run, backend, versions, since, passed, unsupported });
             self.sittings.len() - 1
         });
         &mut self.sittings[index]

@@ -8,13 +8,13 @@ use gpufarm_model::{CaseSpec, Catalogue, NodeName};
 use crate::{CatalogueId, Knowledge, NodeFacts, Records};
 
 #[derive(Debug, Default)]
-pub struct Fleet {
+pub struct FleetSnapshot {
     pub knowledge: Arc<Knowledge>,
     pub nodes: BTreeMap<NodeName, NodeFacts>,
     site_cases: BTreeMap<CatalogueId, Vec<CaseSpec>>,
 }
 
-impl Fleet {
+impl FleetSnapshot {
     /// `built_in`, and the latest version of each test that a node of the fleet declares.
     pub fn catalogue(&self, built_in: &Catalogue) -> Catalogue {
         let records = self.nodes.values().map(|node| &node.record).filter(|r| r.is_expected());

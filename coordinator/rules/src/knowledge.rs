@@ -27,12 +27,12 @@ pub(crate) fn weight(params: &Params, version: u32) -> Params {
 /// no parameters, and its number stands for the case itself.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<Variant>", into = "Vec<Variant>")]
-pub(crate) struct CaseTable {
+pub(crate) struct VariantTable {
     variants: Vec<Variant>,
     by_case: HashMap<CaseName, Vec<usize>>,
 }
 
-impl CaseTable {
+impl VariantTable {
     pub fn len(&self) -> usize {
         self.variants.len()
     }
@@ -96,7 +96,7 @@ impl CaseTable {
     }
 }
 
-impl From<Vec<Variant>> for CaseTable {
+impl From<Vec<Variant>> for VariantTable {
     fn from(variants: Vec<Variant>) -> Self {
         let mut by_case = HashMap::<_, Vec<_>>::new();
         for (key, Variant(name, _)) in variants.iter().enumerate() {
@@ -106,8 +106,8 @@ impl From<Vec<Variant>> for CaseTable {
     }
 }
 
-impl From<CaseTable> for Vec<Variant> {
-    fn from(table: CaseTable) -> Self {
+impl From<VariantTable> for Vec<Variant> {
+    fn from(table: VariantTable) -> Self {
         table.variants
     }
 }
@@ -139,7 +139,7 @@ impl Series {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Knowledge {
-    pub(crate) cases: CaseTable,
+    pub(crate) cases: VariantTable,
     pub(crate) series: Vec<(Series, Baseline)>,
     /// The failures that triage has laid at the software's door, oldest first.
     software: VecDeque<Signature>,

@@ -17,13 +17,13 @@ pub(crate) fn likeness(attempt: &Attempt, node: &NodeRecord, device: &Device) ->
     let is_of_host = HOST_CASES.contains(&attempt.case.as_str());
     // Nothing is known of what a site's test measures, so every trait may bear on it.
     let is_opaque = attempt.case.is_sites();
-    let generation = node.vitals.of(device).and_then(|it| it.get(Gauge::PcieBestGeneration));
+    let generation = node.snapshot.of(device).and_then(|it| it.get(Gauge::PcieBestGeneration));
     let devices = count("peers").map_or(node.present().count() as u32, |peers| peers + 1);
     Likeness {
         units: Some(device.compute_units),
         devices: is_node_wide.then_some(devices),
         direct_peers: count("direct_peers"),
-        host: (is_of_host || is_opaque).then(|| node.vitals.host.clone().unwrap_or_default()),
+        host: (is_of_host || is_opaque).then(|| node.snapshot.host.clone().unwrap_or_default()),
         pcie_generation: generation.filter(|_| is_of_host).map(|generation| generation as u32),
     }
 }
@@ -35,7 +35,7 @@ pub(crate) fn nominal(
     node: &NodeRecord,
     device: &Device,
 ) -> Option<f64> {
-    let board = node.vitals.of(device)?;
+    let board = node.snapshot.of(device)?;
     let is_whole =
         !board.shows(Gauge::MigOn) && board.get(Gauge::Partitions).is_none_or(|count| count <= 1.0);
     let is_bandwidth = attempt.case.suite() == "memory"
@@ -58,7 +58,7 @@ mod tests {
             Attempt { case: case.parse().unwrap(), scope, ..sim.results.remove(0).attempt };
         let mut node = NodeRecord::new(name("a"));
         node.inventory = hello("a", gpus).inventory;
-        node.vitals.host = Some(product.into());
+        node.snapshot.host = Some(product.into());
         likeness(&attempt, &node, &gpu("a-0"))
     }
 

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::evidence::Versions;
 
-const STINTS_KEPT: usize = 32;
+const INTERVALS_KEPT: usize = 32;
 
 /// The time that one run kept the device under load, in shards that passed. Every device of a farm
 /// comes to have the most that is kept, so it is small, and its fields go unnamed.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(from = "(u64, Family, Timestamp, u64)", into = "(u64, Family, Timestamp, u64)")]
-struct Stint {
+struct LoadInterval {
     run: RunId,
     /// Hardware cases are a load for any purpose, and conformance cases for their own alone.
     family: Family,
@@ -21,25 +21,25 @@ struct Stint {
     nanos: u64,
 }
 
-impl From<(u64, Family, Timestamp, u64)> for Stint {
+impl From<(u64, Family, Timestamp, u64)> for LoadInterval {
     fn from((run, family, since, nanos): (u64, Family, Timestamp, u64)) -> Self {
         Self { run: RunId(run), family, since, nanos }
     }
 }
 
-impl From<Stint> for (u64, Family, Timestamp, u64) {
-    fn from(Stint { run, family, since, nanos }: Stint) -> Self {
+impl From<LoadInterval> for (u64, Family, Timestamp, u64) {
+    fn from(LoadInterval { run, family, since, nanos }: LoadInterval) -> Self {
         (run.0, family, since, nanos)
     }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Load {
+pub(crate) struct BurnInTime {
     versions: Option<Versions>,
-    stints: Vec<Stint>,
+    stints: Vec<LoadInterval>,
 }
 
-impl Load {
+impl BurnInTime {
     /// Takes in a shard that has just ended. On other versions, the count starts afresh.
     pub fn add(
         &mut self,
@@ -53,33 +53,35 @@ impl Load {
             *self = Self { versions: Some(versions), stints: Vec::new() };
         }
         let nanos = time.as_nanos().try_into().unwrap_or(u64::MAX);
-        if let Some(stint) = self.stints.iter_mut().find(|stint| stint.run == run) {
-            stint.nanos = stint.nanos.saturating_add(nanos);
+        if let Some(interval) = self.stints.iter_mut().find(|interval| interval.run == run) {
+            interval.nanos = interval.nanos.saturating_add(nanos);
             return;
         }
         // Sweeps must not crowd a burn-in out, so it is the shortest that goes.
-        if self.stints.len() == STINTS_KEPT {
-            self.stints.sort_by_key(|stint| stint.nanos);
+        if self.stints.len() == INTERVALS_KEPT {
+            self.stints.sort_by_key(|interval| interval.nanos);
             self.stints.remove(0);
         }
         self.stints.reserve_exact(1);
-        self.stints.push(Stint { run, family, since: now - time, nanos });
+        self.stints.push(LoadInterval { run, family, since: now - time, nanos });
     }
 
     /// The time on the device's present versions, in the runs whose start `is_recent` accepts.
     pub fn time(
         &self,
         device: &Device,
-        least: Family,
+        min: Family,
         is_recent: impl Fn(Timestamp) -> bool,
     ) -> Duration {
         let is_current = self.versions.as_ref().is_some_and(|own| own.are_those_of(device));
-        let counts = |stint: &&Stint| is_current && is_recent(stint.since) && stint.family >= least;
-        self.stints.iter().filter(counts).map(|stint| Duration::from_nanos(stint.nanos)).sum()
+        let counts = |interval: &&LoadInterval| {
+            is_current && is_recent(interval.since) && interval.family >= min
+        };
+        self.stints.iter().filter(counts).map(|interval| Duration::from_nanos(interval.nanos)).sum()
     }
 
     pub fn runs(&self) -> impl Iterator<Item = RunId> {
-        self.stints.iter().map(|stint| stint.run)
+        self.stints.iter().map(|interval| interval.run)
     }
 }
 
@@ -90,11 +92,11 @@ mod tests {
 
     #[test]
     fn a_burn_in_outlasts_any_number_of_short_runs_but_no_change_of_driver() {
-        let (mut load, old) = (Load::default(), gpu("a-0"));
+        let (mut load, old) = (BurnInTime::default(), gpu("a-0"));
         let mut add = |run, device: &Device, seconds| {
             let time = Duration::from_secs(seconds);
             load.add(RunId(run), Family::Hardware, Versions::of(device), time, Timestamp(1 << 40));
-            assert!(load.stints.capacity() <= STINTS_KEPT);
+            assert!(load.stints.capacity() <= INTERVALS_KEPT);
             load.time(&old, Family::Hardware, |_| true).as_secs()
         };
         assert_eq!([add(1, &old, 600), add(1, &old, 400)], [600, 1000]);

@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use gpufarm_model::{
-    Declared, Device, DeviceId, DeviceKind, Expectation, Finding, Health, Inventory, Labels,
-    LogLine, NodeName, NodeView, Note, PciAddress, RuntimeState, SpoolId, Timestamp, Vitals,
-    Waiver,
+    Declared, Device, DeviceId, DeviceKind, DeviceList, ExpectedNode, Finding, Health, Labels,
+    LogLine, NodeName, NodeView, Note, PciAddress, RuntimeState, SpoolId, TelemetrySnapshot,
+    Timestamp, Waiver,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::announce::Announced;
+use crate::drain::HookState;
 use crate::evidence::Incident;
 use crate::telemetry::{History, Surroundings};
-use crate::{Evidence, Knowledge, NodeFacts, roll_call};
+use crate::{Evidence, Knowledge, NodeFacts, inventory_check};
 
 /// Most nodes share one catalogue, so each distinct one is stored once, under a number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,10 +39,11 @@ pub struct NodeRecord {
     /// The agent's process, whose catalogue that is.
     pub(crate) instance: u64,
     pub(crate) transient: bool,
-    pub(crate) inventory: Inventory,
+    pub(crate) inventory: DeviceList,
     pub(crate) absent: Vec<Absentee>,
     /// The latest telemetry.
-    pub(crate) vitals: Vitals,
+    #[serde(rename = "vitals")]
+    pub(crate) snapshot: TelemetrySnapshot,
     #[serde(default)]
     pub(crate) history: History,
     /// What the kernel logged against the node, or against slots in which no GPU was ever listed.
@@ -52,12 +53,12 @@ pub struct NodeRecord {
     pub(crate) reboot: Option<(Timestamp, String)>,
     /// Since when it has given no sign of life, if it had work at the time.
     pub(crate) silent: Option<Timestamp>,
-    pub(crate) expected: Option<Expectation>,
+    pub(crate) expected: Option<ExpectedNode>,
     pub(crate) hold: Option<Note>,
     pub(crate) retired: Option<Note>,
     pub(crate) retired_devices: BTreeSet<DeviceId>,
     pub(crate) waivers: Vec<Waiver>,
-    pub(crate) announced: Announced,
+    pub(crate) announced: HookState,
     /// When each sweep last took it, by the sweep's title.
     pub(crate) swept: BTreeMap<String, Timestamp>,
 }
@@ -83,9 +84,9 @@ impl NodeRecord {
             catalogue: None,
             instance: 0,
             transient: false,
-            inventory: Inventory::default(),
+            inventory: DeviceList::default(),
             absent: Vec::new(),
-            vitals: Vitals::default(),
+            snapshot: TelemetrySnapshot::default(),
             history: History::default(),
             strays: Vec::new(),
             boot: String::new(),
@@ -96,7 +97,7 @@ impl NodeRecord {
             retired: None,
             retired_devices: BTreeSet::new(),
             waivers: Vec::new(),
-            announced: Announced::default(),
+            announced: HookState::default(),
             swept: BTreeMap::new(),
         }
     }
@@ -125,14 +126,14 @@ impl NodeRecord {
     }
 
     /// To declare a node is to want it back, if it was retired.
-    pub(crate) fn expect(&mut self, expected: Option<Expectation>) {
+    pub(crate) fn expect(&mut self, expected: Option<ExpectedNode>) {
         self.retired.take_if(|_| expected.is_some());
         self.expected = expected;
         self.take_labels(self.own_labels.clone());
     }
 
     /// Takes a new inventory, and remembers the devices that it lacks.
-    pub(crate) fn take_inventory(&mut self, inventory: Inventory, now: Timestamp) {
+    pub(crate) fn take_inventory(&mut self, inventory: DeviceList, now: Timestamp) {
         let before = std::mem::replace(&mut self.inventory, inventory);
         // A CPU device has no slot, and gets another id when its runtime renames it.
         let is_known = |id| {
@@ -194,26 +195,26 @@ impl NodeRecord {
     }
 
     /// How the node differs from the operator's inventory.
-    pub(crate) fn roll_call(&self) -> Vec<Finding> {
+    pub(crate) fn inventory_check(&self) -> Vec<Finding> {
         let expected = self.expected.as_ref().filter(|_| self.has_connected());
         expected.map_or(Vec::new(), |expected| {
-            roll_call::findings(expected, &self.inventory, &Vec::from_iter(self.present()))
+            inventory_check::findings(expected, &self.inventory, &Vec::from_iter(self.present()))
         })
     }
 
     /// Why one back end is broken, on a node whose GPUs still work through the other. Passing on
     /// that one alone would hide what a driver upgrade has done.
-    pub(crate) fn lame(&self) -> Option<String> {
+    pub(crate) fn broken_backend(&self) -> Option<String> {
         let works = |device: &Device| device.kind == DeviceKind::Gpu && !device.access.is_empty();
         self.inventory.breakage().filter(|_| self.present().any(works))
     }
 
     pub(crate) fn surroundings(&self, knowledge: &Knowledge) -> Surroundings<'_> {
         Surroundings {
-            vitals: &self.vitals,
+            snapshot: &self.snapshot,
             declared: Declared::of(&self.labels).unwrap_or_default(),
             history: Some(&self.history),
-            fleet: knowledge.norms.for_node(&self.vitals),
+            fleet: knowledge.norms.for_node(&self.snapshot),
         }
     }
 

@@ -11,7 +11,7 @@ const SIGMAS: f64 = 4.0;
 const WIDEST_GAP: f64 = 0.5;
 
 /// No profile may compare fewer.
-const FEWEST_PEERS: u32 = 3;
+const MIN_PEERS: u32 = 3;
 
 /// What the peers measured. It is the whole farm's, so it holds no profile's limits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ fn median(values: &mut [f64]) -> f64 {
 impl Baseline {
     pub fn of(mut values: Vec<f64>, kind: DeviceKind) -> Self {
         let peers = values.len() as u32;
-        if peers < FEWEST_PEERS {
+        if peers < MIN_PEERS {
             return Self { peers, median: None, scatter: Some(0.0), nominal: None };
         }
         let middle = median(&mut values);

@@ -10,7 +10,7 @@ pub(crate) fn group_of<'a>(quota: &Quota, labels: &'a Labels) -> &'a str {
 }
 
 #[derive(Debug)]
-pub(crate) struct Places {
+pub(crate) struct QuotaSlots {
     /// Each quota, with the places that are taken in each of its groups.
     quotas: Vec<(Quota, HashMap<String, u32>)>,
     /// Each with the labels that it had when it took its place.
@@ -19,7 +19,7 @@ pub(crate) struct Places {
     pub waiting: BTreeSet<NodeName>,
 }
 
-impl Places {
+impl QuotaSlots {
     pub fn new(quotas: &[Quota]) -> Self {
         let quotas = quotas.iter().map(|quota| (quota.clone(), HashMap::new())).collect();
         Self { quotas, holders: BTreeMap::new(), waiting: BTreeSet::new() }

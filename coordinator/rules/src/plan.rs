@@ -10,8 +10,8 @@ use gpufarm_model::{
 };
 
 use crate::node::Absence;
-use crate::target::{Gate, Lane, Subject};
-use crate::{NodeRecord, Refusal, Rerun, Seat, Target};
+use crate::target::{BackendQueue, Gate, Subject};
+use crate::{Candidate, NodeRecord, Refusal, Rerun, Target};
 
 pub(crate) const NOT_CONNECTED: &str =
     "the node is not connected: start its agent, or leave it out with --nodes";
@@ -19,7 +19,7 @@ const NEVER_CONNECTED: &str =
     "no agent has connected under this name: check it, or start `farmctl agent` there";
 
 /// A node that the request selects.
-pub(crate) struct Candidate<'a> {
+pub(crate) struct SelectedNode<'a> {
     pub record: &'a NodeRecord,
     pub connected: bool,
     /// For longer than its lease.
@@ -37,7 +37,7 @@ pub(crate) struct Gap<'a> {
 #[derive(Default)]
 pub(crate) struct Layout<'a> {
     pub targets: Vec<Target>,
-    pub seats: BTreeMap<NodeName, Vec<Seat>>,
+    pub seats: BTreeMap<NodeName, Vec<Candidate>>,
     pub gaps: Vec<Gap<'a>>,
     pub cpu_devices: u32,
     /// For each model, the nodes that go first.
@@ -59,13 +59,13 @@ pub(crate) fn lay_out<'a>(
     request: &RunRequest,
     rerun: Option<&Rerun>,
     cases: &[CaseRequest],
-    nodes: &[Candidate<'a>],
+    nodes: &[SelectedNode<'a>],
     strangers: Vec<NodeName>,
 ) -> Result<Layout<'a>, Refusal> {
     check_devices_exist(&request.selection.devices, nodes)?;
     let mut layout = Layout::default();
     strangers.into_iter().for_each(|node| layout.skip(&node, NEVER_CONNECTED));
-    let mut served = BTreeMap::<Subject, Vec<(&Candidate<'a>, &Device)>>::new();
+    let mut served = BTreeMap::<Subject, Vec<(&SelectedNode<'a>, &Device)>>::new();
     for candidate in nodes {
         for device in layout.call_roll(request, candidate, nodes.len() == 1) {
             served
@@ -75,7 +75,7 @@ pub(crate) fn lay_out<'a>(
         }
     }
 
-    let mut models = BTreeMap::<&NodeName, (&String, &Candidate<'a>)>::new();
+    let mut models = BTreeMap::<&NodeName, (&String, &SelectedNode<'a>)>::new();
     for (subject, mut devices) in served {
         // Cells that only they could take would wait until the deadline.
         if devices.iter().any(|(node, _)| !node.is_away) {
@@ -93,7 +93,7 @@ pub(crate) fn lay_out<'a>(
             continue;
         }
         for &(node, device) in &devices {
-            let seat = Seat { device: device.id.clone(), target: layout.targets.len() };
+            let seat = Candidate { device: device.id.clone(), target: layout.targets.len() };
             layout.seats.entry(node.record.name.clone()).or_default().push(seat);
             layout.cpu_devices += u32::from(device.kind == DeviceKind::Cpu);
             models.entry(&node.record.name).or_insert((&device.model, node));
@@ -129,7 +129,7 @@ impl<'a> Layout<'a> {
     fn call_roll(
         &mut self,
         request: &RunRequest,
-        candidate: &Candidate<'a>,
+        candidate: &SelectedNode<'a>,
         is_alone: bool,
     ) -> Vec<&'a Device> {
         let (record, node, wanted) =
@@ -157,15 +157,21 @@ impl<'a> Layout<'a> {
             return Vec::new();
         }
         if wanted.is_empty() && (is_needed || is_alone) {
-            let shortfall = record.roll_call().into_iter().find_map(|finding| match finding.code {
-                FindingCode::DeviceMissing => {
-                    Some(Observation::fail(Cause::DeviceFault, finding.message))
-                }
-                FindingCode::DeviceUnreachable => Some(hindered(record, finding.message)),
-                _ => None,
-            });
-            let emptiness =
-                || devices.is_empty().then(|| hindered(record, record.inventory.why_empty()));
+            let shortfall =
+                record.inventory_check().into_iter().find_map(|finding| match finding.code {
+                    FindingCode::DeviceMissing => {
+                        Some(Observation::fail(Cause::DeviceFault, finding.message))
+                    }
+                    FindingCode::DeviceUnreachable => {
+                        Some(unavailable_outcome(record, finding.message))
+                    }
+                    _ => None,
+                });
+            let emptiness = || {
+                devices
+                    .is_empty()
+                    .then(|| unavailable_outcome(record, record.inventory.why_empty()))
+            };
             self.gaps.extend(shortfall.or_else(emptiness).map(|seen| Gap {
                 node: node.clone(),
                 device: None,
@@ -173,7 +179,7 @@ impl<'a> Layout<'a> {
             }));
         }
         if let Some(why) =
-            record.lame().filter(|_| is_needed && request.selection.backend.is_none())
+            record.broken_backend().filter(|_| is_needed && request.selection.backend.is_none())
         {
             self.gaps.push(Gap {
                 node: node.clone(),
@@ -197,7 +203,7 @@ impl<'a> Layout<'a> {
     fn pick_canaries(
         &mut self,
         count: usize,
-        models: BTreeMap<&NodeName, (&String, &Candidate<'_>)>,
+        models: BTreeMap<&NodeName, (&String, &SelectedNode<'_>)>,
     ) {
         let mut nodes: Vec<_> = models.into_iter().collect();
         nodes.sort_by_key(|&(_, (_, node))| (!node.connected, node.occupied));
@@ -223,7 +229,7 @@ fn subject(coverage: Coverage, node: &NodeName, device: &Device) -> Subject {
     }
 }
 
-fn check_devices_exist(wanted: &[String], nodes: &[Candidate<'_>]) -> Result<(), Refusal> {
+fn check_devices_exist(wanted: &[String], nodes: &[SelectedNode<'_>]) -> Result<(), Refusal> {
     let devices = || nodes.iter().flat_map(|node| node.record.devices());
     match wanted.iter().find(|name| !devices().any(|device| device.answers_to(name))) {
         None => Ok(()),
@@ -235,7 +241,7 @@ fn check_devices_exist(wanted: &[String], nodes: &[Candidate<'_>]) -> Result<(),
 }
 
 /// What a device that is not there counts as: an error if a broken runtime explains it.
-pub(crate) fn hindered(record: &NodeRecord, otherwise: String) -> Observation {
+pub(crate) fn unavailable_outcome(record: &NodeRecord, otherwise: String) -> Observation {
     match record.inventory.breakage() {
         Some(breakage) => Observation::new(Outcome::Error, breakage),
         None => Observation::new(Outcome::NotRun, otherwise),
@@ -243,16 +249,16 @@ pub(crate) fn hindered(record: &NodeRecord, otherwise: String) -> Observation {
 }
 
 fn lacks_backend(device: &Device, only: Option<Backend>) -> Option<Observation> {
-    let cure = "run `farmctl devices` on the node to see what to add";
+    let hint = "run `farmctl devices` on the node to see what to add";
     let why = match only {
         Some(backend) if !device.has(backend) => {
-            format!("the device has no {backend} back end: leave out --backend, or {cure}")
+            format!("the device has no {backend} back end: leave out --backend, or {hint}")
         }
-        _ if device.access.is_empty() => format!("no runtime can use the device: {cure}"),
+        _ if device.access.is_empty() => format!("no runtime can use the device: {hint}"),
         _ => return None,
     };
-    Some(match &device.obstacle {
-        Some(obstacle) => Observation::new(Outcome::Error, obstacle),
+    Some(match &device.unusable_reason {
+        Some(unusable_reason) => Observation::new(Outcome::Error, unusable_reason),
         None => Observation::new(Outcome::NotRun, why),
     })
 }
@@ -262,13 +268,13 @@ fn lanes(
     cases: &[CaseRequest],
     backends: &BTreeSet<Backend>,
     is_wanted: impl Fn(Backend, &CaseRequest) -> bool,
-) -> Vec<Lane> {
+) -> Vec<BackendQueue> {
     let lane = |&backend: &Backend| {
         let is_preferred = backends.first() == Some(&backend);
         let applies = |case: &CaseRequest| {
             (is_preferred || case.family == Family::Conformance) && is_wanted(backend, case)
         };
-        Lane::new(backend, (0..cases.len()).filter(|&case| applies(&cases[case])).collect())
+        BackendQueue::new(backend, (0..cases.len()).filter(|&case| applies(&cases[case])).collect())
     };
     backends.iter().map(lane).filter(|lane| !lane.planned.is_empty()).collect()
 }

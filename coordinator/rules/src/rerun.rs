@@ -39,11 +39,11 @@ impl Rerun {
         }
     }
 
-    pub fn add(&mut self, trouble: &CaseResult) {
-        let attempt = &trouble.attempt;
+    pub fn add(&mut self, problem: &CaseResult) {
+        let attempt = &problem.attempt;
         let cell = attempt.backend.map(|backend| (backend, attempt.case.clone()));
         self.anywhere.extend(cell.clone());
-        let Some(node) = &trouble.node else { return };
+        let Some(node) = &problem.node else { return };
         let node = self.nodes.entry(node.clone()).or_default();
         let Some((setup, cell)) = attempt.setup.as_ref().zip(cell) else {
             node.whole = true;

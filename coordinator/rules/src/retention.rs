@@ -23,7 +23,7 @@ impl Retention {
     /// citations, so they may be gathered while results come in.
     pub fn spare(&mut self, node: &NodeFacts) {
         for (device, evidence) in &node.evidence {
-            let passes = evidence.sittings.iter().map(|sitting| sitting.run);
+            let passes = evidence.sittings.iter().map(|pass_set| pass_set.run);
             let figures = evidence.measures.iter().map(|figure| figure.run);
             for run in passes.chain(evidence.load.runs()).chain(figures) {
                 self.cited.entry(run).or_default().insert(device.clone());

@@ -24,7 +24,7 @@ pub(crate) enum Subject {
 
 /// A target's cells on one back end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Lane {
+pub(crate) struct BackendQueue {
     pub backend: Backend,
     pub planned: Bitmap,
     /// Neither closed nor in a shard.
@@ -36,7 +36,7 @@ pub(crate) struct Lane {
     pub barred: Vec<(NodeName, DeviceId)>,
 }
 
-impl Lane {
+impl BackendQueue {
     pub fn new(backend: Backend, planned: Bitmap) -> Self {
         let waiting = planned.clone();
         Self { backend, planned, waiting, closed: BTreeMap::new(), cut_off: vec![], barred: vec![] }
@@ -106,7 +106,7 @@ pub(crate) enum Gate {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     pub(crate) subject: Subject,
-    pub(crate) lanes: Vec<Lane>,
+    pub(crate) lanes: Vec<BackendQueue>,
     pub(crate) round: u32,
     /// Its time under load, which is what a run's duration is measured in.
     pub(crate) spent: Duration,
@@ -119,11 +119,11 @@ pub struct Target {
 }
 
 impl Target {
-    pub(crate) fn lane(&self, backend: Backend) -> Option<&Lane> {
+    pub(crate) fn lane(&self, backend: Backend) -> Option<&BackendQueue> {
         self.lanes.iter().find(|lane| lane.backend == backend)
     }
 
-    pub(crate) fn lane_mut(&mut self, backend: Backend) -> Option<&mut Lane> {
+    pub(crate) fn lane_mut(&mut self, backend: Backend) -> Option<&mut BackendQueue> {
         self.lanes.iter_mut().find(|lane| lane.backend == backend)
     }
 

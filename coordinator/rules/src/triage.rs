@@ -90,7 +90,7 @@ pub(crate) enum Stage {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Inquiry {
+pub struct TriageJob {
     pub(crate) question: Question,
     pub(crate) case: usize,
     pub(crate) backend: Backend,
@@ -100,7 +100,7 @@ pub struct Inquiry {
     pub(crate) stage: Stage,
 }
 
-impl Inquiry {
+impl TriageJob {
     pub(crate) fn subject(&self) -> (&NodeName, &DeviceId) {
         (&self.probes[0].node, &self.probes[0].device)
     }
@@ -184,7 +184,8 @@ mod tests {
         };
         let (probes, stage) =
             (replies.iter().map(probe).collect(), Stage::Open { until: Timestamp(0) });
-        let inquiry = Inquiry { question, case: 0, backend: Backend::Hip, round: 1, probes, stage };
+        let inquiry =
+            TriageJob { question, case: 0, backend: Backend::Hip, round: 1, probes, stage };
         inquiry.finding().map(|(class, _)| class)
     }
 

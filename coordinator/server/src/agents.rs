@@ -18,11 +18,11 @@ use tonic::codegen::BoxFuture;
 use tonic::{Code, Request, Status};
 
 use crate::access::gate::Peer;
-use crate::allowance::{Allowances, Cost};
-use crate::engine::{Engine, Rebuff, stopping};
-use crate::framing::{Messages, Replies, Room, Share};
-use crate::intake;
+use crate::decode;
+use crate::engine::{AttachError, Engine, stopping};
+use crate::framing::{MemoryBudget, Messages, Permit, Replies};
 use crate::listener::Line;
+use crate::rate_limiter::{Cost, RateLimiter};
 use crate::sessions::{Session, SessionId};
 
 /// An agent that falls this far behind its orders is dropped, and catches up when it returns.
@@ -33,8 +33,8 @@ const RECORDS_PER_EVENT: usize = 1000;
 #[derive(Clone)]
 pub struct Agents {
     engine: Engine,
-    allowances: Arc<Allowances>,
-    room: Room,
+    rate_limiter: Arc<RateLimiter>,
+    room: MemoryBudget,
 }
 
 impl tonic::server::NamedService for Agents {
@@ -67,7 +67,7 @@ impl tower::Service<hyper::Request<Body>> for Agents {
 
 impl Agents {
     pub fn new(engine: Engine) -> Self {
-        Self { engine, allowances: Arc::default(), room: Room::new() }
+        Self { engine, rate_limiter: Arc::default(), room: MemoryBudget::new() }
     }
 
     async fn attach(self, request: Request<Body>) -> Result<Replies, Status> {
@@ -75,11 +75,11 @@ impl Agents {
         let (peer, line) = (Peer::of(&request)?, request.extensions().get::<Line>().cloned());
         let mut messages = Messages::new(request.into_inner(), self.room.clone());
         let (encoded, mut share) = messages.next().await?;
-        let Some(Kind::Hello(hello)) = intake::message(&encoded)? else {
+        let Some(Kind::Hello(hello)) = decode::message(&encoded)? else {
             return Err(Status::invalid_argument("an agent's first message must be its hello"));
         };
         drop(encoded);
-        let hello = Box::new(intake::hello(hello)?);
+        let hello = Box::new(decode::hello(hello)?);
         peer.speaks_for(&hello.node)?;
         self.spend(&hello.node, Cost::REPORT, &mut share).await;
         let (orders, outgoing) = mpsc::channel(ORDERS);
@@ -121,8 +121,8 @@ impl Agents {
     }
 
     /// Waits until the node may have this much more, and keeps no room from others meanwhile.
-    async fn spend(&self, node: &NodeName, cost: Cost, share: &mut Share) {
-        let wait = self.allowances.spend(node, cost);
+    async fn spend(&self, node: &NodeName, cost: Cost, share: &mut Permit) {
+        let wait = self.rate_limiter.spend(node, cost);
         if !wait.is_zero() {
             *share = None;
             sleep(wait).await;
@@ -135,18 +135,20 @@ impl Agents {
         &self,
         hello: Box<Hello>,
         session: Session,
-        share: Share,
+        share: Permit,
     ) -> Result<(), Status> {
         let mut answer = self.engine.attach(hello, session.clone(), None).await?;
         drop(share);
-        if let Err(Rebuff::Rival(Session { id, heard, orders, .. }, hello)) = answer {
+        if let Err(AttachError::DuplicateName(Session { id, heard, orders, .. }, hello)) = answer {
             drop(orders);
             let displaces = (!shows_life(heard).await).then_some(id);
             answer = self.engine.attach(hello, session.clone(), displaces).await?;
         }
         answer.map_err(|rebuff| match rebuff {
-            Rebuff::NoCatalogue => Status::aborted("the hello must have this agent's catalogue"),
-            Rebuff::Rival(Session { node, .. }, _) => {
+            AttachError::NoCatalogue => {
+                Status::aborted("the hello must have this agent's catalogue")
+            }
+            AttachError::DuplicateName(Session { node, .. }, _) => {
                 tracing::warn!("refused a second agent named {node}");
                 Status::already_exists(format!(
                     "another agent named {node} is connected: stop it, or give another --name"
@@ -186,9 +188,9 @@ async fn shows_life(mut heard: watch::Receiver<()>) -> bool {
 
 /// What a message tells the engine, and what each part of it costs its sender.
 fn events(node: &NodeName, encoded: Bytes) -> Result<Vec<(Event, Cost)>, Status> {
-    let report = match intake::message(&encoded)? {
+    let report = match decode::message(&encoded)? {
         Some(Kind::Delivery(delivery)) => {
-            let mut records = intake::records(node, delivery, &encoded).into_iter();
+            let mut records = decode::records(node, delivery, &encoded).into_iter();
             let bytes_each = encoded.len() / records.len().max(1);
             let parts = (0..records.len().div_ceil(RECORDS_PER_EVENT)).map(|_| {
                 let part: Vec<_> = records.by_ref().take(RECORDS_PER_EVENT).collect();
@@ -197,8 +199,8 @@ fn events(node: &NodeName, encoded: Bytes) -> Result<Vec<(Event, Cost)>, Status>
             });
             return Ok(parts.collect());
         }
-        Some(Kind::Inventory(list)) => Event::Surveyed(node.clone(), intake::inventory(list)?),
-        Some(Kind::Vitals(vitals)) => Event::Sampled(node.clone(), intake::vitals(vitals)),
+        Some(Kind::Inventory(list)) => Event::Enumerated(node.clone(), decode::inventory(list)?),
+        Some(Kind::Vitals(snapshot)) => Event::Sampled(node.clone(), decode::snapshot(snapshot)),
         Some(Kind::Occupied(occupied)) => Event::Occupied(node.clone(), occupied),
         Some(Kind::Hello(_)) | None => return Ok(Vec::new()),
     };

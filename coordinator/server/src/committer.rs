@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, mpsc};
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{Counts, NodeName, Order};
-use gpufarm_rules::{Batch, Fleet};
+use gpufarm_rules::{Batch, FleetSnapshot};
 use gpufarm_store::Store;
 use gpufarm_wire::{Wire, pb};
 use tokio::sync::watch;
@@ -52,11 +52,11 @@ pub struct Progress {
 
 pub struct Committer {
     pub store: Arc<Store>,
-    pub fleet: Arc<RwLock<Fleet>>,
+    pub fleet: Arc<RwLock<FleetSnapshot>>,
     pub stats: Arc<Mutex<Stats>>,
     pub progress: watch::Sender<Progress>,
     /// The sessions that took no order, which the engine must drop.
-    pub laggards: Arc<Mutex<Vec<(NodeName, SessionId)>>>,
+    pub slow_sessions: Arc<Mutex<Vec<(NodeName, SessionId)>>>,
 }
 
 impl Committer {
@@ -73,7 +73,7 @@ impl Committer {
                     Held::Order(node, id, orders, order) => {
                         let message = pb::CoordinatorMessage { epoch, ..order.to_wire() };
                         if orders.try_send(Ok(frame(&message))).is_err() {
-                            self.laggards
+                            self.slow_sessions
                                 .lock()
                                 .unwrap_or_else(PoisonError::into_inner)
                                 .push((node, id));
@@ -96,7 +96,7 @@ impl Committer {
         self.stats.lock().unwrap_or_else(PoisonError::into_inner).count(batch, began.elapsed());
         self.fleet.write().unwrap_or_else(PoisonError::into_inner).apply(&batch.records);
         self.progress.send_modify(|progress| progress.ended += 1);
-        crate::news::log(batch);
+        crate::log::log(batch);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 /// For the store, the database, the certificates and the site's command.
 const RESERVED_FILES: usize = 64;
-const MOST_FOR_DASHBOARD: usize = 512;
+const MAX_FOR_DASHBOARD: usize = 512;
 /// Agents leave this many connections to people, however large the fleet.
 const KEPT_FOR_PEOPLE: usize = 16;
 
@@ -30,7 +30,7 @@ impl Budget {
 
     fn new(files: usize, has_dashboard: bool) -> Self {
         let all = files - RESERVED_FILES.min(files / 2);
-        let dashboard = if has_dashboard { MOST_FOR_DASHBOARD.min(all / 8) } else { 0 };
+        let dashboard = if has_dashboard { MAX_FOR_DASHBOARD.min(all / 8) } else { 0 };
         Self { grpc: all - dashboard, dashboard }
     }
 }

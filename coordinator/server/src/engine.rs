@@ -5,18 +5,18 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
-use gpufarm_model::{Actor, Deed, Hello, NodeName, Timestamp};
+use gpufarm_model::{Actor, AuditEvent, Hello, NodeName, Timestamp};
 use gpufarm_rules::access::{Change, Denial, Registry};
-use gpufarm_rules::{Batch, Effects, Event, Farm, Fleet, Refusal};
+use gpufarm_rules::{Batch, Effects, Event, Farm, FleetSnapshot, Refusal};
 use gpufarm_store::Store;
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
-use crate::access::Access;
+use crate::access::AccessControl;
 use crate::access::gate::denied;
 use crate::committer::{Committer, Held, Progress, Stats};
-use crate::framing::Share;
-use crate::sessions::{Roll, Session, SessionId, Sessions};
+use crate::framing::Permit;
+use crate::sessions::{ConnectedNodes, Session, SessionId, Sessions};
 use crate::{Error, now, stopped};
 
 /// When this is full, the agents' streams wait, and their spools hold what they have.
@@ -24,9 +24,9 @@ const QUEUE: usize = 256;
 const TICK: Duration = Duration::from_millis(250);
 
 /// Why a hello was turned away.
-pub enum Rebuff {
+pub enum AttachError {
     /// The agent with this session has the name. The hello comes back, to be tried again.
-    Rival(Session, Box<Hello>),
+    DuplicateName(Session, Box<Hello>),
     NoCatalogue,
 }
 
@@ -36,10 +36,10 @@ enum Command {
         session: Session,
         /// A namesake's session that has shown no sign of life.
         displaces: Option<SessionId>,
-        reply: oneshot::Sender<Result<(), Rebuff>>,
+        reply: oneshot::Sender<Result<(), AttachError>>,
     },
     /// Dropped if the session has been superseded.
-    FromAgent(NodeName, SessionId, Event, Share),
+    FromAgent(NodeName, SessionId, Event, Permit),
     /// With an actor, it goes into the audit log.
     Request(Option<Actor>, Event, oneshot::Sender<Result<Effects, Refusal>>),
     Amend(Actor, Box<Draft>, oneshot::Sender<Result<(), Denial>>),
@@ -52,37 +52,37 @@ type Draft = dyn FnOnce(&Registry, Timestamp) -> Result<Option<Change>, Denial> 
 pub struct Engine {
     commands: mpsc::Sender<Command>,
     stats: Arc<Mutex<Stats>>,
-    pub fleet: Arc<RwLock<Fleet>>,
+    pub fleet: Arc<RwLock<FleetSnapshot>>,
     pub progress: watch::Receiver<Progress>,
-    pub roll: Roll,
+    pub connected: ConnectedNodes,
 }
 
 impl Engine {
     /// Returns the handle, and a future that keeps time for the engine and ends if it does.
     pub fn start(
         farm: Farm,
-        fleet: Fleet,
+        fleet: FleetSnapshot,
         store: Arc<Store>,
-        access: Access,
+        access: AccessControl,
     ) -> (Self, impl Future<Output = Error>) {
         let (commands, queue) = mpsc::channel(QUEUE);
         let (batches, work) = sync_channel(0);
-        let (stats, progress, laggards) = Default::default();
+        let (stats, progress, slow_sessions) = Default::default();
         let committer =
-            Committer { store, fleet: Arc::new(fleet.into()), stats, progress, laggards };
+            Committer { store, fleet: Arc::new(fleet.into()), stats, progress, slow_sessions };
         let core = Core {
             farm,
             access,
             sessions: Sessions::default(),
             held: Vec::new(),
-            laggards: committer.laggards.clone(),
+            slow_sessions: committer.slow_sessions.clone(),
         };
         let engine = Self {
             commands,
             stats: committer.stats.clone(),
             fleet: committer.fleet.clone(),
             progress: committer.progress.subscribe(),
-            roll: core.sessions.roll.clone(),
+            connected: core.sessions.connected.clone(),
         };
         let (report, ended) = oneshot::channel();
         std::thread::spawn(move || report.send(committer.run(work)));
@@ -130,8 +130,8 @@ impl Engine {
     }
 
     /// Commits an audit entry for what changes nothing here.
-    pub async fn record(&self, actor: Actor, deed: Deed) -> Result<(), Status> {
-        self.amend(actor, |_, _| Ok(Some(Change { deed, credentials: Vec::new() }))).await
+    pub async fn record(&self, actor: Actor, audit_event: AuditEvent) -> Result<(), Status> {
+        self.amend(actor, |_, _| Ok(Some(Change { audit_event, credentials: Vec::new() }))).await
     }
 
     pub async fn attach(
@@ -139,7 +139,7 @@ impl Engine {
         hello: Box<Hello>,
         session: Session,
         displaces: Option<SessionId>,
-    ) -> Result<Result<(), Rebuff>, Status> {
+    ) -> Result<Result<(), AttachError>, Status> {
         self.ask(|reply| Command::Attach { hello, session, displaces, reply }).await
     }
 
@@ -148,7 +148,7 @@ impl Engine {
         node: &NodeName,
         session: SessionId,
         event: Event,
-        share: Share,
+        share: Permit,
     ) -> Result<(), Status> {
         self.commands
             .send(Command::FromAgent(node.clone(), session, event, share))
@@ -179,10 +179,10 @@ pub fn stopping() -> Status {
 
 struct Core {
     farm: Farm,
-    access: Access,
+    access: AccessControl,
     sessions: Sessions,
     held: Vec<Held>,
-    laggards: Arc<Mutex<Vec<(NodeName, SessionId)>>>,
+    slow_sessions: Arc<Mutex<Vec<(NodeName, SessionId)>>>,
 }
 
 impl Core {
@@ -196,9 +196,10 @@ impl Core {
             } else if queue.blocking_recv_many(&mut commands, QUEUE) == 0 {
                 return;
             }
-            let laggards =
-                std::mem::take(&mut *self.laggards.lock().unwrap_or_else(PoisonError::into_inner));
-            for (node, id) in laggards {
+            let slow_sessions = std::mem::take(
+                &mut *self.slow_sessions.lock().unwrap_or_else(PoisonError::into_inner),
+            );
+            for (node, id) in slow_sessions {
                 self.obey(Command::FromAgent(node.clone(), id, Event::Disconnected(node), None));
             }
             commands.drain(..).for_each(|command| self.obey(command));
@@ -215,10 +216,10 @@ impl Core {
                 let rival =
                     holder.filter(|h| h.instance != session.instance && Some(h.id) != displaces);
                 if let Some(rival) = rival.cloned() {
-                    return self.reply(reply, Err(Rebuff::Rival(rival, hello)));
+                    return self.reply(reply, Err(AttachError::DuplicateName(rival, hello)));
                 }
                 if self.farm.lacks_catalogue_for(&hello) {
-                    return self.reply(reply, Err(Rebuff::NoCatalogue));
+                    return self.reply(reply, Err(AttachError::NoCatalogue));
                 }
                 self.sessions.insert(session);
                 self.step(Event::Connected(hello)).ok();
@@ -239,9 +240,9 @@ impl Core {
             }
             Command::Amend(actor, draft, reply) => {
                 let drafted = draft(&self.access.registry(), now());
-                if let Ok(Some(Change { deed, credentials })) = drafted.clone() {
+                if let Ok(Some(Change { audit_event, credentials })) = drafted.clone() {
                     self.access.apply(credentials.clone());
-                    self.farm.record(now(), actor, deed, credentials);
+                    self.farm.record(now(), actor, audit_event, credentials);
                 }
                 self.reply(reply, drafted.map(drop));
             }

@@ -20,10 +20,10 @@ use tokio::time::timeout;
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::intake;
+use crate::decode;
 
 /// An agent that has missed this many heartbeats is frozen, or its link is half open.
-const SILENCE: Duration = HEARTBEAT.saturating_mul(4);
+const SILENCE_TIMEOUT: Duration = HEARTBEAT.saturating_mul(4);
 /// What all streams together may have between the network and the engine. The rest of a backlog
 /// waits in the agents' spools.
 const ROOM_BYTES: usize = 4 << 20;
@@ -33,17 +33,17 @@ const SMALL_BYTES: usize = 4 << 10;
 const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Room(Arc<Semaphore>);
+pub struct MemoryBudget(Arc<Semaphore>);
 
 /// A message's part of the room.
-pub type Share = Option<OwnedSemaphorePermit>;
+pub type Permit = Option<OwnedSemaphorePermit>;
 
-impl Room {
+impl MemoryBudget {
     pub fn new() -> Self {
         Self(Arc::new(Semaphore::new(ROOM_BYTES)))
     }
 
-    async fn share(&self, bytes: usize) -> Share {
+    async fn share(&self, bytes: usize) -> Permit {
         if bytes <= SMALL_BYTES {
             return None;
         }
@@ -56,22 +56,22 @@ pub struct Messages {
     body: Body,
     /// What is left of the last frame.
     unread: Bytes,
-    room: Room,
+    room: MemoryBudget,
 }
 
 impl Messages {
-    pub fn new(body: Body, room: Room) -> Self {
+    pub fn new(body: Body, room: MemoryBudget) -> Self {
         Self { body, unread: Bytes::new(), room }
     }
 
     /// The next message, still encoded.
-    pub async fn next(&mut self) -> Result<(Bytes, Share), Status> {
+    pub async fn next(&mut self) -> Result<(Bytes, Permit), Status> {
         let header = self.read(5).await?;
         let [0, a, b, c, d] = header[..] else {
             return Err(Status::unimplemented("an agent's messages are not to be compressed"));
         };
         let length = u32::from_be_bytes([a, b, c, d]) as usize;
-        check_size("the agent's message", length, MESSAGE_BYTES).map_err(intake::refusal)?;
+        check_size("the agent's message", length, MESSAGE_BYTES).map_err(decode::refusal)?;
 
         let room = self.room.clone();
         let mut share = room.share(length).await;
@@ -97,7 +97,7 @@ impl Messages {
             if bytes.len() == length {
                 return Ok(bytes);
             }
-            let frame = timeout(SILENCE, self.body.frame()).await;
+            let frame = timeout(SILENCE_TIMEOUT, self.body.frame()).await;
             let frame = frame.map_err(|_| Status::deadline_exceeded("the agent fell silent"))?;
             // An agent that is stopped just hangs up, which HTTP/2 calls a protocol error.
             let data = frame.and_then(Result::ok).and_then(|frame| frame.into_data().ok());
@@ -150,7 +150,7 @@ mod tests {
 
     use super::*;
 
-    fn stream(room: &Room) -> (mpsc::Sender<Reply>, Messages) {
+    fn stream(room: &MemoryBudget) -> (mpsc::Sender<Reply>, Messages) {
         let (sender, receiver) = mpsc::channel(1 << 16);
         (sender, Messages::new(Body::new(Replies(Some(receiver))), room.clone()))
     }
@@ -162,7 +162,7 @@ mod tests {
 
     /// What is read from these bytes when they come in frames of `size`, and why that ends.
     fn read(bytes: &[u8], size: usize) -> (Vec<Vec<u8>>, Code) {
-        let (sender, mut messages) = stream(&Room::new());
+        let (sender, mut messages) = stream(&MemoryBudget::new());
         bytes
             .chunks(size)
             .for_each(move |piece| sender.try_send(Ok(piece.to_vec().into())).unwrap());
@@ -195,7 +195,7 @@ mod tests {
     fn senders_that_stall_in_mid_message_hold_up_nobody() {
         block_on(async {
             let (room, message) =
-                (Room::new(), frame(&pb::BackupChunk { data: vec![0; ROOM_BYTES / 8] }));
+                (MemoryBudget::new(), frame(&pb::BackupChunk { data: vec![0; ROOM_BYTES / 8] }));
             let mut stalled = tokio::task::JoinSet::new();
             for _ in 0..8 {
                 let (sender, mut messages) = stream(&room);

@@ -4,22 +4,22 @@
 
 mod access;
 mod agents;
-mod allowance;
 mod automation;
 mod committer;
 mod connections;
+mod decode;
 mod engine;
 mod framing;
-mod intake;
+mod handshake_limiter;
 mod listener;
-mod news;
+mod log;
+mod maintenance;
 mod operators;
+mod rate_limiter;
 mod reader;
 mod sessions;
 mod streams;
 mod term;
-mod turnstile;
-mod upkeep;
 mod web;
 
 use std::convert::Infallible;
@@ -34,18 +34,18 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tonic::service::Routes;
 
-pub use crate::access::Access;
-use crate::access::service::{LARGEST_REQUEST, Security};
+pub use crate::access::AccessControl;
+use crate::access::service::{MAX_REQUEST_BYTES, Security};
 use crate::agents::Agents;
 pub use crate::automation::{Automation, OnChange};
 use crate::connections::{Budget, Connections};
+use crate::handshake_limiter::HandshakeLimiter;
 use crate::listener::Listener;
 pub use crate::listener::Socket;
 use crate::operators::Operators;
-pub use crate::term::Candidacy;
+pub use crate::term::LeaderElection;
 use crate::term::Term;
-use crate::turnstile::Turnstile;
-use crate::web::Site;
+use crate::web::Dashboard;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -59,7 +59,7 @@ pub struct Config {
     pub lease: Duration,
     /// How long after a run has ended its results may be pruned. Unset, they never are.
     pub retention: Option<Duration>,
-    pub access: Access,
+    pub access: AccessControl,
     pub automation: Automation,
 }
 
@@ -84,7 +84,7 @@ fn now() -> Timestamp {
 pub async fn serve(
     socket: Socket,
     dashboard: Option<TcpListener>,
-    candidacy: Candidacy,
+    candidacy: LeaderElection,
     config: Config,
 ) -> Error {
     let budget = Budget::of_process(dashboard.is_some());
@@ -101,8 +101,8 @@ pub async fn serve(
 async fn try_serve(
     mut socket: Socket,
     capacity: usize,
-    site: watch::Sender<Option<Arc<Site>>>,
-    mut candidacy: Candidacy,
+    site: watch::Sender<Option<Arc<Dashboard>>>,
+    mut candidacy: LeaderElection,
     config: Config,
 ) -> Result<Infallible, Error> {
     loop {
@@ -115,7 +115,7 @@ async fn try_serve(
         };
         config.access.load(std::mem::take(&mut mandate.records.credentials));
         let (term, ended) = Term::begin(mandate, &config)?;
-        site.send_replace(Some(Site::new(&term).into()));
+        site.send_replace(Some(Dashboard::new(&term).into()));
         if candidacy.is_shared() {
             tracing::info!("leading");
         }
@@ -132,8 +132,8 @@ async fn try_serve(
 async fn lead(
     socket: &mut Socket,
     capacity: usize,
-    Term { engine, reader, upkeep }: Term,
-    access: Access,
+    Term { engine, reader, maintenance }: Term,
+    access: AccessControl,
 ) -> Result<Infallible, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<OperatorServer<Operators>>().await;
@@ -145,10 +145,10 @@ async fn lead(
     };
     let security =
         Security { access: access.clone(), engine: engine.clone(), reader: reader.clone() };
-    let operators = OperatorServer::new(Operators { engine: engine.clone(), reader, upkeep });
+    let operators = OperatorServer::new(Operators { engine: engine.clone(), reader, maintenance });
     let importer = operators.clone().max_decoding_message_size(IMPORT_BYTES);
     let routes = Routes::new(health)
-        .add_service(SecurityServer::new(security).max_decoding_message_size(LARGEST_REQUEST))
+        .add_service(SecurityServer::new(security).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(reflection().build_v1().map_err(stopped)?)
         .add_service(reflection().build_v1alpha().map_err(stopped)?)
         .add_service(Agents::new(engine.clone()))
@@ -156,6 +156,6 @@ async fn lead(
         .into_axum_router()
         .route_service("/gpufarm.v1.Operator/ImportInventory", importer);
     let routes = Routes::from(routes).prepare();
-    let (turnstile, connections) = (Turnstile::new(), Connections::new(capacity));
-    Ok(Listener { access, engine, routes, turnstile, connections }.serve(socket).await)
+    let (handshake_limiter, connections) = (HandshakeLimiter::new(), Connections::new(capacity));
+    Ok(Listener { access, engine, routes, handshake_limiter, connections }.serve(socket).await)
 }

@@ -19,13 +19,13 @@ use tokio_rustls::TlsAcceptor;
 use tonic::service::Routes;
 use tower::ServiceExt;
 
-use crate::access::Access;
-use crate::access::gate::{ATTACH, ENROL, Peer, Standing};
+use crate::access::AccessControl;
+use crate::access::gate::{ATTACH, ENROL, Peer, PeerAuth};
 use crate::access::local_user::is_own_user_or_root;
 use crate::connections::{Connections, Slot};
 use crate::engine::Engine;
+use crate::handshake_limiter::HandshakeLimiter;
 use crate::now;
-use crate::turnstile::Turnstile;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 const NO_ROOM: &str =
@@ -36,7 +36,7 @@ const TLS_HANDSHAKE_RECORD: u8 = 22;
 /// What a stream may send unasked. The default would let a stalled fleet park ten gigabytes here.
 const WINDOW_BYTES: u32 = 32 << 10;
 /// For a stream's last word to get out, before its connection is closed.
-const FAREWELL: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A call's hold on its connection.
 #[derive(Clone, Default)]
@@ -63,10 +63,10 @@ enum Caller {
 }
 
 pub struct Listener {
-    pub access: Access,
+    pub access: AccessControl,
     pub engine: Engine,
     pub routes: Routes,
-    pub turnstile: Turnstile,
+    pub handshake_limiter: HandshakeLimiter,
     pub connections: Arc<Connections>,
 }
 
@@ -95,7 +95,7 @@ impl Listener {
                 () = slot.evicted() => note_refusal(address, NO_ROOM),
             },
             Caller::InProcess(stream) => {
-                let peer = Peer { standing: Standing::Local, address: Ipv4Addr::LOCALHOST.into() };
+                let peer = Peer { standing: PeerAuth::Local, address: Ipv4Addr::LOCALHOST.into() };
                 Box::pin(self.converse(stream, peer, &slot)).await;
             }
         }
@@ -115,18 +115,20 @@ impl Listener {
         }
         let tls = self.access.grpc_tls();
         let standing = match tls {
-            Some(_) => Standing::Unencrypted,
-            None if Box::pin(is_own_user_or_root(&stream)).await => Standing::Local,
-            None => Standing::OtherUser,
+            Some(_) => PeerAuth::Unencrypted,
+            None if Box::pin(is_own_user_or_root(&stream)).await => PeerAuth::Local,
+            None => PeerAuth::OtherUser,
         };
         let Some(tls) = tls.filter(|_| first == [TLS_HANDSHAKE_RECORD]) else {
             Box::pin(self.converse(stream, Peer { standing, address }, slot)).await;
             return Ok(());
         };
         let handshake = async { timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await };
-        let Some(stream) = Box::pin(self.turnstile.pass(handshake)).await else { return Ok(()) };
+        let Some(stream) = Box::pin(self.handshake_limiter.pass(handshake)).await else {
+            return Ok(());
+        };
         let stream = Box::new(stream?.inspect_err(|why| note_refusal(address, explain(why)))?);
-        let standing = Standing::of(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
+        let standing = PeerAuth::of(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
         let peer = Peer { standing, address };
         let is_news = |claim: &&_| self.access.registry().greet(claim, now()).is_some();
         if let Some(claim) = peer.claim().filter(is_news).cloned() {
@@ -169,7 +171,7 @@ impl Listener {
             .serve_connection(TokioIo::new(stream), hyper::service::service_fn(call));
         let hung_up = async {
             line.0.notified().await;
-            sleep(FAREWELL).await;
+            sleep(CLOSE_TIMEOUT).await;
         };
         tokio::select! {
             // First, so that it has seen the peer let in before any call is.

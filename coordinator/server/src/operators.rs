@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gpufarm_model::{
-    Deed, History, NodeFilter, Outcome, QualifyRequest, ResultFilter, ResultId, RunId, RunRequest,
-    RunUpdate,
+    AuditEvent, History, NodeFilter, Outcome, QualifyRequest, ResultFilter, ResultId, RunId,
+    RunRequest, RunUpdate,
 };
 use gpufarm_rules::health::Detail;
 use gpufarm_rules::{Event, Rerun, RunPlan};
@@ -13,15 +13,15 @@ use tonic::{Request, Response, Status};
 
 use crate::access::gate::Peer;
 use crate::engine::{Engine, refused, stopping};
+use crate::maintenance::Maintenance;
 use crate::reader::Reader;
 use crate::streams::{Items, Reply, Sink, stream};
-use crate::upkeep::Upkeep;
 
-const LONGEST_KEY: usize = 128;
+const MAX_KEY_BYTES: usize = 128;
 const RUNS_PER_PAGE: usize = 256;
 const EVENTS_PER_PAGE: usize = 256;
 /// Each may hold 64 KiB of a site test's output.
-const TROUBLES_PER_UPDATE: usize = 32;
+const PROBLEMS_PER_UPDATE: usize = 32;
 /// However often the store commits, a watcher reads it no more often than this.
 const WATCH_PAUSE: Duration = Duration::from_millis(50);
 
@@ -36,7 +36,7 @@ fn take<T: Wire<P>, P>(request: Request<P>) -> Result<T, Status> {
 pub struct Operators {
     pub engine: Engine,
     pub reader: Reader,
-    pub upkeep: Upkeep,
+    pub maintenance: Maintenance,
 }
 
 impl Operators {
@@ -50,9 +50,9 @@ impl Operators {
         let Some(id) = request.rerun_of else { return Ok(None) };
         let run = self.reader.run(id).await?;
         let mut rerun = Box::new(Rerun::new(&run));
-        let mut troubles = self.reader.results(id, ResultFilter::troubles(), ResultId::default());
-        while let Some(page) = troubles.next().await? {
-            page.iter().for_each(|trouble| rerun.add(trouble));
+        let mut problems = self.reader.results(id, ResultFilter::problems(), ResultId::default());
+        while let Some(page) = problems.next().await? {
+            page.iter().for_each(|problem| rerun.add(problem));
         }
         rerun.complete(request, &run, self.plan(id).await?).map_err(refused)?;
         Ok(Some(rerun))
@@ -66,7 +66,7 @@ impl pb::operator_server::Operator for Operators {
         let mut request: RunRequest = take(request)?;
         let mut run = None;
         if let Some(key) = request.key.clone() {
-            if key.len() > LONGEST_KEY {
+            if key.len() > MAX_KEY_BYTES {
                 return Err(Status::invalid_argument("the key is longer than 128 bytes"));
             }
             run = self.reader.read(move |store| store.run_with_key(&key)).await?;
@@ -272,9 +272,9 @@ impl pb::operator_server::Operator for Operators {
 
     async fn backup(&self, request: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
         self.engine
-            .record(Peer::of(&request)?.actor(), Deed::new("backup", "the store", ""))
+            .record(Peer::of(&request)?.actor(), AuditEvent::new("backup", "the store", ""))
             .await?;
-        stream(|sink| self.upkeep.clone().back_up(sink))
+        stream(|sink| self.maintenance.clone().back_up(sink))
     }
 
     async fn decide(&self, request: Request<pb::Decision>) -> Reply<pb::Decided> {
@@ -291,19 +291,19 @@ async fn watch(
     sink: Sink<pb::RunUpdate>,
 ) -> Result<(), Status> {
     let mut commits = engine.progress.clone();
-    let mut troubles = reader.results(id, ResultFilter::troubles(), after);
+    let mut problems = reader.results(id, ResultFilter::problems(), after);
     let mut told = None;
     loop {
         commits.mark_unchanged();
         // The run is read first, so the results of one that has ended are all there to be read.
         let run = reader.run(id).await?;
-        while let Some(page) = troubles.next().await? {
-            let update = |chunk: &[_]| RunUpdate { run: run.clone(), troubles: chunk.to_vec() };
-            sink.send(page.chunks(TROUBLES_PER_UPDATE).map(update).collect::<Vec<_>>()).await?;
+        while let Some(page) = problems.next().await? {
+            let update = |chunk: &[_]| RunUpdate { run: run.clone(), problems: chunk.to_vec() };
+            sink.send(page.chunks(PROBLEMS_PER_UPDATE).map(update).collect::<Vec<_>>()).await?;
         }
         let has_ended = run.state.has_ended();
         if told.as_ref() != Some(&run) {
-            sink.send([RunUpdate { run: told.insert(run).clone(), troubles: Vec::new() }]).await?;
+            sink.send([RunUpdate { run: told.insert(run).clone(), problems: Vec::new() }]).await?;
         }
         if has_ended {
             return Ok(());

@@ -10,7 +10,7 @@ use gpufarm_model::{
 };
 use gpufarm_rules::health::{Detail, Judge};
 use gpufarm_rules::qualify::Standard;
-use gpufarm_rules::{Fleet, Knowledge, NodeFacts, Refusal, Settings};
+use gpufarm_rules::{FleetSnapshot, Knowledge, NodeFacts, Refusal, Settings};
 use gpufarm_store::Store;
 use tokio::sync::watch;
 use tonic::Status;
@@ -18,17 +18,17 @@ use tonic::Status;
 use crate::committer::Progress;
 use crate::engine::{Engine, refused, stopping};
 use crate::now;
-use crate::sessions::Roll;
+use crate::sessions::ConnectedNodes;
 
 const NODES_PER_PAGE: usize = 128;
 
 #[derive(Clone)]
 pub struct Reader {
     store: Arc<Store>,
-    fleet: Arc<RwLock<Fleet>>,
+    fleet: Arc<RwLock<FleetSnapshot>>,
     progress: watch::Receiver<Progress>,
     settings: Arc<Settings>,
-    roll: Roll,
+    connected: ConnectedNodes,
 }
 
 /// Goes through the nodes that a filter admits, a page at a time.
@@ -96,12 +96,12 @@ impl ResultPages {
 
 impl Reader {
     pub fn new(store: Arc<Store>, settings: Settings, engine: &Engine) -> Self {
-        let Engine { fleet, progress, roll, .. } = engine.clone();
-        Self { store, fleet, progress, settings: Arc::new(settings), roll }
+        let Engine { fleet, progress, connected, .. } = engine.clone();
+        Self { store, fleet, progress, settings: Arc::new(settings), connected }
     }
 
     /// Refused once another coordinator may know better.
-    fn fleet(&self) -> Result<RwLockReadGuard<'_, Fleet>, Status> {
+    fn fleet(&self) -> Result<RwLockReadGuard<'_, FleetSnapshot>, Status> {
         self.store.epoch().map_err(failed)?;
         Ok(self.fleet.read().unwrap_or_else(PoisonError::into_inner))
     }
@@ -215,7 +215,7 @@ impl Reader {
     }
 
     pub fn view(&self, node: NodeFacts) -> NodeView {
-        let connected = self.roll.contains(&node.record.name);
+        let connected = self.connected.contains(&node.record.name);
         node.into_view(connected, now())
     }
 
@@ -237,7 +237,7 @@ impl Reader {
         let judge = self.judge(knowledge);
         nodes
             .iter()
-            .map(|node| judge.node(node, self.roll.contains(&node.record.name), detail))
+            .map(|node| judge.node(node, self.connected.contains(&node.record.name), detail))
             .collect()
     }
 

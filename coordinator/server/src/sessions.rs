@@ -27,9 +27,9 @@ pub struct Session {
 
 /// The names of the connected nodes, for readers.
 #[derive(Debug, Clone, Default)]
-pub struct Roll(Arc<RwLock<HashSet<NodeName>>>);
+pub struct ConnectedNodes(Arc<RwLock<HashSet<NodeName>>>);
 
-impl Roll {
+impl ConnectedNodes {
     pub fn contains(&self, node: &NodeName) -> bool {
         self.0.read().unwrap_or_else(PoisonError::into_inner).contains(node)
     }
@@ -38,7 +38,7 @@ impl Roll {
 #[derive(Debug, Default)]
 pub struct Sessions {
     by_node: HashMap<NodeName, Session>,
-    pub roll: Roll,
+    pub connected: ConnectedNodes,
 }
 
 impl Sessions {
@@ -51,12 +51,16 @@ impl Sessions {
     }
 
     pub fn insert(&mut self, session: Session) {
-        self.roll.0.write().unwrap_or_else(PoisonError::into_inner).insert(session.node.clone());
+        self.connected
+            .0
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(session.node.clone());
         self.by_node.insert(session.node.clone(), session);
     }
 
     pub fn remove(&mut self, node: &NodeName) {
-        self.roll.0.write().unwrap_or_else(PoisonError::into_inner).remove(node);
+        self.connected.0.write().unwrap_or_else(PoisonError::into_inner).remove(node);
         self.by_node.remove(node);
     }
 }

@@ -5,24 +5,24 @@ use std::time::Duration;
 
 use gpufarm_model::Selection;
 use gpufarm_rules::health::Policy;
-use gpufarm_rules::{Farm, Fleet, Records, Settings};
+use gpufarm_rules::{Farm, FleetSnapshot, Records, Settings};
 use gpufarm_store::{Location, Store};
 
 use crate::engine::Engine;
+use crate::maintenance::Maintenance;
 use crate::reader::Reader;
-use crate::upkeep::Upkeep;
 use crate::{Config, Error, now, stopped};
 
 /// How often a standby asks whether it may lead.
 const STANDBY_PAUSE: Duration = Duration::from_millis(500);
 
 /// A store that this process may write, and what was in it.
-pub(crate) struct Mandate {
+pub(crate) struct LoadedStore {
     store: Arc<Store>,
     pub records: Records,
 }
 
-impl Mandate {
+impl LoadedStore {
     async fn take(location: Location) -> gpufarm_store::Result<Self> {
         let open = tokio::task::spawn_blocking(move || {
             let store = Arc::new(Store::open(&location)?);
@@ -33,15 +33,15 @@ impl Mandate {
 }
 
 /// A coordinator's claim on its store.
-pub struct Candidacy {
+pub struct LeaderElection {
     location: Location,
-    first_answer: Option<gpufarm_store::Result<Mandate>>,
+    first_answer: Option<gpufarm_store::Result<LoadedStore>>,
 }
 
-impl Candidacy {
+impl LeaderElection {
     /// Fails at once for what no waiting would cure, such as a wrong password.
     pub async fn declare(location: Location) -> gpufarm_store::Result<Self> {
-        match Mandate::take(location.clone()).await {
+        match LoadedStore::take(location.clone()).await {
             Err(error) if !error.may_pass() => Err(error),
             answer => Ok(Self { location, first_answer: Some(answer) }),
         }
@@ -49,14 +49,14 @@ impl Candidacy {
 
     /// Returns once this coordinator leads. A database that refuses it may do so by a slip that is
     /// soon mended, so only a later version's format makes it give up.
-    pub(crate) async fn win(&mut self) -> gpufarm_store::Result<Mandate> {
+    pub(crate) async fn win(&mut self) -> gpufarm_store::Result<LoadedStore> {
         let mut told = String::new();
         loop {
             let answer = match self.first_answer.take() {
                 Some(answer) => answer,
                 None => {
                     tokio::time::sleep(STANDBY_PAUSE).await;
-                    Mandate::take(self.location.clone()).await
+                    LoadedStore::take(self.location.clone()).await
                 }
             };
             let why = match answer {
@@ -81,23 +81,23 @@ impl Candidacy {
 pub(crate) struct Term {
     pub engine: Engine,
     pub reader: Reader,
-    pub upkeep: Upkeep,
+    pub maintenance: Maintenance,
 }
 
 impl Term {
     /// Returns the term, and a future that keeps it going and says why it has ended.
     pub fn begin(
-        Mandate { store, records }: Mandate,
+        LoadedStore { store, records }: LoadedStore,
         config: &Config,
     ) -> Result<(Self, impl Future<Output = Error> + use<>), Error> {
         let settings = settings(config)?;
-        let mut fleet = Fleet::default();
+        let mut fleet = FleetSnapshot::default();
         fleet.apply(&records);
         let farm = Farm::restore(settings.clone(), records, now(), fastrand::u64(..));
         let (engine, running) = Engine::start(farm, fleet, store.clone(), config.access.clone());
         let reader = Reader::new(store, settings, &engine);
-        let upkeep = Upkeep::new(engine.clone(), reader.clone());
-        let pruning = upkeep.clone().prune_by_age(config.retention);
+        let maintenance = Maintenance::new(engine.clone(), reader.clone());
+        let pruning = maintenance.clone().prune_by_age(config.retention);
         let automation = config.automation.clone().run(engine.clone(), reader.clone());
         let ended = async move {
             tokio::select! {
@@ -106,7 +106,7 @@ impl Term {
                 never = automation => match never {},
             }
         };
-        Ok((Self { engine, reader, upkeep }, ended))
+        Ok((Self { engine, reader, maintenance }, ended))
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read, Write};
 
 use gpufarm_model::{
-    Actor, AuditEntry, BoardEvent, Deed, DeviceId, ResultId, RunSummary, Timestamp,
+    Actor, AuditEntry, AuditEvent, BoardEvent, DeviceId, ResultId, RunSummary, Timestamp,
 };
 use gpufarm_rules::{Batch, Counters, Records};
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
@@ -211,10 +211,15 @@ impl<R: BufRead> Backup<R> {
 fn epilogue(mut counters: Counters, contents: Contents, now: Timestamp) -> Batch {
     counters.shard.0 += SHARDS_SKIPPED;
     counters.audit += 1;
-    let deed = Deed::new("restore", format!("the backup of {}", contents.taken), "");
+    let audit_event = AuditEvent::new("restore", format!("the backup of {}", contents.taken), "");
     Batch {
         records: Records { counters: Some(counters), ..Records::default() },
-        audit: vec![AuditEntry { number: counters.audit, at: now, actor: Actor::default(), deed }],
+        audit: vec![AuditEntry {
+            number: counters.audit,
+            at: now,
+            actor: Actor::default(),
+            audit_event,
+        }],
         ..Batch::default()
     }
 }

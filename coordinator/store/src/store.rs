@@ -121,7 +121,7 @@ impl Store {
         filter: &ResultFilter,
         after: ResultId,
     ) -> Result<ResultPage> {
-        let mut page = self.backend.results(run, filter.wants_only_trouble(), after)?;
+        let mut page = self.backend.results(run, filter.wants_only_problems(), after)?;
         page.results.retain(|result| filter.admits(result));
         Ok(page)
     }

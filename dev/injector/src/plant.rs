@@ -15,7 +15,7 @@ use crate::{
 
 const HASH_FACTOR: u32 = 0x2c92_77b5;
 /// The most registers that one store takes its values from.
-const MOST_STORED: usize = 4;
+const MAX_STORED: usize = 4;
 
 pub fn plant(module: &str, defects: &[Defect]) -> Result<String> {
     let module = ptx::without_comments(module);
@@ -56,9 +56,9 @@ fn plant_in_kernel(body: &Body<'_>, defects: &[Defect]) -> Result<String> {
     Ok(format!(
         "\n{memory}
         .reg .pred %defect_fires, %defect_here;
-        .reg .b32 %defect_word, %defect_high, %defect_hash, %defect_limit, %defect_chance, %defect_32_<{MOST_STORED}>;
-        .reg .b64 %defect_64_<{MOST_STORED}>;
-        .reg .b16 %defect_16_<{MOST_STORED}>;
+        .reg .b32 %defect_word, %defect_high, %defect_hash, %defect_limit, %defect_chance, %defect_32_<{MAX_STORED}>;
+        .reg .b64 %defect_64_<{MAX_STORED}>;
+        .reg .b16 %defect_16_<{MAX_STORED}>;
         mov.u32 %defect_word, %smid;
         {dispatch}{{\n{sound}\n}}\nret;\n{copies}"
     ))
@@ -211,7 +211,7 @@ impl<'a> Planter<'a> {
         let (address, words) =
             (&instruction.operands[0], "{%defect_32_0, %defect_32_1, %defect_32_2, %defect_32_3}");
         emit!(self, "ld.shared.v4.b32 {words}, {address};");
-        for index in 0..MOST_STORED {
+        for index in 0..MAX_STORED {
             self.corrupt_word(
                 Register { name: &format!("%defect_32_{index}"), bits: 32 },
                 instruction,

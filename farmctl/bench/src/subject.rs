@@ -29,7 +29,7 @@ impl Choice {
             {
                 continue;
             }
-            let listed = gpufarm_kernels::survey(backend).devices;
+            let listed = gpufarm_kernels::enumerate(backend).devices;
             let first = |kind| listed.iter().position(|info| info.target.kind == kind);
             let index =
                 first(DeviceKind::Gpu).or(first(DeviceKind::Cpu).filter(|_| self.include_cpu));

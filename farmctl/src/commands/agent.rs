@@ -80,7 +80,7 @@ impl Agent {
         inventory.masks.iter().for_each(|mask| tracing::info!("obeying {mask:?}"));
         for device in &inventory.devices {
             tracing::info!("found the {} {} ({:?})", device.kind, device.id, device.model);
-            device.obstacle.iter().for_each(|why| tracing::warn!("{}: {why}", device.id));
+            device.unusable_reason.iter().for_each(|why| tracing::warn!("{}: {why}", device.id));
         }
         // It stays, since a node that has lost all its GPUs must still be able to say so.
         if inventory.devices.is_empty() {

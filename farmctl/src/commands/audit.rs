@@ -1,6 +1,6 @@
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use gpufarm_model::{AuditEntry, Deed, MemberName, Timestamp, parse_time};
+use gpufarm_model::{AuditEntry, AuditEvent, MemberName, Timestamp, parse_time};
 use gpufarm_report::access;
 
 use super::now;
@@ -19,7 +19,7 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     who: Option<MemberName>,
     /// Only these acts
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Deed::acts()))]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(AuditEvent::acts()))]
     act: Vec<String>,
     /// How many to list. 0 lists all
     #[arg(long, value_name = "N", default_value_t = 50)]
@@ -40,10 +40,10 @@ impl Audit {
         Ok(Exit::Pass)
     }
 
-    fn wants(&self, AuditEntry { at, actor, deed, .. }: &AuditEntry) -> bool {
+    fn wants(&self, AuditEntry { at, actor, audit_event, .. }: &AuditEntry) -> bool {
         let name = actor.identity.as_ref().map(|who| &who.name);
         self.since.is_none_or(|since| *at >= since)
             && (self.who.is_none() || self.who.as_ref() == name)
-            && (self.act.is_empty() || self.act.contains(&deed.act))
+            && (self.act.is_empty() || self.act.contains(&audit_event.act))
     }
 }

@@ -1,7 +1,7 @@
 use clap::Args;
 use gpufarm_model::{RunId, RunState};
+use gpufarm_report::problems::Problems;
 use gpufarm_report::runs;
-use gpufarm_report::troubles::Troubles;
 
 use crate::config::Context;
 use crate::exit::{Exit, Result};
@@ -23,7 +23,7 @@ impl Cancel {
         if run.state.has_ended() && run.state != RunState::Cancelled {
             note(format!("Run {} had ended already, so nothing has changed.", run.id));
         }
-        self.output.show(|| runs::json(&run), || runs::report(&run, &Troubles::default()))?;
+        self.output.show(|| runs::json(&run), || runs::report(&run, &Problems::default()))?;
         Ok(Exit::Pass)
     }
 }

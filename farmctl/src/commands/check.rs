@@ -6,8 +6,8 @@ use clap::Args;
 use gpufarm_daemon::{Agent, TELEMETRY_DEADLINE};
 use gpufarm_model::{
     CaseResult, Declared, Family, FindingCode, Gauge, Health, LogLine, NodeHealth, PciAddress,
-    ProfileSource, ResultFilter, ResultId, RunRequest, RunSummary, Selection, Verdict, Vitals,
-    parse_duration,
+    ProfileSource, ResultFilter, ResultId, RunRequest, RunSummary, Selection, TelemetrySnapshot,
+    Verdict, parse_duration,
 };
 use gpufarm_report::check::Check as Report;
 use gpufarm_rules::check::{self, Wanted};
@@ -80,24 +80,24 @@ impl Check {
     pub async fn run(self, context: &Context) -> Result {
         let (site, mut log) = (&context.severities, gpufarm_daemon::kernel_log());
         self.log_cursor.iter().for_each(|file| drop_old_lines(&mut log, file));
-        let logged = check::logged(&log, &Vitals::default(), site);
+        let logged = check::logged(&log, &TelemetrySnapshot::default(), site);
         let has_failed = logged
             .iter()
             .any(|it| it.state == Health::Unhealthy && it.code != FindingCode::InitFailed);
-        let vitals =
+        let snapshot =
             gpufarm_daemon::sample(if has_failed { AFTER_A_FAULT } else { TELEMETRY_DEADLINE })
                 .await;
         let declared = Declared::of(&context.agent.labels).map_err(Failure::input)?;
         let wanted = Wanted { gpus: self.gpus.or(context.agent.gpus), declared };
-        let mut findings = check::findings(&vitals, &log, wanted, site);
+        let mut findings = check::findings(&snapshot, &log, wanted, site);
         let mut run = None;
         if self.active && check::verdict(&findings, self.strict) != Verdict::Fail {
-            let tested = self.tests.run(context, &vitals).await?;
+            let tested = self.tests.run(context, &snapshot).await?;
             check::add_tests(&mut findings, &tested.run, tested.health, &tested.conformance);
             run = Some(tested.run);
         }
         let verdict = check::verdict(&findings, self.strict);
-        let report = Report { verdict, gpus: vitals.boards.len(), findings, run };
+        let report = Report { verdict, gpus: snapshot.boards.len(), findings, run };
         self.output.show(|| report.json(), || report.text())?;
         // Only now, so that a check that is killed while it waits loses no line.
         self.log_cursor.iter().zip(log.last()).for_each(|(file, line)| save_cursor(file, line));
@@ -113,10 +113,10 @@ struct Tested {
 }
 
 impl Tests {
-    async fn run(self, context: &Context, vitals: &Vitals) -> Result<Tested> {
-        let mut places = slots(&self.boards, vitals)?;
+    async fn run(self, context: &Context, snapshot: &TelemetrySnapshot) -> Result<Tested> {
+        let mut places = slots(&self.boards, snapshot)?;
         for file in &self.device_files {
-            places.push(place_of(file, vitals)?);
+            places.push(place_of(file, snapshot)?);
         }
         let profile = if self.profile == "quick" {
             impatient_quick()?
@@ -125,7 +125,8 @@ impl Tests {
         };
         // Triage tries a failed case on the other GPUs, which may be another job's.
         let is_named = |pci: &PciAddress| places.iter().any(|place| place.holds(*pci));
-        let mut all = vitals.boards.iter().flat_map(|it| it.device_files.values().chain([&it.pci]));
+        let mut all =
+            snapshot.boards.iter().flat_map(|it| it.device_files.values().chain([&it.pci]));
         let leaves_some_out = !places.is_empty() && !all.all(is_named);
         let selection = Selection {
             profile: Some(profile),
@@ -143,7 +144,7 @@ impl Tests {
                 let own = listed.filter(|device| device.pci.is_some_and(|pci| place.holds(pci)));
                 let own: Vec<_> = own.map(|device| device.id.to_string()).collect();
                 if own.is_empty() {
-                    let (Place::Board(slot) | Place::Partition(slot)) = place;
+                    let (Slot::Board(slot) | Slot::Partition(slot)) = place;
                     return Err(Failure::new(Exit::Incomplete, format!("no runtime lists {slot}")));
                 }
                 request.selection.devices.extend(own);
@@ -153,10 +154,10 @@ impl Tests {
             let mut follower = Follower::new(client.submit(request).await?);
             follower.until_end(client).await?;
             if follower.run.verdict != Some(Verdict::Pass) {
-                note(follower.troubles.text(follower.run.id));
+                note(follower.problems.text(follower.run.id));
             }
-            let troubles = client.results(follower.run.id, ResultFilter::troubles()).await?;
-            let conformance = conformance_failures(troubles.collect().await?);
+            let problems = client.results(follower.run.id, ResultFilter::problems()).await?;
+            let conformance = conformance_failures(problems.collect().await?);
             let health = client.health(nodes, true).await?.collect().await?;
             Ok(Tested { run: follower.run, health, conformance })
         };
@@ -181,12 +182,12 @@ fn conformance_failures(mut results: Vec<CaseResult>) -> Vec<ResultId> {
 }
 
 /// What is to be tested.
-enum Place {
+enum Slot {
     Board(PciAddress),
     Partition(PciAddress),
 }
 
-impl Place {
+impl Slot {
     fn holds(&self, device: PciAddress) -> bool {
         match *self {
             Self::Board(slot) => slot.same_board(device),
@@ -195,11 +196,11 @@ impl Place {
     }
 }
 
-fn slots(boards: &[usize], vitals: &Vitals) -> Result<Vec<Place>> {
-    let mut all: Vec<_> = vitals.boards.iter().map(|board| board.pci).collect();
+fn slots(boards: &[usize], snapshot: &TelemetrySnapshot) -> Result<Vec<Slot>> {
+    let mut all: Vec<_> = snapshot.boards.iter().map(|board| board.pci).collect();
     all.sort();
     let slot = |&board: &usize| {
-        all.get(board).copied().filter(|_| vitals.is_complete()).map(Place::Board).ok_or_else(
+        all.get(board).copied().filter(|_| snapshot.is_complete()).map(Slot::Board).ok_or_else(
             || Failure::input(format!("telemetry has no board {board}: see `farmctl devices`")),
         )
     };
@@ -207,21 +208,21 @@ fn slots(boards: &[usize], vitals: &Vitals) -> Result<Vec<Place>> {
 }
 
 /// `name` is a device file, or else its place among them in the order of their numbers.
-fn place_of(name: &str, vitals: &Vitals) -> Result<Place> {
-    let files = vitals.boards.iter().flat_map(|board| {
+fn place_of(name: &str, snapshot: &TelemetrySnapshot) -> Result<Slot> {
+    let files = snapshot.boards.iter().flat_map(|board| {
         board.device_files.iter().map(move |(file, &address)| (file.as_str(), board, address))
     });
     let mut files = Vec::from_iter(files);
     files.sort_by_key(|&(file, ..)| (file.len(), file));
     let found = match name.parse::<usize>() {
-        Ok(_) if vitals.boards.iter().any(|board| board.shows(Gauge::MigOn)) => {
+        Ok(_) if snapshot.boards.iter().any(|board| board.shows(Gauge::MigOn)) => {
             let why = "a GPU is in MIG mode, so a number may mean an instance: name device files";
             return Err(Failure::new(Exit::Incomplete, why));
         }
         // An AMD board has a card as well as its render node.
         Ok(place) => {
             let mut one_each = files.iter().filter(|(file, ..)| !file.starts_with("/dev/dri/card"));
-            one_each.nth(place).filter(|_| vitals.is_complete())
+            one_each.nth(place).filter(|_| snapshot.is_complete())
         }
         Err(_) => files.iter().find(|(file, ..)| *file == name),
     };
@@ -235,7 +236,7 @@ fn place_of(name: &str, vitals: &Vitals) -> Result<Place> {
         let why = format!("{file} is in MIG mode, and may hold other jobs: leave it out");
         return Err(Failure::new(Exit::Incomplete, why));
     }
-    Ok(Place::Partition(address))
+    Ok(Slot::Partition(address))
 }
 
 /// Drops the lines up to the one that `file` names.

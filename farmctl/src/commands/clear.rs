@@ -1,5 +1,5 @@
 use clap::Args;
-use gpufarm_model::Act;
+use gpufarm_model::AdminAction;
 
 use super::{decide, decision};
 use crate::config::Context;
@@ -25,6 +25,7 @@ pub struct Clear {
 
 impl Clear {
     pub async fn run(self, context: &Context) -> Result {
-        decide(context, decision(Act::Clear, self.subject, Some(self.reason)), self.output).await
+        decide(context, decision(AdminAction::Clear, self.subject, Some(self.reason)), self.output)
+            .await
     }
 }

@@ -6,20 +6,20 @@ use std::time::Duration;
 use clap::Args;
 use gpufarm_model::{format_duration, parse_duration};
 use gpufarm_report::text::quoted;
-use gpufarm_server::{Access, Automation, Candidacy, Socket};
+use gpufarm_server::{AccessControl, Automation, LeaderElection, Socket};
 use gpufarm_wire::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
 use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
-use crate::location::Place;
+use crate::location::StoreArgs;
 use crate::signals::Interrupt;
 
 const FRESHNESS: Duration = Duration::from_secs(7 * 86_400);
 /// Leaves an agent several attempts at each renewal.
-const SHORTEST_LIFETIME: Duration = Duration::from_secs(3600);
-const SHORTEST_RETENTION: Duration = Duration::from_secs(86_400);
+const MIN_LIFETIME: Duration = Duration::from_secs(3600);
+const MIN_RETENTION: Duration = Duration::from_secs(86_400);
 const LEASE: Duration = Duration::from_secs(15);
 
 /// Run the coordinator
@@ -39,7 +39,7 @@ pub struct Coordinator {
     #[arg(long, value_name = "ADDR", env = "FARM_HTTP")]
     http: Option<String>,
     #[command(flatten)]
-    place: Place,
+    place: StoreArgs,
     /// Serves TLS with the CA and the certificate in this folder [default beyond loopback:
     /// ~/.config/gpufarm/pki]
     #[arg(long, value_name = "DIR", env = "FARM_PKI")]
@@ -72,7 +72,7 @@ impl Coordinator {
         let automation = crate::automation::read(context)?;
         let retention = self.retention(context)?;
         let location = self.place.location(&context.server)?;
-        let candidacy = Candidacy::declare(location.clone()).await?;
+        let candidacy = LeaderElection::declare(location.clone()).await?;
         let listener = bind("--listen", address)?;
         let dashboard = dashboard.map(|address| bind("--http", address)).transpose()?;
 
@@ -93,7 +93,7 @@ impl Coordinator {
         let config = gpufarm_server::Config {
             retention,
             automation,
-            access: tls.unwrap_or_else(Access::plain),
+            access: tls.unwrap_or_else(AccessControl::plain),
             ..server_config(context, self.freshness, self.lease)
         };
         tokio::select! {
@@ -104,7 +104,7 @@ impl Coordinator {
 
     fn retention(&self, context: &Context) -> Result<Option<Duration>> {
         match self.retention.or(context.server.retention) {
-            Some(age) if age < SHORTEST_RETENTION => Err(Failure::input(format!(
+            Some(age) if age < MIN_RETENTION => Err(Failure::input(format!(
                 "a retention of {} is under a day: m means minutes, so write six months as 180d",
                 format_duration(age)
             ))),
@@ -127,7 +127,7 @@ impl Coordinator {
     }
 
     /// Nothing, on loopback with no --pki.
-    fn tls(&self, context: &Context, address: SocketAddr) -> Result<Option<Access>> {
+    fn tls(&self, context: &Context, address: SocketAddr) -> Result<Option<AccessControl>> {
         let is_asked = self.pki.is_some() || context.server.pki.is_some();
         if !is_asked && address.ip().to_canonical().is_loopback() {
             return Ok(None);
@@ -141,10 +141,10 @@ impl Coordinator {
             )));
         }
         let lifetime = self.certificate_lifetime.or(context.server.certificate_lifetime);
-        if lifetime.is_some_and(|lifetime| lifetime < SHORTEST_LIFETIME) {
+        if lifetime.is_some_and(|lifetime| lifetime < MIN_LIFETIME) {
             return Err(Failure::input("give a --certificate-lifetime of an hour or more"));
         }
-        Ok(Some(Access::tls(folder, lifetime.unwrap_or(gpufarm_pki::LIFETIME))?))
+        Ok(Some(AccessControl::tls(folder, lifetime.unwrap_or(gpufarm_pki::LIFETIME))?))
     }
 }
 
@@ -160,7 +160,7 @@ pub fn server_config(
         severities: context.severities.clone(),
         lease: lease.or(context.server.lease).unwrap_or(LEASE),
         retention: None,
-        access: Access::plain(),
+        access: AccessControl::plain(),
         automation: Automation::default(),
     }
 }

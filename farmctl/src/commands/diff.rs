@@ -40,8 +40,8 @@ impl Diff {
                 side.add(result);
             }
         }
-        let least = f64::from(self.threshold) / 100.0;
-        let diff = diff::Diff::new(&sides, &client.cases().await?, least);
+        let min = f64::from(self.threshold) / 100.0;
+        let diff = diff::Diff::new(&sides, &client.cases().await?, min);
         self.output.show(|| diff.json(&runs), || diff.text(&runs))?;
         Ok(Exit::Pass)
     }

@@ -1,5 +1,5 @@
 use clap::Args;
-use gpufarm_model::Act;
+use gpufarm_model::AdminAction;
 
 use super::{decide, decision};
 use crate::config::Context;
@@ -24,6 +24,6 @@ pub struct Hold {
 
 impl Hold {
     pub async fn run(self, context: &Context) -> Result {
-        decide(context, decision(Act::Hold, self.nodes, self.reason), self.output).await
+        decide(context, decision(AdminAction::Hold, self.nodes, self.reason), self.output).await
     }
 }

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use gpufarm_model::hostlist;
-use gpufarm_model::roster::{self, Format};
+use gpufarm_model::inventory_file::{self, Format};
 use gpufarm_report::inventory;
 
 use crate::config::Context;
@@ -11,7 +11,7 @@ use crate::input::read_sheet;
 use crate::output::{Output, note, print};
 use crate::select::Where;
 
-const LARGEST_FILE: u64 = 3 << 20;
+const MAX_FILE_BYTES: u64 = 3 << 20;
 
 /// Declare which nodes and GPUs should exist, or write out those that were seen
 #[derive(Debug, Args)]
@@ -62,7 +62,7 @@ impl Inventory {
 }
 
 async fn import(context: &Context, file: &Path, replace: bool, output: Output) -> Result {
-    let (name, text) = (file.to_string_lossy(), read_sheet(file, "inventory", LARGEST_FILE)?);
+    let (name, text) = (file.to_string_lossy(), read_sheet(file, "inventory", MAX_FILE_BYTES)?);
     let rows = Format::of(&name, &text)
         .read(&text)
         .map_err(|why| Failure::input(format!("nothing was imported from {name}: {why}")))?;
@@ -75,7 +75,7 @@ async fn export(context: &Context, format: Format, nodes: Where) -> Result {
     let nodes = context.client().nodes(nodes.into()).await?.collect().await?;
     let (mut rows, mut empty) = (Vec::new(), Vec::new());
     for node in nodes.iter().filter(|node| node.retired.is_none()) {
-        match roster::as_seen(node) {
+        match inventory_file::as_seen(node) {
             Some(row) => rows.push(row),
             None => empty.push(&node.name),
         }

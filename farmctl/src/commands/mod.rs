@@ -37,7 +37,7 @@ mod waivers;
 mod watch;
 
 use clap::{Args, Subcommand};
-use gpufarm_model::{Act, Decision, RunId, RunSummary};
+use gpufarm_model::{AdminAction, Decision, RunId, RunSummary};
 use gpufarm_report::decisions;
 use gpufarm_wire::Client;
 
@@ -115,7 +115,7 @@ impl Command {
 
 // Nodes or a device, and why something is done with them.
 #[derive(Debug, Args)]
-struct Subject {
+struct DecisionArgs {
     /// A hostlist, or a device by its id, the start of its id or its serial
     #[arg(value_name = "HOSTLIST|DEVICE")]
     name: String,
@@ -124,13 +124,13 @@ struct Subject {
     reason: Option<String>,
 }
 
-impl Subject {
-    fn decision(self, act: Act) -> Decision {
+impl DecisionArgs {
+    fn decision(self, act: AdminAction) -> Decision {
         decision(act, self.name, self.reason)
     }
 }
 
-fn decision(act: Act, subject: String, reason: Option<String>) -> Decision {
+fn decision(act: AdminAction, subject: String, reason: Option<String>) -> Decision {
     Decision { act, subject, reason: reason.unwrap_or_default(), terms: None }
 }
 

@@ -1,7 +1,7 @@
 use clap::Args;
-use gpufarm_model::Act;
+use gpufarm_model::AdminAction;
 
-use super::{Subject, decide};
+use super::{DecisionArgs, decide};
 use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
@@ -11,13 +11,13 @@ use crate::output::Output;
 #[command(after_help = "Example:\n  farmctl reinstate gpu017 --reason 'back from repair'")]
 pub struct Reinstate {
     #[command(flatten)]
-    subject: Subject,
+    subject: DecisionArgs,
     #[command(flatten)]
     output: Output,
 }
 
 impl Reinstate {
     pub async fn run(self, context: &Context) -> Result {
-        decide(context, self.subject.decision(Act::Reinstate), self.output).await
+        decide(context, self.subject.decision(AdminAction::Reinstate), self.output).await
     }
 }

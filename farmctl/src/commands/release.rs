@@ -1,5 +1,5 @@
 use clap::Args;
-use gpufarm_model::Act;
+use gpufarm_model::AdminAction;
 
 use super::{decide, decision};
 use crate::config::Context;
@@ -22,6 +22,6 @@ pub struct Release {
 
 impl Release {
     pub async fn run(self, context: &Context) -> Result {
-        decide(context, decision(Act::Release, self.nodes, self.reason), self.output).await
+        decide(context, decision(AdminAction::Release, self.nodes, self.reason), self.output).await
     }
 }

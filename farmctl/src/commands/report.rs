@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use gpufarm_model::{ResultFilter, RunId};
-use gpufarm_report::export::{Csv, Depth, Digest, Export, Junit, Ocp, html};
+use gpufarm_report::export::{Csv, Depth, Export, Junit, Ocp, RunTotals, html};
 
 use super::run_to_read;
 use crate::config::Context;
@@ -67,7 +67,7 @@ impl Report {
         };
         let depth = export.as_ref().map_or(Depth::Everything, |export| export.depth());
         let run = run_to_read(&client, self.run).await?;
-        let mut digest = Digest::new(run, client.cases().await?).limited_to(depth);
+        let mut digest = RunTotals::new(run, client.cases().await?).limited_to(depth);
         let mut results = client.results(self.run, ResultFilter::default()).await?;
         while let Some(result) = results.next().await? {
             digest.add(&result);

@@ -11,7 +11,7 @@ use super::backup::tell;
 use super::now;
 use crate::config::Context;
 use crate::exit::{Failure, Result};
-use crate::location::Place;
+use crate::location::StoreArgs;
 use crate::output::{Output, note};
 
 /// Fill an empty store from a backup
@@ -27,7 +27,7 @@ pub struct Restore {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    place: Place,
+    place: StoreArgs,
     #[command(flatten)]
     output: Output,
 }

@@ -73,7 +73,7 @@ impl Results {
         let filter = ResultFilter {
             nodes: self.nodes.into_iter().flat_map(|hosts| hosts.0).collect(),
             outcomes: if self.troubles {
-                ResultFilter::troubles().outcomes
+                ResultFilter::problems().outcomes
             } else {
                 self.outcome.into_iter().collect()
             },

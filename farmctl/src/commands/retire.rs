@@ -1,7 +1,7 @@
 use clap::Args;
-use gpufarm_model::Act;
+use gpufarm_model::AdminAction;
 
-use super::{Subject, decide};
+use super::{DecisionArgs, decide};
 use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
@@ -14,13 +14,13 @@ use crate::output::Output;
 #[command(after_help = "Example:\n  farmctl retire GPU-5c89852c --reason 'returned to the vendor'")]
 pub struct Retire {
     #[command(flatten)]
-    subject: Subject,
+    subject: DecisionArgs,
     #[command(flatten)]
     output: Output,
 }
 
 impl Retire {
     pub async fn run(self, context: &Context) -> Result {
-        decide(context, self.subject.decision(Act::Retire), self.output).await
+        decide(context, self.subject.decision(AdminAction::Retire), self.output).await
     }
 }

@@ -1,7 +1,7 @@
 use clap::Args;
 use gpufarm_model::{ResultFilter, RunId};
+use gpufarm_report::problems::Problems;
 use gpufarm_report::runs;
-use gpufarm_report::troubles::Troubles;
 
 use crate::config::Context;
 use crate::exit::{Exit, Result};
@@ -23,13 +23,13 @@ impl Status {
     pub async fn run(self, context: &Context) -> Result {
         let client = context.client();
         let run = client.run(self.run).await?;
-        let mut troubles = Troubles::default();
-        let mut results = client.results(run.id, ResultFilter::troubles()).await?;
+        let mut problems = Problems::default();
+        let mut results = client.results(run.id, ResultFilter::problems()).await?;
         while let Some(result) = results.next().await? {
-            troubles.add(&result);
+            problems.add(&result);
         }
-        let text = || format!("{}\n{}", runs::heading(&run), runs::report(&run, &troubles));
-        self.output.show(|| runs::full_json(&run, &troubles), text)?;
+        let text = || format!("{}\n{}", runs::heading(&run), runs::report(&run, &problems));
+        self.output.show(|| runs::full_json(&run, &problems), text)?;
         Ok(Exit::Pass)
     }
 }

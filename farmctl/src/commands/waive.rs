@@ -1,5 +1,7 @@
 use clap::Args;
-use gpufarm_model::{Act, Decision, FindingCode, Pattern, Timestamp, WaiverTerms, parse_time};
+use gpufarm_model::{
+    AdminAction, Decision, FindingCode, Pattern, Timestamp, WaiverTerms, parse_time,
+};
 
 use super::{decide, now};
 use crate::config::Context;
@@ -42,8 +44,8 @@ pub struct Waive {
 impl Waive {
     pub async fn run(self, context: &Context) -> Result {
         let (act, subject) = match self.revoke {
-            Some(number) => (Act::RevokeWaiver, number.to_string()),
-            None => (Act::Waive, self.subject.unwrap_or_default()),
+            Some(number) => (AdminAction::RevokeWaiver, number.to_string()),
+            None => (AdminAction::Waive, self.subject.unwrap_or_default()),
         };
         let terms =
             |(owner, expires)| WaiverTerms { owner, expires, suites: self.suite, codes: self.code };

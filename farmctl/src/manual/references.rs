@@ -1,6 +1,6 @@
 //! The parts of pages that are made from the code.
 
-use gpufarm_model::{FindingCode, Gauge, Worded};
+use gpufarm_model::{FindingCode, Gauge, StrEnum};
 use gpufarm_rules::telemetry::{Rule, XIDS, XidRule};
 
 use super::*;

@@ -9,9 +9,9 @@ fn a_runtime_that_cannot_start_gives_its_cure_in_the_run_and_in_health() {
     let mut farm = farm(0, 0);
     AmdSystem::new(&farm, "@1", 1).set(0, "unique_id", "abc123");
     farm.add("@1", Runtimes::faulty_hip_stand_in(1, [StandInFault::NoPermission]), "");
-    let cure = "this user may open its files in /dev";
-    farm.ctl(&format!("submit {RNG}")).exits(3).says("1 error").says("hipInit").says(cure);
-    farm.ctl("health @1").says(cure);
+    let hint = "this user may open its files in /dev";
+    farm.ctl(&format!("submit {RNG}")).exits(3).says("1 error").says("hipInit").says(hint);
+    farm.ctl("health @1").says(hint);
     assert_eq!(states(&farm), ["unknown device_unreachable"]);
 }
 
@@ -31,8 +31,8 @@ fn a_program_that_kills_the_compiler_costs_only_its_own_case() {
     farm.add("@1", Runtimes::faulty_hip_stand_in(1, [StandInFault::SortCrashesCompiler]), "");
     let run = submit(&farm, "--suite printf/multi-device rng/raw sort/keys/i32-i32 rng/init", 3);
     let results = results(&farm, &run);
-    let troubles = results.iter().filter(|result| result["outcome"] != "pass");
-    assert_eq!(distinct(troubles, &["case", "outcome"]), ["sort/keys/i32-i32 error".into()].into());
+    let problems = results.iter().filter(|result| result["outcome"] != "pass");
+    assert_eq!(distinct(problems, &["case", "outcome"]), ["sort/keys/i32-i32 error".into()].into());
     assert_eq!(counts(&run), "pass 3, error 1");
     assert_eq!(states(&farm), ["unknown untested"]);
 }

@@ -112,7 +112,7 @@ fn a_sweep_comes_back_to_the_nodes_that_it_is_for() {
 #[test]
 fn a_slip_in_either_table_keeps_the_coordinator_from_starting() {
     let farm = Farm::idle(FARMCTL);
-    for (config, cure) in [
+    for (config, hint) in [
         ("[server.on_change]\ncommand = ['x']\nmax_drained_share = 5", "write 5% as 0.05"),
         ("[server.on_change]", "dry_run = true"),
         ("[[server.sweeps]]\nprofile = 'standrad'\nevery = '7d'", "nearest is \"standard\""),
@@ -120,7 +120,7 @@ fn a_slip_in_either_table_keeps_the_coordinator_from_starting() {
         ("[[server.sweeps]]\nprofile = 'quick'\nevery = '1d'\nmax_parallel = 0", "above zero"),
     ] {
         farm.write("farm.toml", config);
-        farm.ctl("coordinator --listen 127.0.0.1:0 --config farm.toml").exits(2).says(cure);
+        farm.ctl("coordinator --listen 127.0.0.1:0 --config farm.toml").exits(2).says(hint);
     }
 }
 

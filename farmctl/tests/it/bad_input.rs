@@ -7,7 +7,7 @@ fn a_bad_selection_is_refused_alike_by_submit_and_by_run() {
     let farm = farm(1, 1);
     farm.write("typo.toml", "[[cases]]\nmatch = 'sort'\nparms = { seeds = 1 }");
     farm.write("limit.toml", "limits.temprature = 80\n[[cases]]\nmatch = 'sort'");
-    for (flags, cause, cure) in [
+    for (flags, cause, hint) in [
         ("--suite srot", "no suite or case matches \"srot\"", "nearest is \"sort\""),
         ("--suite rng/raw sort/z*", "matches \"sort/z*\"", "farmctl suites"),
         ("--profile quik", "no profile \"quik\"", "nearest is \"quick\""),
@@ -22,7 +22,7 @@ fn a_bad_selection_is_refused_alike_by_submit_and_by_run() {
         ("--device GPU-1234", "has a device \"GPU-1234\"", "farmctl nodes"),
     ] {
         for command in ["submit", "run"] {
-            farm.ctl(&format!("{command} {flags}")).exits(2).says(cause).says(cure);
+            farm.ctl(&format!("{command} {flags}")).exits(2).says(cause).says(hint);
         }
     }
     assert_eq!(farm.json("runs")["runs"], Value::Array(vec![]));
@@ -35,7 +35,7 @@ fn other_mistakes_name_their_cause_and_cure() {
     farm.write("stray.toml", "[agent]\nlisten = '127.0.0.1:1'");
     let taken = format!("coordinator --listen {} --data fresh", farm.address());
     let down = format!("submit --coordinator {}", closed_port(&farm));
-    for (words, exit, cause, cure) in [
+    for (words, exit, cause, hint) in [
         ("submit --nodes gpu[1-", 2, "brackets do not pair up", "gpu[001-064,100]"),
         ("submit --nodes gpu[0-100000]", 2, "over 100,000 names", "narrow"),
         ("submit --where rack=r9", 2, "rack=r9", "farmctl nodes"),
@@ -72,7 +72,7 @@ fn other_mistakes_name_their_cause_and_cure() {
         ("coordinator --listen 7420", 2, "is no address", "127.0.0.1:7420"),
         (&down, 4, "cannot reach the coordinator", "farmctl coordinator"),
     ] {
-        farm.ctl(words).exits(exit).says(cause).says(cure);
+        farm.ctl(words).exits(exit).says(cause).says(hint);
     }
 }
 

@@ -112,16 +112,17 @@ async fn a_watcher_that_reads_nothing_holds_up_nobody_and_misses_nothing() {
 
     // Together they are several times what the watcher's connection and queue hold.
     let shard = agent.shard().await;
-    let trouble = scripted::result(&shard, 0, Observation::new(Outcome::Error, "x".repeat(2000)));
+    let read_error =
+        scripted::result(&shard, 0, Observation::new(Outcome::Error, "x".repeat(2000)));
     for _ in 0..TROUBLES / 500 {
-        agent.deliver(vec![trouble.clone(); 500]).await;
+        agent.deliver(vec![read_error.clone(); 500]).await;
     }
     agent.deliver(vec![scripted::end(&shard)]).await;
     block_in_place(|| submit(&farm, &format!("{RNG} --nodes @1"), 0));
 
     let mut seen = 0;
     while let Some(update) = stalled.next().await.unwrap() {
-        seen += update.troubles.len();
+        seen += update.problems.len();
     }
     assert_eq!(seen, TROUBLES);
 }

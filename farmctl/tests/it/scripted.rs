@@ -1,8 +1,8 @@
 //! An agent that says just what its test tells it to, which a real one would never say.
 
 use gpufarm_model::{
-    Access, Attempt, Backend, Device, DeviceKind, Hello, Inventory, Labels, Observation, Order,
-    Record, Setup, Shard, ShardEnd, SpoolId, Spooled,
+    Attempt, Backend, BackendAccess, Device, DeviceKind, DeviceList, Hello, Labels, Observation,
+    Order, Record, Setup, Shard, ShardEnd, SpoolId, Spooled,
 };
 use gpufarm_testkit::Farm;
 use gpufarm_wire::pb::agent_client::AgentClient;
@@ -27,8 +27,8 @@ fn gpu() -> Device {
         driver: "1".into(),
         memory_bytes: 1 << 30,
         compute_units: 1,
-        access: vec![Access { backend: Backend::Hip, runtime: "none".into() }],
-        obstacle: None,
+        access: vec![BackendAccess { backend: Backend::Hip, runtime: "none".into() }],
+        unusable_reason: None,
     }
 }
 
@@ -38,7 +38,7 @@ pub fn hello() -> pb::Hello {
         node: "scripted".parse().unwrap(),
         agent_version: "scripted".into(),
         labels: Labels::new(),
-        inventory: Inventory { devices: vec![gpu()], ..Inventory::default() },
+        inventory: DeviceList { devices: vec![gpu()], ..DeviceList::default() },
         catalogue: Some(gpufarm_suites::catalogue()),
         transient: false,
         instance: 1,

@@ -8,16 +8,16 @@ pub const CHECK_PERMISSIONS: &str =
 
 /// `answer` is the runtime's own name for `status`.
 pub fn blame(vendor: Vendor, call: &'static str, status: Status, answer: String) -> Error {
-    match (status, cure(vendor, status)) {
+    match (status, hint(vendor, status)) {
         (abi::ERROR_OUT_OF_MEMORY, _) => Error::OutOfMemory { call, answer },
-        (_, Some(cure)) => Error::Setup(format!("{call} gave {answer}; {cure}")),
+        (_, Some(hint)) => Error::Setup(format!("{call} gave {answer}; {hint}")),
         _ if is_fault(status) => Error::Fault { call, answer },
         _ => Error::Refused { call, answer },
     }
 }
 
 /// What to do about a status that comes from the node's set-up.
-pub fn cure(vendor: Vendor, status: Status) -> Option<&'static str> {
+pub fn hint(vendor: Vendor, status: Status) -> Option<&'static str> {
     Some(match (vendor, status) {
         (_, abi::ERROR_OPERATING_SYSTEM) | (Vendor::Nvidia, abi::CUDA_ERROR_NOT_PERMITTED) => {
             CHECK_PERMISSIONS
@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_fault_of_the_set_up_gives_its_cure_and_blames_no_device() {
-        for (vendor, status, cure) in [
+        for (vendor, status, hint) in [
             (Vendor::Amd, 401, "PCIe atomics"),
             (Vendor::Amd, 304, "this user may open"),
             (Vendor::Nvidia, 800, "this user may open"),
@@ -69,7 +69,7 @@ mod tests {
             (Vendor::Nvidia, 46, "compute mode"),
         ] {
             let error = blame(vendor, "call", status, String::new());
-            assert!(matches!(&error, Error::Setup(message) if message.contains(cure)), "{error}");
+            assert!(matches!(&error, Error::Setup(message) if message.contains(hint)), "{error}");
         }
     }
 

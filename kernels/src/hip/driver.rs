@@ -11,7 +11,7 @@ use std::{
 use super::{
     Compiler, abi,
     api::{Api, Platform, ask, call},
-    survey::Access,
+    enumerate::BackendAccess,
 };
 use crate::{
     DeviceInfo, Error, Grid, Program, Result, Target, Vendor,
@@ -39,7 +39,10 @@ macro_rules! on_device {
 }
 
 impl HipDriver {
-    pub fn open(Access { api, ordinal, compiler }: Access, info: &DeviceInfo) -> Result<Self> {
+    pub fn open(
+        BackendAccess { api, ordinal, compiler }: BackendAccess,
+        info: &DeviceInfo,
+    ) -> Result<Self> {
         let context = match &api.platform {
             // SAFETY: the call writes one handle.
             Platform::Nvidia(cuda) => unsafe { ask!(api, cuda.retain_context, ordinal)? },

@@ -6,8 +6,8 @@ mod api;
 mod blame;
 mod compiler;
 mod driver;
+mod enumerate;
 mod locate;
-mod survey;
 
 pub use compiler::Compiler;
-pub(crate) use survey::{open, survey};
+pub(crate) use enumerate::{enumerate, open};

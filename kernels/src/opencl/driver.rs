@@ -16,7 +16,7 @@ use opencl3::{
     types::{cl_buffer_region, cl_event},
 };
 
-use super::{Blame, describe, survey::language};
+use super::{Blame, describe, enumerate::language};
 use crate::{
     DeviceInfo, Error, Grid, Program, Result, Vendor,
     cache::{Cache, Key},

@@ -4,9 +4,9 @@
 //! as one does on a sick device.
 
 mod driver;
-mod survey;
+mod enumerate;
 
-pub use survey::{open, survey};
+pub use enumerate::{enumerate, open};
 
 use opencl3::error_codes as cl;
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Act, Identity, Timestamp, Worded};
+use crate::{AdminAction, Identity, StrEnum, Timestamp};
 
 /// Who made a call. The default is the coordinator itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub struct Actor {
 
 /// What was done.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Deed {
+pub struct AuditEvent {
     /// One word, such as `submit`. It is text, so that any version can read any log.
     pub act: String,
     /// What it was done to, such as `run 12` or a hostlist.
@@ -24,11 +24,11 @@ pub struct Deed {
     pub detail: String,
 }
 
-impl Deed {
+impl AuditEvent {
     /// The acts that this version logs.
     pub fn acts() -> impl Iterator<Item = &'static str> {
         let access = ["token", "enrol", "admit", "renew", "password", "revoke"];
-        let decisions = Act::ALL.iter().map(|act| act.word());
+        let decisions = AdminAction::ALL.iter().map(|act| act.word());
         ["submit", "cancel", "import", "backup", "restore", "drain", "resume"]
             .into_iter()
             .chain(decisions)
@@ -46,5 +46,6 @@ pub struct AuditEntry {
     pub number: u64,
     pub at: Timestamp,
     pub actor: Actor,
-    pub deed: Deed,
+    #[serde(rename = "deed")]
+    pub audit_event: AuditEvent,
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::text::clip;
-use crate::{Hello, Inventory, Labels, ProfileSource, Record, RunRequest, Selection, Setup};
+use crate::{DeviceList, Hello, Labels, ProfileSource, Record, RunRequest, Selection, Setup};
 
 /// One gRPC message, in either direction.
 pub const MESSAGE_BYTES: usize = 4 << 20;
@@ -30,51 +30,51 @@ pub const QUEUED_RUNS: usize = 1000;
 /// Something that is larger than its bound, with the cure.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Excess(String);
+pub struct LimitExceeded(String);
 
-pub fn check_count(what: &str, count: usize, most: usize) -> Result<(), Excess> {
-    if count <= most {
+pub fn check_count(what: &str, count: usize, max: usize) -> Result<(), LimitExceeded> {
+    if count <= max {
         return Ok(());
     }
-    Err(Excess(format!("there are {count} {what}, and {most} is the most: give fewer")))
+    Err(LimitExceeded(format!("there are {count} {what}, and {max} is the most: give fewer")))
 }
 
-pub fn check_size(what: &str, bytes: usize, most: usize) -> Result<(), Excess> {
-    if bytes <= most {
+pub fn check_size(what: &str, bytes: usize, max: usize) -> Result<(), LimitExceeded> {
+    if bytes <= max {
         return Ok(());
     }
-    Err(Excess(format!("{what} has {bytes} bytes, and {most} is the most: shorten it")))
+    Err(LimitExceeded(format!("{what} has {bytes} bytes, and {max} is the most: shorten it")))
 }
 
-fn check_pairs(noun: &str, pairs: &BTreeMap<String, String>) -> Result<(), Excess> {
+fn check_pairs(noun: &str, pairs: &BTreeMap<String, String>) -> Result<(), LimitExceeded> {
     check_count(&format!("{noun}s"), pairs.len(), PAIRS)?;
     pairs.iter().try_for_each(|(key, value)| check_pair(noun, key, value))
 }
 
-fn check_pair(noun: &str, key: &str, value: &str) -> Result<(), Excess> {
+fn check_pair(noun: &str, key: &str, value: &str) -> Result<(), LimitExceeded> {
     let what = format!("the {noun} {:?}", &key[..key.floor_char_boundary(40)]);
     check_size(&what, key.len() + "=".len() + value.len(), TEXT_BYTES)
 }
 
-pub fn check_labels(labels: &Labels) -> Result<(), Excess> {
+pub fn check_labels(labels: &Labels) -> Result<(), LimitExceeded> {
     check_pairs("label", labels)?;
-    crate::Declared::of(labels).map(drop).map_err(|invalid| Excess(invalid.to_string()))
+    crate::Declared::of(labels).map(drop).map_err(|invalid| LimitExceeded(invalid.to_string()))
 }
 
-pub fn check_inventory_size(bytes: usize) -> Result<(), Excess> {
+pub fn check_inventory_size(bytes: usize) -> Result<(), LimitExceeded> {
     let why =
         "the nodes' labels and versions come to over 128 MiB in all: give fewer or shorter ones";
-    if bytes <= INVENTORY_BYTES { Ok(()) } else { Err(Excess(why.into())) }
+    if bytes <= INVENTORY_BYTES { Ok(()) } else { Err(LimitExceeded(why.into())) }
 }
 
-impl Inventory {
-    pub fn check_bounds(&self) -> Result<(), Excess> {
+impl DeviceList {
+    pub fn check_bounds(&self) -> Result<(), LimitExceeded> {
         check_count("devices on the node", self.devices.len(), DEVICES_PER_NODE)
     }
 }
 
 impl Hello {
-    pub fn check_bounds(&self) -> Result<(), Excess> {
+    pub fn check_bounds(&self) -> Result<(), LimitExceeded> {
         check_labels(&self.labels)?;
         check_size("the agent's version", self.agent_version.len(), TEXT_BYTES)?;
         self.inventory.check_bounds()
@@ -82,7 +82,7 @@ impl Hello {
 }
 
 impl Selection {
-    pub fn check_bounds(&self) -> Result<(), Excess> {
+    pub fn check_bounds(&self) -> Result<(), LimitExceeded> {
         if let Some(profile) = &self.profile {
             check_size("the profile's name", profile.name().len(), TEXT_BYTES)?;
         }
@@ -98,7 +98,7 @@ impl Selection {
 
 impl RunRequest {
     /// Its selection is checked when that is read.
-    pub fn check_bounds(&self) -> Result<(), Excess> {
+    pub fn check_bounds(&self) -> Result<(), LimitExceeded> {
         let labels = &self.nodes.labels;
         check_count("labels to select by", labels.pairs().count(), SELECTORS)?;
         labels.pairs().try_for_each(|(key, value)| check_pair("label", key, value))?;

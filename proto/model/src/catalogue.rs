@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{CaseName, ParamError, ParamKind, ParamSpec, Params};
 
-worded! {
+str_enum! {
     pub enum Scope as "scope" {
         Device = "device",
         /// One process drives all of a node's usable devices, and gives a result for each.
@@ -15,7 +15,7 @@ worded! {
     }
 }
 
-worded! {
+str_enum! {
     /// Ordered by the load that they put on a device.
     pub enum Family as "family" {
         /// Tests the runtime, so it runs on each back end that a device has.
@@ -25,7 +25,7 @@ worded! {
     }
 }
 
-worded! {
+str_enum! {
     /// The direction in which a figure improves.
     pub enum Better as "direction" {
         Higher = "higher",

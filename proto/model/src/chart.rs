@@ -10,7 +10,7 @@ use crate::{
 
 /// A node's boards, counted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Census {
+pub struct GpuCounts {
     /// By the inventory, or else by what the node has ever had, less the retired.
     pub expected: usize,
     pub seen: usize,
@@ -44,7 +44,7 @@ pub struct Burn {
 }
 
 impl Burn {
-    const MOST_PEAKS: usize = 48;
+    const MAX_PEAKS: usize = 48;
 
     pub fn new(run: RunId, is_burn_in: bool) -> Self {
         let (at, time, peaks) = Default::default();
@@ -59,14 +59,14 @@ impl Burn {
     /// What an attempt's telemetry has for a burn, if anything.
     pub fn peak_of(attempt: &Attempt) -> Option<Peak> {
         let levels = &attempt.telemetry.as_ref()?.levels;
-        let most = |gauge| levels.get(&gauge).map(|level| level.most.round() as u16);
-        Some(Peak(most(Gauge::Temperature), most(Gauge::Power))).filter(|&p| p != Peak::default())
+        let max = |gauge| levels.get(&gauge).map(|level| level.max.round() as u16);
+        Some(Peak(max(Gauge::Temperature), max(Gauge::Power))).filter(|&p| p != Peak::default())
     }
 
     pub fn add(&mut self, peak: Peak, time: Duration, at: Timestamp) {
         let start = self.time;
         (self.time, self.at) = (start.saturating_add(time.max(Duration::from_millis(1))), at);
-        while self.time > self.step.saturating_mul(Self::MOST_PEAKS as u32) {
+        while self.time > self.step.saturating_mul(Self::MAX_PEAKS as u32) {
             self.step = self.step.saturating_mul(2);
             self.peaks =
                 self.peaks.chunks(2).map(|pair| pair[0].max(pair[pair.len() - 1])).collect();

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{MemberName, NodeName, Timestamp, hostlist};
 
-worded! {
+str_enum! {
     pub enum Role as "role" {
         /// Speaks for the node of its name, and for no other.
         Agent = "agent",
@@ -40,17 +40,17 @@ impl fmt::Display for Identity {
 
 /// SHA-256, in lower-case hexadecimal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Digest(pub String);
+pub struct SecretHash(pub String);
 
 /// How a member shows that it is who it says.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Proof {
     /// A certificate that the farm issued for this public key.
-    Key(Digest),
+    Key(SecretHash),
     /// Any certificate that the site issued.
     SiteCertificate,
-    Password(Digest),
+    Password(SecretHash),
 }
 
 /// A name that is taken.
@@ -82,7 +82,7 @@ pub enum Grant {
 pub struct Token {
     /// Public, for lists and for the audit log.
     pub id: String,
-    pub secret: Digest,
+    pub secret: SecretHash,
     pub grant: Grant,
     /// It may take over a name that was enrolled before the token was made.
     pub replace: bool,
@@ -114,7 +114,7 @@ impl Credential {
 pub struct Claim {
     pub identity: Identity,
     /// Its public key, if the farm issued it. Unset if the site did.
-    pub key: Option<Digest>,
+    pub key: Option<SecretHash>,
     pub from: Timestamp,
     pub until: Timestamp,
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{DeviceId, FindingCode, NodeName, Pattern, Timestamp};
 
-worded! {
-    pub enum Act as "act" {
+str_enum! {
+    pub enum AdminAction as "act" {
         /// Forgets the evidence, good and bad, of one device or of a node's faulty ones.
         Clear = "clear",
         /// Keeps tests off a node.
@@ -25,11 +25,11 @@ worded! {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Decision {
-    pub act: Act,
+    pub act: AdminAction,
     /// A hostlist, or a device by its id, the start of its id or its serial.
     pub subject: String,
     pub reason: String,
-    /// For [`Act::Waive`].
+    /// For [`AdminAction::Waive`].
     pub terms: Option<WaiverTerms>,
 }
 

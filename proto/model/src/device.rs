@@ -6,10 +6,10 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::serde_as_text;
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{DeviceId, Invalid};
 
-worded! {
+str_enum! {
     /// In order of preference.
     pub enum Backend as "back end" {
         Hip = "hip",
@@ -17,7 +17,7 @@ worded! {
     }
 }
 
-worded! {
+str_enum! {
     pub enum DeviceKind as "kind of device" {
         Gpu = "gpu",
         Cpu = "cpu",
@@ -67,7 +67,7 @@ serde_as_text!(PciAddress);
 
 /// One way to reach a device.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Access {
+pub struct BackendAccess {
     pub backend: Backend,
     /// The runtime and its compiler, with their versions.
     pub runtime: String,
@@ -86,9 +86,10 @@ pub struct Device {
     pub memory_bytes: u64,
     pub compute_units: u32,
     /// Empty if the device was seen, but no runtime can run a kernel on it.
-    pub access: Vec<Access>,
+    pub access: Vec<BackendAccess>,
     /// Why a back end that sees it cannot use it, with the cure.
-    pub obstacle: Option<String>,
+    #[serde(rename = "obstacle")]
+    pub unusable_reason: Option<String>,
 }
 
 impl Device {

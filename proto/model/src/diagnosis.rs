@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{CaseName, DeviceId, NodeName, ResultId};
 
-worded! {
+str_enum! {
     pub enum Class as "class" {
         /// It repeats on the device, and a peer passes.
         Hardware = "hardware",

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{Class, Health, ResultId};
 
-worded! {
+str_enum! {
     /// The kind of action that a finding calls for.
     pub enum Remedy as "remedy" {
         Watch = "watch",
@@ -41,7 +41,7 @@ impl Remedy {
 /// Declares each code once, with its state, its remedy and its meaning.
 macro_rules! finding_codes {
     ($($variant:ident = $word:literal, $state:ident, $remedy:ident, $meaning:literal;)+) => {
-        worded! {
+        str_enum! {
             /// The stable name of a reason. Scripts may rely on these.
             pub enum FindingCode as "finding code" {
                 $(#[doc = $meaning] $variant = $word),+

@@ -1,8 +1,8 @@
 //! The names of a board's readings. The rule for each is in `coordinator/rules/src/telemetry`.
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 
-worded! {
+str_enum! {
     /// In the order of their kinds.
     pub enum Gauge as "gauge" {
         Temperature = "temperature_c",
@@ -88,7 +88,7 @@ worded! {
     }
 }
 
-worded! {
+str_enum! {
     pub enum GaugeKind as "kind of gauge" {
         Level = "level",
         /// Only ever rises, until the board is reset.
@@ -122,7 +122,7 @@ impl Gauge {
     }
 }
 
-worded! {
+str_enum! {
     /// Why a gauge has no value. A gauge that the hardware lacks has neither a value nor a reason.
     pub enum Unread as "reason for an unread gauge" {
         /// The reading gave an error, and another when it was repeated.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{
-    Backend, CaseName, Device, Finding, Labels, NodeName, Note, Outcome, Reading, Timestamp,
+    Backend, BoardReading, CaseName, Device, Finding, Labels, NodeName, Note, Outcome, Timestamp,
 };
 
-worded! {
+str_enum! {
     /// Ordered from best to worst.
     pub enum Health as "health state" {
         Healthy = "healthy",
@@ -19,7 +19,7 @@ worded! {
 
 /// The latest word on one suite, for one device.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SuiteStanding {
+pub struct SuiteStatus {
     pub suite: String,
     pub outcome: Outcome,
     pub at: Timestamp,
@@ -27,7 +27,7 @@ pub struct SuiteStanding {
 
 /// A device's latest figure of one kind, beside its peers'.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Figure {
+pub struct MetricValue {
     pub case: CaseName,
     pub backend: Backend,
     pub metric: String,
@@ -49,10 +49,10 @@ pub struct DeviceHealth {
     pub state: Health,
     /// Worst first.
     pub reasons: Vec<Finding>,
-    pub suites: Vec<SuiteStanding>,
+    pub suites: Vec<SuiteStatus>,
     /// Its latest telemetry.
-    pub reading: Option<Reading>,
-    pub figures: Vec<Figure>,
+    pub reading: Option<BoardReading>,
+    pub figures: Vec<MetricValue>,
     /// The time for which it ran hardware tests on its present driver, and all of them passed.
     pub load: Duration,
 }

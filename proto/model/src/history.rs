@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
-use crate::{Device, NodeName, Reading, ResultId, RunId, Timestamp};
+use crate::str_enum::str_enum;
+use crate::{BoardReading, Device, NodeName, ResultId, RunId, Timestamp};
 
-worded! {
+str_enum! {
     pub enum EventKind as "kind of event" {
         /// It was listed on a node, for the first time or after an absence.
         Arrived = "arrived",
@@ -36,7 +36,7 @@ pub struct BoardEvent {
     /// The failure, or the attempts of a diagnosis.
     pub results: Vec<ResultId>,
     /// The board's last telemetry, where it vanished or alarmed.
-    pub reading: Option<Reading>,
+    pub reading: Option<BoardReading>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

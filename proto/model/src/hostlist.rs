@@ -21,7 +21,7 @@ enum Part<'a> {
 
 /// The distinct names in a hostlist. Its size is checked before any name is made.
 pub fn expand(list: &str) -> Result<BTreeSet<NodeName>, Invalid> {
-    let refuse = |cure: String| Invalid::new("hostlist", list, cure);
+    let refuse = |hint: String| Invalid::new("hostlist", list, hint);
     let items: Vec<_> =
         split_items(list).map(parse_item).collect::<Result<_, _>>().map_err(refuse)?;
     match items.iter().map(|parts| size(parts)).fold(0, u64::saturating_add) {

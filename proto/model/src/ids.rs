@@ -10,18 +10,18 @@ use crate::text::clip;
 
 /// Text that does not spell the value that was asked for.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is not a valid {what}: {cure}")]
+#[error("{text:?} is not a valid {what}: {hint}")]
 pub struct Invalid {
     what: &'static str,
     text: String,
-    cure: String,
+    hint: String,
 }
 
 impl Invalid {
-    pub fn new(what: &'static str, text: &str, cure: impl Into<String>) -> Self {
+    pub fn new(what: &'static str, text: &str, hint: impl Into<String>) -> Self {
         let mut text = text.to_owned();
         clip(&mut text, 120);
-        Self { what, text, cure: cure.into() }
+        Self { what, text, hint: hint.into() }
     }
 }
 
@@ -69,11 +69,11 @@ macro_rules! name {
                 if starts_well && text.len() <= 253 && text.chars().all(allowed) {
                     return Ok(Self(text.into()));
                 }
-                let cure = concat!(
+                let hint = concat!(
                     "use up to 253 letters, digits and any of \"", $extra,
                     "\", starting with a letter or digit"
                 );
-                Err(Invalid::new($what, text, cure))
+                Err(Invalid::new($what, text, hint))
             }
         }
 
@@ -152,7 +152,7 @@ impl CaseName {
 }
 
 macro_rules! number {
-    ($(#[$meta:meta])* $name:ident, $what:literal, $prefix:literal, $cure:literal) => {
+    ($(#[$meta:meta])* $name:ident, $what:literal, $prefix:literal, $hint:literal) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub u64);
@@ -166,7 +166,7 @@ macro_rules! number {
                     Some(hex) => u64::from_str_radix(hex, 16),
                     None => digits.parse(),
                 };
-                number.map(Self).map_err(|_| Invalid::new($what, text, $cure))
+                number.map(Self).map_err(|_| Invalid::new($what, text, $hint))
             }
         }
 

@@ -13,7 +13,7 @@ mod decision;
 mod declared;
 mod device;
 mod diagnosis;
-mod expectation;
+mod expected_node;
 pub mod file;
 mod filter;
 mod finding;
@@ -22,6 +22,7 @@ mod health;
 mod history;
 pub mod hostlist;
 mod ids;
+pub mod inventory_file;
 mod limits;
 mod node;
 mod observation;
@@ -31,52 +32,53 @@ mod pattern;
 mod profile;
 mod qualification;
 mod result;
-pub mod roster;
 mod run;
 mod selection;
 mod severity;
 mod shard;
 pub mod spreadsheet;
+mod str_enum;
 mod telemetry;
 pub mod text;
 mod time;
-mod words;
 
-pub use audit::{Actor, AuditEntry, Deed};
+pub use audit::{Actor, AuditEntry, AuditEvent};
 pub use by_gauge::ByGauge;
 pub use catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
-pub use chart::{Burn, Census, Distribution, Likeness, Peak, PeerGroup, Point, Rank};
+pub use chart::{Burn, Distribution, GpuCounts, Likeness, Peak, PeerGroup, Point, Rank};
 pub use credential::{
-    Claim, Credential, CredentialView, Digest, Grant, Identity, Member, Proof, Revocation, Role,
-    Token, TokenRequest,
+    Claim, Credential, CredentialView, Grant, Identity, Member, Proof, Revocation, Role,
+    SecretHash, Token, TokenRequest,
 };
-pub use decision::{Act, Decided, Decision, Note, Waiver, WaiverTerms};
+pub use decision::{AdminAction, Decided, Decision, Note, Waiver, WaiverTerms};
 pub use declared::Declared;
-pub use device::{Access, Backend, Device, DeviceKind, PciAddress};
+pub use device::{Backend, BackendAccess, Device, DeviceKind, PciAddress};
 pub use diagnosis::{Class, Diagnosis};
-pub use expectation::{Declaration, Expectation, Field, names_model};
+pub use expected_node::{Declaration, ExpectedNode, Field, names_model};
 pub use filter::{LabelFilter, NodeFilter};
 pub use finding::{Finding, FindingCode, Remedy};
 pub use gauge::{Gauge, GaugeKind, Unread};
-pub use health::{DeviceHealth, Figure, Health, NodeHealth, SuiteStanding};
+pub use health::{DeviceHealth, Health, MetricValue, NodeHealth, SuiteStatus};
 pub use history::{BoardEvent, EventKind, History};
 pub use ids::{
     CaseName, DeviceId, Epoch, Invalid, MemberName, NodeName, ResultId, RunId, Seed, ShardId,
     SpoolId,
 };
 pub use limits::{Floor, Limits};
-pub use node::{Inventory, Label, Labels, LibraryAttempt, NodeView, Runtime, RuntimeState};
+pub use node::{DeviceList, Label, Labels, LibraryAttempt, NodeView, Runtime, RuntimeState};
 pub use observation::{Cause, Mismatch, Mismatches, Observation, Phase, Symptom};
 pub use outcome::{Counts, Outcome, Verdict};
-pub use params::{ParamError, ParamKind, ParamSpec, Params, format_bytes, format_figure};
+pub use params::{ParamError, ParamKind, ParamSpec, Params, format_bytes, format_number};
 pub use pattern::Pattern;
 pub use profile::{Profile, ProfileEntry};
-pub use qualification::{DeviceStanding, FloorUse, NodeStanding, Qualification, QualifyRequest};
+pub use qualification::{
+    DeviceQualification, FloorUse, NodeQualification, Qualification, QualifyRequest,
+};
 pub use result::{Alarm, Attempt, CaseResult, Purpose, ResultFilter, Setup};
 pub use run::{Coverage, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate};
 pub use selection::{CaseRequest, ProfileSource, SelectError, Selection};
 pub use severity::{Severities, Severity};
 pub use shard::{Hello, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};
-pub use telemetry::{BoardState, Level, LogKind, LogLine, Reading, Trace, Vitals};
+pub use str_enum::StrEnum;
+pub use telemetry::{BoardReading, BoardState, Level, LogKind, LogLine, TelemetrySnapshot, Trace};
 pub use time::{Timestamp, format_duration, parse_duration, parse_time};
-pub use words::Worded;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CaseName, Device, Pattern, format_figure, names_model};
+use crate::{CaseName, Device, Pattern, format_number, names_model};
 
 /// What is left unset is taken from the board itself, or not judged.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -63,9 +63,11 @@ pub struct Floor {
     /// The figure's name, from `farmctl suites --format json`.
     pub metric: String,
     /// Below this, the case fails.
-    pub least: Option<f64>,
+    #[serde(rename = "least")]
+    pub min: Option<f64>,
     /// Above this, the case fails.
-    pub most: Option<f64>,
+    #[serde(rename = "most")]
+    pub max: Option<f64>,
 }
 
 impl Floor {
@@ -80,9 +82,9 @@ impl Floor {
 
     /// The bound that `value` breaks, in words.
     pub fn breach(&self, value: f64) -> Option<String> {
-        let below = self.least.filter(|&least| value < least).map(|least| ("below", least));
-        let above = self.most.filter(|&most| value > most).map(|most| ("above", most));
+        let below = self.min.filter(|&min| value < min).map(|min| ("below", min));
+        let above = self.max.filter(|&max| value > max).map(|max| ("above", max));
         let (side, bound) = below.or(above)?;
-        Some(format!("{} is {side} the profile's limit of {}", self.metric, format_figure(bound)))
+        Some(format!("{} is {side} the profile's limit of {}", self.metric, format_number(bound)))
     }
 }

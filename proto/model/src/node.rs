@@ -6,8 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::TEXT_BYTES;
-use crate::words::worded;
-use crate::{Backend, Device, DeviceId, Expectation, Invalid, NodeName, Note, Timestamp, Waiver};
+use crate::str_enum::str_enum;
+use crate::{Backend, Device, DeviceId, ExpectedNode, Invalid, NodeName, Note, Timestamp, Waiver};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -28,7 +28,7 @@ impl FromStr for Label {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refuse = |cure| Err(Invalid::new("KEY=VALUE pair", text, cure));
+        let refuse = |hint| Err(Invalid::new("KEY=VALUE pair", text, hint));
         match text.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
             None | Some(("", _)) => refuse("write a name, an equals sign and a value"),
             Some(_) if text.len() > TEXT_BYTES => refuse("use at most 512 bytes"),
@@ -43,10 +43,11 @@ pub struct LibraryAttempt {
     pub library: String,
     pub answer: String,
     /// How to get it, if it is missing and would help.
-    pub cure: Option<String>,
+    #[serde(rename = "cure")]
+    pub hint: Option<String>,
 }
 
-worded! {
+str_enum! {
     pub enum RuntimeState as "runtime state" {
         /// It listed its devices, so one that it left out is really gone.
         Answered = "answered",
@@ -67,7 +68,7 @@ pub struct Runtime {
 
 /// What discovery found on a node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Inventory {
+pub struct DeviceList {
     pub devices: Vec<Device>,
     pub runtimes: Vec<Runtime>,
     /// The visibility masks in force, as in `CUDA_VISIBLE_DEVICES=0`.
@@ -76,7 +77,7 @@ pub struct Inventory {
     pub cpus_left_out: Option<u32>,
 }
 
-impl Inventory {
+impl DeviceList {
     pub fn device(&self, id: &DeviceId) -> Option<&Device> {
         self.devices.iter().find(|device| device.id == *id)
     }
@@ -84,8 +85,8 @@ impl Inventory {
     /// What a runtime that is broken answered, with the cure.
     pub fn breakage(&self) -> Option<String> {
         let broken = self.runtimes.iter().find(|runtime| runtime.state == RuntimeState::Broken)?;
-        let LibraryAttempt { library, answer, cure } = broken.attempts.first()?;
-        Some(format!("{library}: {answer}; {}", cure.as_deref().unwrap_or("see `farmctl devices`")))
+        let LibraryAttempt { library, answer, hint } = broken.attempts.first()?;
+        Some(format!("{library}: {answer}; {}", hint.as_deref().unwrap_or("see `farmctl devices`")))
     }
 
     /// Why a node with this inventory and no device has nothing to test, and the cure.
@@ -117,9 +118,9 @@ pub struct NodeView {
     pub last_seen: Option<Timestamp>,
     pub agent_version: String,
     pub labels: Labels,
-    pub inventory: Inventory,
+    pub inventory: DeviceList,
     /// What the operator's inventory says of it.
-    pub expected: Option<Expectation>,
+    pub expected: Option<ExpectedNode>,
     pub hold: Option<Note>,
     pub retired: Option<Note>,
     pub retired_devices: Vec<DeviceId>,

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
 use crate::bounds::MESSAGE_TEXT_BYTES;
+use crate::str_enum::str_enum;
 use crate::text::{clip, keep_end};
-use crate::words::worded;
 
 /// What a worker is doing, which decides who is blamed if it hangs or dies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub enum Phase {
     Device(usize),
 }
 
-worded! {
+str_enum! {
     /// Why a case's outcome is `fail`.
     pub enum Cause as "cause" {
         /// The device returned wrong data. No later pass excuses this.

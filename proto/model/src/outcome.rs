@@ -5,10 +5,10 @@ use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Worded;
-use crate::words::worded;
+use crate::StrEnum;
+use crate::str_enum::str_enum;
 
-worded! {
+str_enum! {
     pub enum Outcome as "outcome" {
         /// Checked and right.
         Pass = "pass",
@@ -44,7 +44,7 @@ impl Outcome {
     }
 
     /// Whether the outcome stands between a run and `pass`.
-    pub fn is_trouble(self) -> bool {
+    pub fn is_problem(self) -> bool {
         !matches!(self, Self::Pass | Self::Unsupported)
     }
 
@@ -63,7 +63,7 @@ impl Outcome {
     }
 }
 
-worded! {
+str_enum! {
     /// Ordered from best to worst.
     pub enum Verdict as "verdict" {
         Pass = "pass",

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
-use crate::{Worded, parse_duration};
+use crate::str_enum::str_enum;
+use crate::{StrEnum, parse_duration};
 
-worded! {
+str_enum! {
     pub enum ParamKind as "kind of parameter" {
         /// A whole number, as in `1000` or `2^20`.
         Count = "count",
@@ -71,7 +71,7 @@ pub fn format_bytes(bytes: u64) -> String {
 }
 
 /// Writes a figure to about four digits, with a prefix in place of many zeros.
-pub fn format_figure(value: f64) -> String {
+pub fn format_number(value: f64) -> String {
     let scales = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e-2, ""), (1e-3, "m"), (1e-6, "µ")];
     let (scale, prefix) =
         scales.into_iter().find(|&(scale, _)| value.abs() >= scale).unwrap_or((1.0, ""));
@@ -99,19 +99,19 @@ impl ParamSpec {
         Self { name: name.into(), kind, default: default.into(), range: None, about: about.into() }
     }
 
-    pub fn between(self, least: &str, most: &str) -> Self {
-        Self { range: Some((least.into(), most.into())), ..self }
+    pub fn between(self, min: &str, max: &str) -> Self {
+        Self { range: Some((min.into(), max.into())), ..self }
     }
 
     pub fn check(&self, value: &str) -> Result<(), ParamError> {
         let refuse =
             |wanted| ParamError::Value { name: self.name.clone(), value: value.into(), wanted };
         let number = self.kind.read(value).ok_or_else(|| refuse(self.kind.described().into()))?;
-        let Some((least, most)) = &self.range else { return Ok(()) };
-        if (self.kind.read(least)..=self.kind.read(most)).contains(&Some(number)) {
+        let Some((min, max)) = &self.range else { return Ok(()) };
+        if (self.kind.read(min)..=self.kind.read(max)).contains(&Some(number)) {
             Ok(())
         } else {
-            Err(refuse(format!("from {least} to {most}")))
+            Err(refuse(format!("from {min} to {max}")))
         }
     }
 }
@@ -146,12 +146,12 @@ impl Params {
         self.read(name, ParamKind::Number, read_number)
     }
 
-    /// Whether each of `least` is here with a value as great. More of a parameter is never a
+    /// Whether each of `min` is here with a value as great. More of a parameter is never a
     /// lighter test.
-    pub fn covers(&self, least: &Self) -> bool {
+    pub fn covers(&self, min: &Self) -> bool {
         let size = |text: &str| ParamKind::ALL.iter().find_map(|kind| kind.read(text));
-        least.iter().all(|(name, least)| {
-            self.0.get(name).is_some_and(|own| own == least || size(own) >= size(least))
+        min.iter().all(|(name, min)| {
+            self.0.get(name).is_some_and(|own| own == min || size(own) >= size(min))
         })
     }
 
@@ -212,7 +212,7 @@ mod tests {
 
     #[test]
     fn figures_keep_four_digits() {
-        let shown = [0.0, 0.98765, 51.0, 3026.4, 18.234e9, 5.5e-6].map(format_figure);
+        let shown = [0.0, 0.98765, 51.0, 3026.4, 18.234e9, 5.5e-6].map(format_number);
         assert_eq!(shown, ["0", "0.9877", "51", "3026", "18.23G", "5.5µ"]);
     }
 

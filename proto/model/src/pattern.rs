@@ -39,7 +39,7 @@ impl FromStr for Pattern {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refuse = |cure: &str| Invalid::new("case pattern", text, cure);
+        let refuse = |hint: &str| Invalid::new("case pattern", text, hint);
         match text.trim() {
             "" => Err(refuse("give a suite, the start of a case's name, or a glob")),
             long if long.len() > 253 || long.matches('*').count() > 4 => {

@@ -60,8 +60,8 @@ impl Profile {
     pub fn parse(text: &str) -> Result<Self, FileError> {
         let profile: Self = parse_toml(text)?;
         if profile.cases.is_empty() {
-            let cure = "add a [[cases]] table with a line such as match = \"sort\"";
-            return Err(FileError(format!("it picks no case: {cure}")));
+            let hint = "add a [[cases]] table with a line such as match = \"sort\"";
+            return Err(FileError(format!("it picks no case: {hint}")));
         }
         if profile.limits.peer_group < 3 || !(0.01..1.0).contains(&profile.limits.peer_gap) {
             return Err(FileError(
@@ -70,7 +70,7 @@ impl Profile {
         }
         let is_bound = |bound: Option<f64>| bound.is_some_and(f64::is_finite);
         if let Some(floor) =
-            profile.floors.iter().find(|floor| !is_bound(floor.least) && !is_bound(floor.most))
+            profile.floors.iter().find(|floor| !is_bound(floor.min) && !is_bound(floor.max))
         {
             return Err(FileError(format!(
                 "the floor for {} needs a `least` or a `most`",

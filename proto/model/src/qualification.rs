@@ -17,7 +17,7 @@ pub struct QualifyRequest {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct DeviceStanding {
+pub struct DeviceQualification {
     pub id: DeviceId,
     pub kind: DeviceKind,
     pub model: String,
@@ -35,13 +35,13 @@ pub struct DeviceStanding {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct NodeStanding {
+pub struct NodeQualification {
     pub name: NodeName,
     /// `incomplete` is untested.
     pub verdict: Verdict,
     /// Those that belong to no one device.
     pub reasons: Vec<Finding>,
-    pub devices: Vec<DeviceStanding>,
+    pub devices: Vec<DeviceQualification>,
     /// The waivers in force.
     pub waivers: Vec<Waiver>,
     pub notices: Vec<Finding>,
@@ -72,7 +72,7 @@ pub struct Qualification {
     pub floors: Vec<FloorUse>,
     /// The models of the whole farm's devices.
     pub models: Vec<String>,
-    pub nodes: Vec<NodeStanding>,
+    pub nodes: Vec<NodeQualification>,
 }
 
 impl Qualification {

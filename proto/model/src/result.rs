@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{
     Backend, CaseName, Device, DeviceId, DeviceKind, FindingCode, NodeName, Observation, Outcome,
     Params, PciAddress, ResultId, RunId, Scope, Seed, Timestamp, Trace,
 };
 
-worded! {
+str_enum! {
     /// Why an attempt was made.
     pub enum Purpose as "purpose" {
         Planned = "planned",
@@ -131,18 +131,18 @@ pub struct ResultFilter {
 
 impl ResultFilter {
     /// The results that stand between a run and `pass`.
-    pub fn troubles() -> Self {
-        let outcomes = <Outcome as crate::Worded>::ALL.iter().copied();
+    pub fn problems() -> Self {
+        let outcomes = <Outcome as crate::StrEnum>::ALL.iter().copied();
         Self {
-            outcomes: outcomes.filter(|outcome| outcome.is_trouble()).collect(),
+            outcomes: outcomes.filter(|outcome| outcome.is_problem()).collect(),
             only_cells: true,
             ..Self::default()
         }
     }
 
     /// Whether pages that hold no trouble can be skipped unread.
-    pub fn wants_only_trouble(&self) -> bool {
-        !self.outcomes.is_empty() && self.outcomes.iter().all(|outcome| outcome.is_trouble())
+    pub fn wants_only_problems(&self) -> bool {
+        !self.outcomes.is_empty() && self.outcomes.iter().all(|outcome| outcome.is_problem())
     }
 
     pub fn admits(&self, result: &CaseResult) -> bool {

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{
     CaseResult, Counts, Diagnosis, Invalid, NodeFilter, ResultId, RunId, Scope, Seed, Selection,
     Timestamp, Verdict,
 };
 
-worded! {
+str_enum! {
     #[derive(Default)]
     pub enum Coverage as "coverage" {
         /// Each device is a target: qualification.
@@ -106,7 +106,7 @@ impl RunRequest {
     }
 }
 
-worded! {
+str_enum! {
     pub enum RunState as "run state" {
         /// None of its devices has come free yet.
         Queued = "queued",
@@ -181,5 +181,5 @@ pub struct Pruning {
 pub struct RunUpdate {
     pub run: RunSummary,
     /// The results since the last update that stand between the run and `pass`.
-    pub troubles: Vec<CaseResult>,
+    pub problems: Vec<CaseResult>,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bounds::Excess;
+use crate::bounds::LimitExceeded;
 use crate::file::FileError;
 use crate::text::nearest_hint;
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 const DEFAULT_PROFILE: &str = "quick";
 /// Far more than any case needs on a sound GPU, since a false timeout blames good hardware.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
+const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ProfileSource {
@@ -108,7 +108,7 @@ pub enum SelectError {
     #[error("a case timeout under 1s would blame sound devices: give at least 1s")]
     Timeout,
     #[error(transparent)]
-    Excess(#[from] Excess),
+    LimitExceeded(#[from] LimitExceeded),
 }
 
 #[derive(Default)]
@@ -184,7 +184,7 @@ impl Selection {
                 .map_err(|error| SelectError::BadParam { case: spec.name.clone(), error })?;
             let dwell = spec.dwell(&resolved);
             let timeout = self.case_timeout.or(choice.timeout).unwrap_or(DEFAULT_TIMEOUT);
-            if timeout < LEAST_TIMEOUT {
+            if timeout < MIN_TIMEOUT {
                 return Err(SelectError::Timeout);
             }
             Ok(CaseRequest {

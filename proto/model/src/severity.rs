@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::str_enum::str_enum;
 use crate::text::nearest_hint;
-use crate::words::worded;
-use crate::{Finding, FindingCode, Health, Worded};
+use crate::{Finding, FindingCode, Health, StrEnum};
 
 const XID_PREFIX: &str = "xid_";
 
-worded! {
+str_enum! {
     pub enum Severity as "severity" {
         /// Shows in reports, and changes no state, verdict or exit code.
         Notice = "notice",

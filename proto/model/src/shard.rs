@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Backend, CaseName, CaseSpec, Catalogue, DeviceId, Inventory, Labels, LogLine,
+    Attempt, Backend, CaseName, CaseSpec, Catalogue, DeviceId, DeviceList, Labels, LogLine,
     NodeName, Observation, Params, Purpose, RunId, Scope, Seed, Setup, ShardId, SpoolId,
 };
 
@@ -15,7 +15,7 @@ pub struct Hello {
     pub node: NodeName,
     pub agent_version: String,
     pub labels: Labels,
-    pub inventory: Inventory,
+    pub inventory: DeviceList,
     /// Left out by a process that has been let in before, since it is most of the message.
     pub catalogue: Option<Catalogue>,
     /// The agent lives for one `farmctl run`, so nobody should wait for it to return.

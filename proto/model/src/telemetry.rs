@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::worded;
+use crate::str_enum::str_enum;
 use crate::{ByGauge, Device, Gauge, PciAddress, Unread};
 
-worded! {
+str_enum! {
     #[derive(Default)]
     pub enum BoardState as "board state" {
         #[default]
@@ -23,7 +23,7 @@ worded! {
 
 /// One board at one moment.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct BoardReading {
     pub pci: PciAddress,
     pub uuid: Option<String>,
     pub model: Option<String>,
@@ -40,7 +40,7 @@ pub struct Reading {
     pub device_files: BTreeMap<String, PciAddress>,
 }
 
-impl Reading {
+impl BoardReading {
     pub fn new(pci: PciAddress) -> Self {
         let (state, gauges, unread, device_files) = Default::default();
         Self {
@@ -75,10 +75,11 @@ impl Reading {
 
 /// A node's boards at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Vitals {
-    pub boards: Vec<Reading>,
+pub struct TelemetrySnapshot {
+    pub boards: Vec<BoardReading>,
     /// Why telemetry, though installed, gave no readings.
-    pub trouble: Option<String>,
+    #[serde(rename = "trouble")]
+    pub read_error: Option<String>,
     /// The boards that their driver counts but cannot name, by their number in its list.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unnamed: BTreeMap<String, BoardState>,
@@ -90,21 +91,21 @@ pub struct Vitals {
     pub host: Option<String>,
 }
 
-impl Vitals {
-    pub fn new(boards: Vec<Reading>) -> Self {
+impl TelemetrySnapshot {
+    pub fn new(boards: Vec<BoardReading>) -> Self {
         Self { boards, ..Self::default() }
     }
 
-    pub fn troubled(why: impl Into<String>) -> Self {
-        Self { trouble: Some(why.into()), ..Self::default() }
+    pub fn unreadable(why: impl Into<String>) -> Self {
+        Self { read_error: Some(why.into()), ..Self::default() }
     }
 
     /// Whether `boards` has every board, so that a board's place in it is its number.
     pub fn is_complete(&self) -> bool {
-        self.trouble.is_none() && self.unnamed.is_empty()
+        self.read_error.is_none() && self.unnamed.is_empty()
     }
 
-    pub fn of(&self, device: &Device) -> Option<&Reading> {
+    pub fn of(&self, device: &Device) -> Option<&BoardReading> {
         self.boards.iter().find(|board| board.is_of(device))
     }
 }
@@ -113,20 +114,20 @@ impl Vitals {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(from = "[f64; 3]", into = "[f64; 3]")]
 pub struct Level {
-    pub least: f64,
+    pub min: f64,
     pub mean: f64,
-    pub most: f64,
+    pub max: f64,
 }
 
 impl From<[f64; 3]> for Level {
-    fn from([least, mean, most]: [f64; 3]) -> Self {
-        Self { least, mean, most }
+    fn from([min, mean, max]: [f64; 3]) -> Self {
+        Self { min, mean, max }
     }
 }
 
 impl From<Level> for [f64; 3] {
-    fn from(Level { least, mean, most }: Level) -> Self {
-        [least, mean, most]
+    fn from(Level { min, mean, max }: Level) -> Self {
+        [min, mean, max]
     }
 }
 
@@ -141,7 +142,7 @@ pub struct Trace {
     pub flags: ByGauge<Duration>,
 }
 
-worded! {
+str_enum! {
     pub enum LogKind as "kind of log line" {
         Xid = "xid",
         OffTheBus = "off_the_bus",

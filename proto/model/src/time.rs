@@ -64,9 +64,9 @@ impl fmt::Display for Timestamp {
 
 /// Reads `90s`, `5m`, `1h 30m` or `7d`. Ten years is the most, so that sums cannot overflow.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
-    const MOST: Duration = Duration::from_secs(10 * 366 * 86_400);
+    const MAX: Duration = Duration::from_secs(10 * 366 * 86_400);
     match humantime::parse_duration(text.trim()) {
-        Ok(duration) if duration <= MOST => Ok(duration),
+        Ok(duration) if duration <= MAX => Ok(duration),
         Ok(_) => Err(Invalid::new("duration", text, "ten years is the most")),
         Err(_) => Err(Invalid::new("duration", text, "give a unit, as in 90s, 5m, 12h or 7d")),
     }

@@ -146,7 +146,7 @@ proptest! {
 
     #[test]
     fn a_toml_inventory_is_read_or_refused_with_a_reason(text in "(\\[\\[nodes?\\]\\]\n|(node|gpus|serials|x) = ('[a1\\[\\]-]{0,4}'|[0-9]{1,3}|\\[\\])\n){0,6}") {
-        match roster::Format::Toml.read(&text) {
+        match inventory_file::Format::Toml.read(&text) {
             Ok(rows) => prop_assert!(rows.iter().all(|row| row.expectation.gpus > 0)),
             Err(error) => prop_assert!(!error.0.is_empty()),
         }

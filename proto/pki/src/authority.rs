@@ -33,7 +33,7 @@ impl Validity {
 
 /// Whom a certificate is for. A member's is no good for a server, nor a coordinator's for a client.
 #[derive(Debug, Clone, Copy)]
-pub enum Subject<'a> {
+pub enum CertificateSubject<'a> {
     Member(&'a Identity),
     /// By the names and addresses that it is reached at.
     Coordinator(&'a [String]),
@@ -80,7 +80,7 @@ impl Authority {
     /// Certifies a SubjectPublicKeyInfo, for no longer than the CA lasts.
     pub fn sign(
         &self,
-        subject: Subject<'_>,
+        subject: CertificateSubject<'_>,
         public_key: &[u8],
         validity: Validity,
     ) -> Result<CertificateDer<'static>> {
@@ -92,12 +92,12 @@ impl Authority {
         let name = &mut params.distinguished_name;
         name.push(DnType::OrganizationName, OWN_ORGANIZATION);
         params.extended_key_usages = match subject {
-            Subject::Member(identity) => {
+            CertificateSubject::Member(identity) => {
                 name.push(DnType::OrganizationalUnitName, unit(identity.role));
                 name.push(DnType::CommonName, identity.name.as_str());
                 vec![ExtendedKeyUsagePurpose::ClientAuth]
             }
-            Subject::Coordinator(hosts) => {
+            CertificateSubject::Coordinator(hosts) => {
                 name.push(DnType::CommonName, "gpufarm coordinator");
                 params.subject_alt_names = CertificateParams::new(hosts)?.subject_alt_names;
                 vec![ExtendedKeyUsagePurpose::ServerAuth]

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use gpufarm_model::{Claim, Identity, Role, Timestamp, Worded};
+use gpufarm_model::{Claim, Identity, Role, StrEnum, Timestamp};
 use rustls::pki_types::CertificateDer;
 use x509_parser::prelude::{ASN1Time, AttributeTypeAndValue, GeneralName};
 

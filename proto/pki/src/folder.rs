@@ -6,13 +6,13 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use gpufarm_model::Digest;
+use gpufarm_model::SecretHash;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::SigningKey;
 use tempfile::NamedTempFile;
 
-use crate::{Authority, Certificate, Error, Result, Subject, Validity, digest};
+use crate::{Authority, Certificate, CertificateSubject, Error, Result, Validity, digest};
 
 /// The CAs to trust.
 const TRUSTED: &str = "ca.crt";
@@ -23,7 +23,7 @@ const CHAIN: &str = "tls.crt";
 const KEY: &str = "tls.key";
 /// The key of an enrolment that has had no answer yet.
 const NEXT_KEY: &str = "tls.key.new";
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A private key.
 pub struct Key {
@@ -83,7 +83,7 @@ impl Credentials {
     }
 
     /// What a join token needs to know this holder by.
-    pub fn pin(&self) -> Option<Digest> {
+    pub fn pin(&self) -> Option<SecretHash> {
         self.anchor().map(digest)
     }
 
@@ -104,7 +104,7 @@ impl Folder {
     }
 
     /// Changes when any of the files does.
-    pub fn stamp(&self) -> [Option<Digest>; 4] {
+    pub fn stamp(&self) -> [Option<SecretHash>; 4] {
         [TRUSTED, CA_KEY, CHAIN, KEY].map(|file| read(&self.0.join(file)).ok().map(digest))
     }
 
@@ -127,12 +127,17 @@ impl Folder {
 
     /// Makes this the folder of a coordinator that signs with `authority`.
     pub fn found(&self, authority: &Authority, hosts: &[String], validity: Validity) -> Result<()> {
-        self.issue(authority, Subject::Coordinator(hosts), validity)?;
+        self.issue(authority, CertificateSubject::Coordinator(hosts), validity)?;
         self.write(CA_KEY, &authority.key.pem)
     }
 
     /// Certifies the folder's key, or a new one if it has none.
-    pub fn issue(&self, by: &Authority, subject: Subject<'_>, validity: Validity) -> Result<()> {
+    pub fn issue(
+        &self,
+        by: &Authority,
+        subject: CertificateSubject<'_>,
+        validity: Validity,
+    ) -> Result<()> {
         let has_key = self.0.join(KEY).exists();
         let key = if has_key { Key::read(&self.0.join(KEY))? } else { Key::generate()? };
         let certificate = by.sign(subject, &key.public()?, validity)?;
@@ -200,7 +205,7 @@ impl Authority {
 
 fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    (File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes)))
+    (File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)))
         .map_err(|source| Error::Read { path: path.into(), source })?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }

@@ -9,7 +9,7 @@ pub mod tls;
 
 use std::path::PathBuf;
 
-pub use authority::{Authority, LIFETIME, Subject, Validity};
+pub use authority::{Authority, CertificateSubject, LIFETIME, Validity};
 pub use certificate::Certificate;
 pub use folder::{Credentials, Folder, Issued, Key};
 pub use secret::{JoinToken, Secret, digest};

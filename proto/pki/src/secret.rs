@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use aws_lc_rs::digest::SHA256;
 use aws_lc_rs::rand::{SystemRandom, generate};
-use gpufarm_model::Digest;
+use gpufarm_model::SecretHash;
 
 use crate::{Error, Result};
 
@@ -13,8 +13,8 @@ fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub fn digest(bytes: impl AsRef<[u8]>) -> Digest {
-    Digest(hex(aws_lc_rs::digest::digest(&SHA256, bytes.as_ref()).as_ref()))
+pub fn digest(bytes: impl AsRef<[u8]>) -> SecretHash {
+    SecretHash(hex(aws_lc_rs::digest::digest(&SHA256, bytes.as_ref()).as_ref()))
 }
 
 pub(crate) fn random() -> Result<[u8; 16]> {
@@ -31,7 +31,7 @@ impl Secret {
         Ok(Self(hex(&random()?)))
     }
 
-    pub fn digest(&self) -> Digest {
+    pub fn digest(&self) -> SecretHash {
         digest(&self.0)
     }
 
@@ -58,13 +58,13 @@ pub struct JoinToken {
     pub id: String,
     pub secret: Secret,
     /// Of the CA that the coordinator's certificate must chain to.
-    pub pin: Digest,
+    pub pin: SecretHash,
 }
 
 impl JoinToken {
     pub const PREFIX: &str = "gpufarm1-";
 
-    pub fn generate(pin: Digest) -> Result<Self> {
+    pub fn generate(pin: SecretHash) -> Result<Self> {
         Ok(Self { id: hex(&random()?[..6]), secret: Secret::generate()?, pin })
     }
 
@@ -83,7 +83,7 @@ impl FromStr for JoinToken {
             let part = parts.next().filter(|p| p.len() == length && p.chars().all(is_digit));
             part.map(str::to_owned).ok_or(Error::Token)
         };
-        Ok(Self { id: part(12)?, secret: Secret(part(32)?), pin: Digest(part(64)?) })
+        Ok(Self { id: part(12)?, secret: Secret(part(32)?), pin: SecretHash(part(64)?) })
     }
 }
 

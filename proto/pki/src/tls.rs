@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpufarm_model::Digest;
+use gpufarm_model::SecretHash;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
@@ -77,7 +77,7 @@ pub fn client(credentials: &Credentials) -> Result<Arc<ClientConfig>> {
 }
 
 /// For a client that has no certificate yet, and knows its CA only by `pin`.
-pub fn newcomer(pin: Digest) -> Result<Arc<ClientConfig>> {
+pub fn newcomer(pin: SecretHash) -> Result<Arc<ClientConfig>> {
     let config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .map_err(unusable)?
@@ -143,7 +143,7 @@ impl ClientCertVerifier for Members {
 
 /// Finds the pinned CA among what the server sent, and verifies as usual with that alone trusted.
 #[derive(Debug)]
-struct Pinned(Digest);
+struct Pinned(SecretHash);
 
 impl ServerCertVerifier for Pinned {
     fn verify_server_cert(
@@ -191,7 +191,7 @@ mod tests {
     use gpufarm_model::{Identity, Role};
 
     use super::*;
-    use crate::{Authority, Key, LIFETIME, Subject, Validity};
+    use crate::{Authority, CertificateSubject, Key, LIFETIME, Validity};
 
     #[test]
     fn a_pin_admits_only_a_coordinator_that_the_pinned_ca_signed_for_that_host() {
@@ -206,10 +206,16 @@ mod tests {
         };
         let (head, other) = (["head".to_owned()], ["other".to_owned()]);
         let node = Identity { role: Role::Agent, name: "head".parse().unwrap() };
-        assert!(admits(&ours, Subject::Coordinator(&head), &ours));
-        assert!(!admits(&theirs, Subject::Coordinator(&head), &theirs));
-        assert!(!admits(&theirs, Subject::Coordinator(&head), &ours), "the CA is no secret");
-        assert!(!admits(&ours, Subject::Coordinator(&other), &ours));
-        assert!(!admits(&ours, Subject::Member(&node), &ours), "a node is no coordinator");
+        assert!(admits(&ours, CertificateSubject::Coordinator(&head), &ours));
+        assert!(!admits(&theirs, CertificateSubject::Coordinator(&head), &theirs));
+        assert!(
+            !admits(&theirs, CertificateSubject::Coordinator(&head), &ours),
+            "the CA is no secret"
+        );
+        assert!(!admits(&ours, CertificateSubject::Coordinator(&other), &ours));
+        assert!(
+            !admits(&ours, CertificateSubject::Member(&node), &ours),
+            "a node is no coordinator"
+        );
     }
 }

@@ -68,7 +68,7 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         // What stands before an @ may be a password.
         let shown = text.rsplit_once('@').map_or(text.into(), |(_, host)| format!("...@{host}"));
-        let refuse = |cure| Invalid::new("coordinator address", &shown, cure);
+        let refuse = |hint| Invalid::new("coordinator address", &shown, hint);
         let malformed = || refuse("write it as in head or head:7420");
         let uri: Uri = text.trim().parse().map_err(|_| malformed())?;
         let host = uri.host().filter(|host| is_host(host) && !text.contains('@'));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use gpufarm_model::{Claim, Digest, NodeName, Timestamp};
+use gpufarm_model::{Claim, NodeName, SecretHash, Timestamp};
 use gpufarm_pki::{Certificate, Folder, Issued, JoinToken, tls};
 use rustls::ClientConfig;
 use tokio::task::JoinSet;
@@ -68,7 +68,7 @@ impl Coordinators {
     }
 
     /// Shows no certificate, and trusts only the CA with this digest.
-    pub async fn connect_as_newcomer(&self, pin: Digest) -> Result<Link> {
+    pub async fn connect_as_newcomer(&self, pin: SecretHash) -> Result<Link> {
         let (addresses, tls) = (self.addresses.clone(), Some(tls::newcomer(pin)?));
         Dialler { addresses, tls, renewal: None }.connect().await
     }
@@ -147,7 +147,8 @@ impl Link {
             return Ok(link);
         }
         let mut health = HealthClient::new(link.channel.clone());
-        let answer = timeout(dial::SILENCE, health.check(HealthCheckRequest::default())).await;
+        let answer =
+            timeout(dial::SILENCE_TIMEOUT, health.check(HealthCheckRequest::default())).await;
         let answer = answer.map_err(|_| ClientError::unreachable(&link.address, "no answer"))?;
         match answer.map_err(|status| ClientError::new(&link.address, &status)) {
             Err(error @ ClientError::Unreachable { .. }) => Err(error),

@@ -18,7 +18,7 @@ use crate::{Address, ClientError};
 
 /// A frozen coordinator's kernel still accepts connections, and only silence gives it away. A quiet
 /// connection is pinged after this long, and dropped after as long again.
-pub const SILENCE: Duration = Duration::from_secs(5);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How far a list may run ahead of its reader.
 const WINDOW_BYTES: u32 = 256 << 10;
 
@@ -38,13 +38,13 @@ pub async fn channel(
         .origin(origin)
         .timeout(Duration::from_secs(60))
         .initial_stream_window_size(WINDOW_BYTES)
-        .http2_keep_alive_interval(SILENCE)
-        .keep_alive_timeout(SILENCE);
+        .http2_keep_alive_interval(SILENCE_TIMEOUT)
+        .keep_alive_timeout(SILENCE_TIMEOUT);
     let target = address.clone();
     let connector = tower::service_fn(move |_| {
         let (address, tls) = (target.clone(), tls.clone());
         async move {
-            let opened = timeout(SILENCE, open(&address, tls)).await;
+            let opened = timeout(SILENCE_TIMEOUT, open(&address, tls)).await;
             let opened = opened.map_err(|_| ClientError::unreachable(&address, "no answer"))?;
             opened.map(TokioIo::new).map_err(|error| explain(&address, &error))
         }

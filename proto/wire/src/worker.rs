@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use gpufarm_model::{
     Backend, Device, LibraryAttempt, NodeName, Observation, Phase, Runtime, Safeguards, Seed, Task,
-    Vitals,
+    TelemetrySnapshot,
 };
 use serde::{Deserialize, Serialize};
 
@@ -52,9 +52,9 @@ pub fn system_root() -> PathBuf {
 
 /// The first line of a worker's standard input. The worker ends when that input does.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Job {
-    /// Answers with [`Survey`].
-    Survey { node: NodeName, backend: Backend },
+pub enum WorkerRequest {
+    /// Answers with [`Enumeration`].
+    Enumeration { node: NodeName, backend: Backend },
     /// Answers with a [`Sample`], and with another for each further line of input.
     Sample { capture: bool },
     /// Answers with [`Progress`] as it goes.
@@ -62,14 +62,14 @@ pub enum Job {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Survey {
+pub struct Enumeration {
     pub runtime: Runtime,
     pub devices: Vec<Device>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sample {
-    pub vitals: Vitals,
+    pub snapshot: TelemetrySnapshot,
     /// The sources that were tried, and what each answered.
     pub sources: Vec<LibraryAttempt>,
     /// Whether a call is still out, which would be made again if the worker were replaced.

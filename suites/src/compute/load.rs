@@ -8,9 +8,9 @@ use crate::framework::{Case, Result, Stop, Trial};
 
 /// Long enough to hide the gap between launches, and short enough for any display's watchdog.
 const LAUNCH_TIME: Duration = Duration::from_millis(50);
-const MOST_REPETITIONS: f64 = 1e6;
+const MAX_REPETITIONS: f64 = 1e6;
 /// The first launch only measures, and loads the code.
-const FEWEST_LAUNCHES: u32 = 2;
+const MIN_LAUNCHES: u32 = 2;
 /// If some unit has had no group after this many launches, it never will.
 const LAUNCHES_TO_REACH_ALL: u32 = 16;
 /// What a kernel reports where the hardware does not tell its unit.
@@ -69,7 +69,7 @@ pub fn require_all_units(trial: &mut Trial<'_>, units: &BTreeSet<u32>) -> Result
 /// The fewest launches of a load that has reached `units` so far.
 pub fn fewest_launches(trial: &Trial<'_>, units: &BTreeSet<u32>) -> u32 {
     let some_missing = (1..trial.device.info().compute_units as usize).contains(&units.len());
-    if some_missing { LAUNCHES_TO_REACH_ALL } else { FEWEST_LAUNCHES }
+    if some_missing { LAUNCHES_TO_REACH_ALL } else { MIN_LAUNCHES }
 }
 
 pub fn name_units(units: &BTreeSet<u32>) -> String {
@@ -89,7 +89,7 @@ pub fn launch_time(time: Duration) -> Duration {
 /// As many as should take `wanted`.
 pub fn next_repetitions(repetitions: u32, took: Duration, wanted: Duration) -> u32 {
     let scale = wanted.as_secs_f64() / took.as_secs_f64().max(1e-6);
-    (f64::from(repetitions) * scale).clamp(1.0, MOST_REPETITIONS) as u32
+    (f64::from(repetitions) * scale).clamp(1.0, MAX_REPETITIONS) as u32
 }
 
 /// The rate of work, in all and in each quarter of the planned time.
@@ -150,6 +150,6 @@ mod tests {
         let ms = Duration::from_millis;
         assert_eq!(next_repetitions(10, ms(1000), ms(4000)), 40);
         assert_eq!(next_repetitions(1, ms(900), ms(50)), 1);
-        assert_eq!(next_repetitions(1000, ms(0), ms(50)), MOST_REPETITIONS as u32);
+        assert_eq!(next_repetitions(1000, ms(0), ms(50)), MAX_REPETITIONS as u32);
     }
 }

@@ -17,7 +17,7 @@ use rustix::{
 };
 
 /// Far more than any case prints. The excess of a runaway kernel is dropped.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 const TRIM_EVERY: Duration = Duration::from_millis(100);
 
 unsafe extern "C" {
@@ -55,7 +55,7 @@ impl Capture {
         flush();
         let (mut file, mut bytes) = (lock(&self.file), Vec::new());
         file.rewind()?;
-        (&*file).take(MOST_BYTES).read_to_end(&mut bytes)?;
+        (&*file).take(MAX_BYTES).read_to_end(&mut bytes)?;
         file.set_len(0)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
@@ -77,8 +77,8 @@ fn keep_trimming(file: &Weak<Mutex<File>>) {
     while let Some(file) = file.upgrade() {
         thread::sleep(TRIM_EVERY);
         let file = lock(&file);
-        if file.metadata().is_ok_and(|about| about.len() > MOST_BYTES) {
-            file.set_len(MOST_BYTES).ok();
+        if file.metadata().is_ok_and(|about| about.len() > MAX_BYTES) {
+            file.set_len(MAX_BYTES).ok();
         }
     }
 }

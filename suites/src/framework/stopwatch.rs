@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 const TICK: Duration = Duration::from_millis(25);
 /// A longer gap between two readings means that the process was not running, and so was not
 /// feeding the device. The system's clock runs on through SIGSTOP and a frozen cgroup.
-const LONGEST_GAP: Duration = Duration::from_millis(100);
+const MAX_GAP: Duration = Duration::from_millis(100);
 
 /// While it runs, it must be ticked: see [`while_ticking`].
 #[derive(Clone, Debug, Default)]
@@ -20,7 +20,7 @@ pub struct Stopwatch {
 impl Stopwatch {
     pub fn set_running(&mut self, is_running: bool, now: Instant) {
         if let Some(last) = self.last {
-            self.total += now.duration_since(last).min(LONGEST_GAP);
+            self.total += now.duration_since(last).min(MAX_GAP);
         }
         self.last = is_running.then_some(now);
     }
@@ -64,6 +64,6 @@ mod tests {
 
         stopwatch.set_running(false, at(23_100));
         stopwatch.tick(at(23_125));
-        assert_eq!(stopwatch.total(), Duration::from_secs(1) + LONGEST_GAP);
+        assert_eq!(stopwatch.total(), Duration::from_secs(1) + MAX_GAP);
     }
 }

@@ -108,9 +108,9 @@ impl<'a> Trial<'a> {
     pub fn require_pcie_atomics(&self) -> Result {
         let target = self.target();
         if target.vendor == Vendor::Amd && !target.host_atomics {
-            let cure = "enable them in the firmware or hypervisor, or use a slot that has them";
+            let hint = "enable them in the firmware or hypervisor, or use a slot that has them";
             return Err(Stop::Unsupported(format!(
-                "the GPU's path to the host lacks PCIe atomics; {cure}"
+                "the GPU's path to the host lacks PCIe atomics; {hint}"
             )));
         }
         Ok(())

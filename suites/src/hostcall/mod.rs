@@ -17,8 +17,8 @@ use functions::{HostFunction, KERNEL_NAME};
 
 /// How often a caller looks for its answer before it gives up. A look takes a GPU about a
 /// microsecond and a CPU under a nanosecond, so either waits some ten seconds.
-const PATIENCE_ON_A_GPU: u64 = 1 << 23;
-const PATIENCE_ON_A_CPU: u64 = 1 << 35;
+const MAX_POLLS_ON_A_GPU: u64 = 1 << 23;
+const MAX_POLLS_ON_A_CPU: u64 = 1 << 35;
 /// A host that stalled for longer than this may be why a caller gave up.
 const HOST_STALL: Duration = Duration::from_secs(1);
 /// Words of poison on each side of the results.
@@ -121,7 +121,7 @@ fn call(
     let poison = u64::from(trial.poison()) * 0x1_0000_0001;
     results.words().iter().for_each(|word| word.store(poison, Relaxed));
 
-    let patience = if trial.is_cpu() { PATIENCE_ON_A_CPU } else { PATIENCE_ON_A_GPU };
+    let patience = if trial.is_cpu() { MAX_POLLS_ON_A_CPU } else { MAX_POLLS_ON_A_GPU };
     let (address, launched) = (function as usize as u64, Instant::now());
     trial.launch(
         &kernel,
@@ -140,8 +140,8 @@ fn call(
     let (before, rest) = actual.split_at(GUARD_WORDS);
     let (answers, after) = rest.split_at(expected.len());
     if stall > HOST_STALL && answers.contains(&poison) && mailbox::was_used(&mailbox) {
-        let cure = "run it again on a less busy host, with no tool that makes launches wait";
-        return Err(Stop::Error(format!("the host answered no call for {stall:.1?}; {cure}")));
+        let hint = "run it again on a less busy host, with no tool that makes launches wait";
+        return Err(Stop::Error(format!("the host answered no call for {stall:.1?}; {hint}")));
     }
     trial.check.all_equal("results", expected, answers);
     trial.check.all_equal(

@@ -17,7 +17,7 @@ const GROUPS_PER_UNIT: usize = 4;
 /// Random patterns, each followed by its inverse.
 const PIECES: usize = 4;
 /// More than any GPU has. CPU devices claim megabytes.
-const MOST_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 256 << 10;
 
 /// See `load.cl`.
 #[repr(C)]
@@ -47,7 +47,7 @@ fn program() -> Program {
 
 fn run(trial: &mut Trial<'_>) -> Result {
     let kernel = trial.device.kernel(&program(), "local_memory")?;
-    let words = kernel.spare_local_bytes().min(MOST_BYTES) / size_of::<u32>() / GROUP * GROUP;
+    let words = kernel.spare_local_bytes().min(MAX_BYTES) / size_of::<u32>() / GROUP * GROUP;
     let bytes = words * size_of::<u32>();
     let mut expected = Vec::with_capacity(PIECES * words);
     for _ in 0..PIECES / 2 {

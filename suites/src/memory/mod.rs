@@ -17,12 +17,12 @@ use crate::framework::{Case, Result, Trial};
 use pattern::STRIDE;
 pub use pattern::{Pattern, Shape, Vector};
 pub use region::GRANULE;
-pub use sweep::{Sweep, Sweeper, program};
+pub use sweep::{MemoryPass, PassRunner, program};
 
 /// One pass over all the memory under test.
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Sweep(Sweep),
+    MemoryPass(MemoryPass),
     /// Exchanges the halves of each allocation.
     Swap,
     Pause(Duration),
@@ -94,13 +94,13 @@ fn case(name: &str, about: &str, milliseconds: u64, plan: Plan) -> Case {
 fn run(trial: &mut Trial<'_>, plan: Plan) -> Result {
     let steps = plan(trial)?;
     // First, while there is still room for its code and its reports.
-    let mut sweeper = Sweeper::new(trial)?;
+    let mut sweeper = PassRunner::new(trial)?;
     let region = region::claim(trial)?;
     let (mut traffic, mut busy) = (0.0, Duration::ZERO);
     for step in steps {
         let start = Instant::now();
         traffic += match step {
-            Step::Sweep(sweep) => {
+            Step::MemoryPass(sweep) => {
                 trial.check.absorb(sweeper.sweep(&region.buffers, sweep)?);
                 sweep.traffic()
             }
@@ -121,7 +121,7 @@ fn run(trial: &mut Trial<'_>, plan: Plan) -> Result {
 
 /// Memory is fastest when it only writes or only reads, so these are two passes.
 fn write_and_check(pattern: Pattern) -> [Step; 2] {
-    [Sweep::leaving(pattern), Sweep::expecting(pattern)].map(Step::Sweep)
+    [MemoryPass::leaving(pattern), MemoryPass::expecting(pattern)].map(Step::MemoryPass)
 }
 
 /// Has every bit hold both values.
@@ -142,23 +142,29 @@ fn walking(trial: &mut Trial<'_>, mask: u32) -> Result<Vec<Step>> {
 }
 
 fn moving_inversions(trial: &mut Trial<'_>) -> Result<Vec<Step>> {
-    let invert = |pattern: Pattern, descending| Sweep {
+    let invert = |pattern: Pattern, descending| MemoryPass {
         leave: Some(!pattern),
         descending,
-        ..Sweep::expecting(pattern)
+        ..MemoryPass::expecting(pattern)
     };
     let sweeps = [0, trial.random.u32()].into_iter().flat_map(|mask| {
         let solid = Pattern { shape: Shape::Solid, mask };
-        [Sweep::leaving(solid), invert(solid, false), invert(!solid, true), Sweep::expecting(solid)]
+        [
+            MemoryPass::leaving(solid),
+            invert(solid, false),
+            invert(!solid, true),
+            MemoryPass::expecting(solid),
+        ]
     });
-    Ok(sweeps.map(Step::Sweep).collect())
+    Ok(sweeps.map(Step::MemoryPass).collect())
 }
 
 fn block_move(trial: &mut Trial<'_>) -> Result<Vec<Step>> {
     let pattern = Pattern::random(&mut trial.random);
-    let check = |swapped| Step::Sweep(Sweep { swapped, ..Sweep::expecting(pattern) });
+    let check =
+        |swapped| Step::MemoryPass(MemoryPass { swapped, ..MemoryPass::expecting(pattern) });
     Ok(vec![
-        Step::Sweep(Sweep::leaving(pattern)),
+        Step::MemoryPass(MemoryPass::leaving(pattern)),
         Step::Swap,
         check(true),
         Step::Swap,
@@ -170,11 +176,11 @@ fn stride(trial: &mut Trial<'_>) -> Result<Vec<Step>> {
     let sweeps = (0..STRIDE).flat_map(|victim| {
         let mask = trial.random.u32();
         let stride = Pattern { shape: Shape::Stride(victim), mask };
-        let writes =
-            [Pattern { shape: Shape::Solid, mask }, stride, !stride, stride].map(Sweep::leaving);
-        writes.into_iter().chain([Sweep::expecting(stride)])
+        let writes = [Pattern { shape: Shape::Solid, mask }, stride, !stride, stride]
+            .map(MemoryPass::leaving);
+        writes.into_iter().chain([MemoryPass::expecting(stride)])
     });
-    Ok(sweeps.map(Step::Sweep).collect())
+    Ok(sweeps.map(Step::MemoryPass).collect())
 }
 
 fn retention(trial: &mut Trial<'_>) -> Result<Vec<Step>> {

@@ -5,14 +5,14 @@ use std::fs;
 use gpufarm_kernels::{Buffer, DeviceInfo, DeviceKind, Error};
 use gpufarm_model::format_bytes;
 
-use super::sweep::{LARGEST_BUFFER, MOST_BUFFERS};
+use super::sweep::{MAX_BUFFER_BYTES, MAX_BUFFERS};
 use crate::framework::{Result, Stop, Trial};
 use crate::transfer::slot::Slot;
 
 /// Every buffer is a multiple of this, the size of a GPU's large page.
 pub const GRANULE: usize = 2 << 20;
 /// Left for what the runtime allocates while it launches.
-const MOST_HEADROOM: usize = 64 << 20;
+const MAX_HEADROOM: usize = 64 << 20;
 /// Taken to be in use where the runtime does not tell what is free. Such a runtime may let us
 /// allocate more than there is, and page it to the host, so this errs on the large side.
 const ASSUMED_IN_USE: u64 = 768 << 20;
@@ -34,8 +34,8 @@ pub fn claim(trial: &mut Trial<'_>) -> Result<Region> {
     let (device, info) = (trial.device, trial.device.info());
     let (free, source) = testable(trial)?;
     let free = whole_granules(free as usize);
-    let headroom = if trial.is_cpu() { 0 } else { MOST_HEADROOM.min(free / 100) };
-    let largest = LARGEST_BUFFER.min(info.largest_allocation as usize);
+    let headroom = if trial.is_cpu() { 0 } else { MAX_HEADROOM.min(free / 100) };
+    let largest = MAX_BUFFER_BYTES.min(info.largest_allocation as usize);
     let buffers = allocate_in_pieces(free - headroom, largest, |bytes| device.allocate(bytes))?;
     let total = Some(info.memory_bytes).filter(|_| !trial.is_cpu() && !info.shares_host_memory);
     let region = Region { buffers, free, total: total.filter(|_| source == REPORTED) };
@@ -68,7 +68,7 @@ fn testable(trial: &Trial<'_>) -> Result<(u64, &'static str)> {
     let available = available_on_host(&fs::read_to_string("/proc/meminfo")?);
     let available =
         available.ok_or_else(|| Stop::Error("/proc/meminfo has no MemAvailable".into()))?;
-    let listed = gpufarm_kernels::survey(info.target.backend).devices;
+    let listed = gpufarm_kernels::enumerate(info.target.backend).devices;
     let sharers =
         listed.iter().filter(|it| it.shares_host_memory && it.target.kind == DeviceKind::Gpu);
     Ok(on_device
@@ -82,7 +82,7 @@ fn partition_share(info: &DeviceInfo) -> Option<u64> {
         |info: &DeviceInfo| Some(info.pci_address.as_ref()?.rsplit_once('.')?.0.to_owned());
     let board = board_of(info)?;
     let memory = Slot::at(&format!("{board}.0")).board_memory()?;
-    let listed = gpufarm_kernels::survey(info.target.backend).devices;
+    let listed = gpufarm_kernels::enumerate(info.target.backend).devices;
     let partitions = listed.iter().filter(|it| board_of(it).as_ref() == Some(&board)).count();
     equal_share(memory, partitions)
 }
@@ -110,23 +110,23 @@ impl Region {
         self.bytes() as f64 / self.free as f64
     }
 
-    pub fn require_coverage(&self, least: f64) -> Result {
-        if self.coverage() >= least {
-            return require_share_of_all(self.bytes() as u64, self.total, least);
+    pub fn require_coverage(&self, min: f64) -> Result {
+        if self.coverage() >= min {
+            return require_share_of_all(self.bytes() as u64, self.total, min);
         }
         Err(Stop::Error(format!(
             "only {:.1}% of the free memory could be tested, and {:.1}% is required; stop other work on \
              this device, or lower the parameter coverage",
             100.0 * self.coverage(),
-            100.0 * least,
+            100.0 * min,
         )))
     }
 }
 
 /// Most of what is free is not enough, if something else holds the rest.
-fn require_share_of_all(tested: u64, total: Option<u64>, least: f64) -> Result {
+fn require_share_of_all(tested: u64, total: Option<u64>, min: f64) -> Result {
     let Some(total) =
-        total.filter(|&total| (tested as f64) < total as f64 * (least - KEPT_BY_DRIVER))
+        total.filter(|&total| (tested as f64) < total as f64 * (min - KEPT_BY_DRIVER))
     else {
         return Ok(());
     };
@@ -150,7 +150,7 @@ fn allocate_in_pieces<T>(
 ) -> Result<Vec<T>, Error> {
     let mut pieces = Vec::new();
     while let bytes @ 1.. = whole_granules(wanted.min(largest))
-        && pieces.len() < MOST_BUFFERS
+        && pieces.len() < MAX_BUFFERS
     {
         match allocate(bytes) {
             Ok(piece) => {
@@ -174,7 +174,7 @@ mod tests {
         #[test]
         fn all_that_the_device_has_is_taken(wanted in 0usize..300 << 30, has in 0usize..300 << 30) {
             let mut left = has;
-            let pieces = allocate_in_pieces(wanted, LARGEST_BUFFER, |bytes| {
+            let pieces = allocate_in_pieces(wanted, MAX_BUFFER_BYTES, |bytes| {
                 left = left.checked_sub(bytes).ok_or(Error::OutOfMemory { call: "", answer: String::new() })?;
                 Ok(bytes)
             });
@@ -202,7 +202,7 @@ mod tests {
     #[test]
     fn half_of_a_device_is_no_full_coverage_though_it_is_all_that_was_free() {
         let passes =
-            |tested: u64, least| require_share_of_all(tested << 30, Some(142 << 30), least).is_ok();
+            |tested: u64, min| require_share_of_all(tested << 30, Some(142 << 30), min).is_ok();
         assert_eq!([passes(140, 0.95), passes(74, 0.95), passes(74, 0.5)], [true, false, true]);
     }
 

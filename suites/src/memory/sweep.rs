@@ -15,9 +15,9 @@ const SAMPLE_PERIOD: usize = 61;
 const COUNTERS: usize = 512;
 /// How many wrong words the device describes for each buffer.
 const KEPT: usize = 8;
-pub const MOST_BUFFERS: usize = 128;
+pub const MAX_BUFFERS: usize = 128;
 /// The kernel numbers a buffer's words in 32 bits.
-pub const LARGEST_BUFFER: usize = 8 << 30;
+pub const MAX_BUFFER_BYTES: usize = 8 << 30;
 
 pub fn program() -> Program {
     Pattern::define(Program::new(sources::MEMORY))
@@ -30,7 +30,7 @@ pub fn program() -> Program {
 
 /// One pass, which checks a pattern, writes one, or does both to each word in turn.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sweep {
+pub struct MemoryPass {
     pub expect: Option<Pattern>,
     /// The halves of each buffer have changed places since `expect` was written.
     pub swapped: bool,
@@ -38,7 +38,7 @@ pub struct Sweep {
     pub descending: bool,
 }
 
-impl Sweep {
+impl MemoryPass {
     pub fn expecting(pattern: Pattern) -> Self {
         Self { expect: Some(pattern), ..Self::default() }
     }
@@ -78,7 +78,7 @@ struct Stretch {
     first_sample: u32,
 }
 
-pub struct Sweeper {
+pub struct PassRunner {
     sweep: Kernel,
     swap: Kernel,
     stream: Stream,
@@ -86,19 +86,19 @@ pub struct Sweeper {
     random: Random,
 }
 
-impl Sweeper {
+impl PassRunner {
     pub fn new(trial: &mut Trial<'_>) -> Result<Self> {
         Ok(Self {
             sweep: trial.device.kernel(&program(), "memory_sweep")?,
             swap: trial.device.kernel(&program(), "memory_swap")?,
             stream: trial.device.stream().clone(),
-            reports: trial.output("reports", MOST_BUFFERS)?,
+            reports: trial.output("reports", MAX_BUFFERS)?,
             random: trial.random.split(),
         })
     }
 
     /// Sweeps buffers of whole [granules](super::GRANULE) as one range of memory, and waits.
-    pub fn sweep(&mut self, buffers: &[Buffer], sweep: Sweep) -> Result<Check> {
+    pub fn sweep(&mut self, buffers: &[Buffer], sweep: MemoryPass) -> Result<Check> {
         let stretches = self.stretches(buffers, sweep.swapped);
         self.reports.load(&vec![Report::zeroed(); buffers.len()])?;
         let [old_shape, old_key, old_mask] = Pattern::encode(sweep.expect);

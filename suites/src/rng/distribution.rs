@@ -77,10 +77,10 @@ impl Distribution {
                 let by_alias = matches!(self, Self::Discrete(_));
                 let table = if by_alias { columns.as_flattened() } else { &ceilings };
                 let table = trial.input("table", table)?;
-                let actual = self.draw(trial, seed, args![&table, law.outcomes(), law.least])?;
+                let actual = self.draw(trial, seed, args![&table, law.outcomes(), law.min])?;
                 exactly(&mut trial.check, &actual, &|state| match by_alias {
-                    true => law.least + poisson::alias(state.raw(), &columns),
-                    false => law.least + poisson::invert(state.raw(), &ceilings),
+                    true => law.min + poisson::alias(state.raw(), &columns),
+                    false => law.min + poisson::invert(state.raw(), &ceilings),
                 });
                 Ok(actual.into_iter().map(f64::from).collect())
             }

@@ -2,7 +2,7 @@
 
 /// The 2^32 possible draws, shared out among the outcomes `least..`.
 pub struct Poisson {
-    pub least: u32,
+    pub min: u32,
     shares: Vec<u64>,
 }
 
@@ -24,9 +24,9 @@ impl Poisson {
         let mut shares: Vec<_> = weights.iter().map(|weight| (weight * scale) as u64).collect();
         shares[mode] += DRAWS - shares.iter().sum::<u64>();
 
-        let least = shares.iter().take_while(|&&share| share == 0).count() as u32;
+        let min = shares.iter().take_while(|&&share| share == 0).count() as u32;
         shares.retain(|&share| share > 0);
-        Self { least, shares }
+        Self { min, shares }
     }
 
     pub fn outcomes(&self) -> u32 {
@@ -81,7 +81,7 @@ mod tests {
             let law = Poisson::new(lambda);
             let moment = |power| -> f64 {
                 let term = |(k, &share)| (f64::from(k) - lambda).powi(power) * share as f64;
-                (law.least..).zip(&law.shares).map(term).sum::<f64>() / DRAWS as f64
+                (law.min..).zip(&law.shares).map(term).sum::<f64>() / DRAWS as f64
             };
             assert!(moment(1).abs() < 1e-5, "{lambda}");
             assert!((moment(2) / lambda - 1.0).abs() < 1e-5, "{lambda}");

@@ -9,7 +9,7 @@ use crate::framework::{Check, Result, Trial, median};
 type Quad = [u32; 4];
 
 const GENERATORS_PER_UNIT: usize = 1024;
-const MOST_ON_A_CPU: usize = 1 << 22;
+const MAX_ON_A_CPU: usize = 1 << 22;
 const SAMPLES: usize = 7;
 /// The generators that one host thread follows at a time.
 const BATCH: usize = 1024;
@@ -17,8 +17,8 @@ const BATCH: usize = 1024;
 pub fn run(trial: &mut Trial<'_>) -> Result {
     let info = trial.device.info();
     let room = (info.memory_bytes / 2).min(info.largest_allocation / 2) as usize / size_of::<u32>();
-    let most = if trial.is_cpu() { MOST_ON_A_CPU } else { room };
-    let quads = (trial.params.count("values")? as usize).min(most) / 4;
+    let max = if trial.is_cpu() { MAX_ON_A_CPU } else { room };
+    let quads = (trial.params.count("values")? as usize).min(max) / 4;
     let generators = info.compute_units as usize * GENERATORS_PER_UNIT;
 
     let kernel = trial.device.kernel(&program(), "generate")?;

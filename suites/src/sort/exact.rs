@@ -10,7 +10,7 @@ const FIXED_SIZES: [usize; 14] =
     [0, 1, 10, 53, 128, 211, 256, 512, 1024, 2048, 5000, 34567, (1 << 17) - 1220, LARGEST];
 const LARGEST: usize = (1 << 20) - 123;
 const SEEDED_SIZES: usize = 5;
-const LARGEST_SEEDED: usize = 100_000;
+const MAX_SEEDED: usize = 100_000;
 /// Keys are few, so that ties abound.
 const KEYS: usize = 201;
 
@@ -22,7 +22,7 @@ pub fn run(trial: &mut Trial<'_>, types: Types) -> Result {
 
     let largest = trial.params.count("largest")? as usize;
     for _ in 0..trial.params.count("seeds")? {
-        let seeded = [(); SEEDED_SIZES].map(|()| 1 + trial.random.below(LARGEST_SEEDED));
+        let seeded = [(); SEEDED_SIZES].map(|()| 1 + trial.random.below(MAX_SEEDED));
         let sizes = FIXED_SIZES.into_iter().chain(seeded).filter(|&size| size <= largest);
         let draws: Vec<_> = sizes.map(|size| (size, trial.random.split())).collect();
         let sample = |(size, random)| Sample::new(types, size, random);
@@ -65,8 +65,8 @@ impl Sample {
             .collect();
         order.par_sort_by_key(|&(rank, _): &(u16, u32)| rank);
 
-        let least = if key.scalar.is_signed() { -100 } else { 0 };
-        let bits: [u64; KEYS] = std::array::from_fn(|rank| key.scalar.whole(least + rank as i64));
+        let min = if key.scalar.is_signed() { -100 } else { 0 };
+        let bits: [u64; KEYS] = std::array::from_fn(|rank| key.scalar.whole(min + rank as i64));
         let contents = |origin: &(dyn Fn(usize) -> usize + Sync)| {
             let keys =
                 || key.pack(size, |index, lane| bits[usize::from(ranks[origin(index)][lane])]);

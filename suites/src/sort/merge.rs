@@ -8,9 +8,9 @@ use gpufarm_kernels::{
 use super::types::{Element, Scalar, Types};
 
 /// Beyond this, indices would not fit the kernels' 32 bits.
-const MOST_ITEMS: usize = 1 << 30;
+const MAX_ITEMS: usize = 1 << 30;
 /// The most local memory that every vendor lets a kernel declare.
-const MOST_LOCAL_BYTES: usize = 48 << 10;
+const MAX_LOCAL_BYTES: usize = 48 << 10;
 /// A merge needs two spare work-items. Eight keep the tiles aligned in memory.
 const SPARE_THREADS: usize = 8;
 const PARTITION_GROUP: usize = 64;
@@ -43,7 +43,7 @@ impl Shape {
             (DeviceKind::Gpu, Tuning::QuickToRun) => (256, 31),
         };
         let threads = threads.min(1 << target.largest_group.ilog2());
-        let fit = target.local_memory_bytes.min(MOST_LOCAL_BYTES) / (threads * item_bytes);
+        let fit = target.local_memory_bytes.min(MAX_LOCAL_BYTES) / (threads * item_bytes);
         Self { threads, items: (fit.clamp(1, items) - 1) | 1, item_alignment: item_bytes.min(16) }
     }
 
@@ -119,7 +119,7 @@ impl MergeSort {
         to: Arrays<'_>,
         count: usize,
     ) -> Result<()> {
-        if count > MOST_ITEMS {
+        if count > MAX_ITEMS {
             return Err(Error::Misuse(format!("{count} items are too many to sort")));
         }
         if count == 0 {

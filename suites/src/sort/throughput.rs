@@ -13,7 +13,7 @@ use super::{
 };
 use crate::framework::{Check, Guarded, Result, Trial, median};
 
-const MOST_ON_A_CPU: usize = 1 << 20;
+const MAX_ON_A_CPU: usize = 1 << 20;
 const SAMPLES: usize = 5;
 /// The keys that one host thread checks at a time.
 const BATCH: usize = 1 << 16;
@@ -33,8 +33,8 @@ pub fn run(trial: &mut Trial<'_>) -> Result {
     // Input, output and temporary storage each hold every item, and must leave room to spare.
     let room =
         (info.memory_bytes / 4).min(info.largest_allocation / 2) as usize / size_of::<[u32; 2]>();
-    let most = if trial.is_cpu() { MOST_ON_A_CPU } else { room };
-    let count = (trial.params.count("keys")? as usize).min(most);
+    let max = if trial.is_cpu() { MAX_ON_A_CPU } else { room };
+    let count = (trial.params.count("keys")? as usize).min(max);
     let value_count = if pairs { count } else { 0 };
 
     let sort = MergeSort::new(trial.device, types(pairs), Tuning::QuickToRun)?;

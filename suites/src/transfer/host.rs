@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::{copy_size, samples, slot::Slot, timed};
 use crate::{
     framework::{Check, Random, Result, Trial, median},
-    memory::{Pattern, Sweep, Sweeper, Vector},
+    memory::{MemoryPass, PassRunner, Pattern, Vector},
 };
 
 /// The vectors that one host thread fills or checks at a time.
@@ -33,7 +33,7 @@ struct Lane {
 pub fn run(trial: &mut Trial<'_>, directions: &[Direction]) -> Result {
     let (device, size) = (trial.device, copy_size(trial, directions.len())?);
     let slot = device.info().pci_address.as_deref().map(Slot::at);
-    let mut sweeper = Sweeper::new(trial)?;
+    let mut sweeper = PassRunner::new(trial)?;
     let open = |&direction| -> Result<Lane> {
         let pin = || device.allocate_pinned(size);
         let host = slot.as_ref().map_or_else(pin, |slot| slot.on_nearest_cpus(pin))?;
@@ -70,7 +70,7 @@ pub fn run(trial: &mut Trial<'_>, directions: &[Direction]) -> Result {
 /// Sends data along all the lanes at once, checks it, and gives the time that the copies took.
 fn exchange(
     trial: &mut Trial<'_>,
-    sweeper: &mut Sweeper,
+    sweeper: &mut PassRunner,
     lanes: &mut [Lane],
     meanwhile: impl FnOnce(),
 ) -> Result<Duration> {
@@ -105,18 +105,18 @@ impl Lane {
     /// Memory that lies in the CPUs' caches is up to a third slower to copy, and erratically so,
     /// which would be held against the GPU. An untimed copy takes it out of them. Only an upload's
     /// can be checked without putting it back.
-    fn prepare(&mut self, sweeper: &mut Sweeper, random: &mut Random) -> Result<Check> {
+    fn prepare(&mut self, sweeper: &mut PassRunner, random: &mut Random) -> Result<Check> {
         if let Direction::Down = self.direction {
             self.pattern = Pattern::random(random);
         }
-        sweeper.sweep(&self.device, Sweep::leaving(!self.pattern))?;
+        sweeper.sweep(&self.device, MemoryPass::leaving(!self.pattern))?;
         self.start()?;
         self.stream.finish()?;
         let (check, on_device) = match self.direction {
             Direction::Up => (self.verify(sweeper)?, !self.pattern),
             Direction::Down => (Check::default(), self.pattern),
         };
-        sweeper.sweep(&self.device, Sweep::leaving(on_device)).map(|_| check)
+        sweeper.sweep(&self.device, MemoryPass::leaving(on_device)).map(|_| check)
     }
 
     fn start(&self) -> Result {
@@ -128,10 +128,10 @@ impl Lane {
         Ok(self.stream.record().map(drop)?)
     }
 
-    fn verify(&mut self, sweeper: &mut Sweeper) -> Result<Check> {
+    fn verify(&mut self, sweeper: &mut PassRunner) -> Result<Check> {
         let pattern = self.pattern;
         if let Direction::Up = self.direction {
-            return sweeper.sweep(&self.device, Sweep::expecting(pattern));
+            return sweeper.sweep(&self.device, MemoryPass::expecting(pattern));
         }
         let compare = |(batch, actual): (usize, &[Vector])| {
             let (mut check, mut expected) = (Check::default(), [Vector::default(); BATCH]);

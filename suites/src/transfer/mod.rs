@@ -12,11 +12,11 @@ use gpufarm_model::{Better, ParamKind, ParamSpec};
 
 use crate::{
     framework::{Case, Result, Trial, median},
-    memory::{self, GRANULE, Pattern, Sweep, Sweeper},
+    memory::{self, GRANULE, MemoryPass, PassRunner, Pattern},
 };
 use host::Direction::{self, Down, Up};
 
-const MOST_ON_A_CPU: u64 = 8 << 20;
+const MAX_ON_A_CPU: u64 = 8 << 20;
 const LAUNCHES: usize = 201;
 
 pub fn cases() -> Vec<Case> {
@@ -74,7 +74,7 @@ fn copying(case: Case) -> Case {
 /// The size of a copy, if the device must hold `buffers` of them.
 fn copy_size(trial: &Trial<'_>, buffers: usize) -> Result<usize> {
     let info = trial.device.info();
-    let room = if trial.is_cpu() { MOST_ON_A_CPU } else { info.memory_bytes / 4 / buffers as u64 };
+    let room = if trial.is_cpu() { MAX_ON_A_CPU } else { info.memory_bytes / 4 / buffers as u64 };
     let size = trial.params.bytes("size")?.min(room).min(info.largest_allocation) as usize;
     Ok((size - size % GRANULE).max(GRANULE))
 }
@@ -91,14 +91,14 @@ fn timed(work: impl FnOnce() -> Result) -> Result<Duration> {
 
 fn within_device(trial: &mut Trial<'_>) -> Result {
     let (size, stream) = (copy_size(trial, 2)?, trial.device.stream());
-    let mut sweeper = Sweeper::new(trial)?;
+    let mut sweeper = PassRunner::new(trial)?;
     let (from, to) = ([trial.device.allocate(size)?], [trial.device.allocate(size)?]);
     let time = median(samples(trial)?, |_| {
         let pattern = Pattern::random(&mut trial.random);
-        sweeper.sweep(&from, Sweep::leaving(pattern))?;
-        sweeper.sweep(&to, Sweep::leaving(!pattern))?;
+        sweeper.sweep(&from, MemoryPass::leaving(pattern))?;
+        sweeper.sweep(&to, MemoryPass::leaving(!pattern))?;
         let time = timed(|| Ok(stream.copy(&to[0], &from[0]).and_then(|()| stream.finish())?))?;
-        trial.check.absorb(sweeper.sweep(&to, Sweep::expecting(pattern))?);
+        trial.check.absorb(sweeper.sweep(&to, MemoryPass::expecting(pattern))?);
         Ok(time)
     })?;
     trial.metric("bytes_per_second", size as f64 / time.as_secs_f64());

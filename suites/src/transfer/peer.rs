@@ -12,11 +12,11 @@ use gpufarm_model::Cause;
 use super::{copy_size, samples, timed};
 use crate::{
     framework::{Check, Random, Result, Stop, Trial, median},
-    memory::{GRANULE, Pattern, Sweep, Sweeper},
+    memory::{GRANULE, MemoryPass, PassRunner, Pattern},
 };
 
 /// Bounds one copy over every link, so that a large node with slow links is not taken for hung.
-const MOST_IN_ALL: usize = 8 << 30;
+const MAX_IN_ALL: usize = 8 << 30;
 
 /// One direction between two ends, by their places among the ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +39,7 @@ struct End {
     device: Device,
     /// What a neighbour's result calls it.
     name: String,
-    sweeper: Sweeper,
+    sweeper: PassRunner,
     /// One for each end. It sends from its own, and receives in the sender's.
     boxes: Vec<(Buffer, Stream)>,
 }
@@ -52,11 +52,11 @@ impl End {
         devices: usize,
         size: usize,
     ) -> Result<Option<Self>> {
-        let (device, mut sweeper) = (trial.device.clone(), Sweeper::new(trial)?);
+        let (device, mut sweeper) = (trial.device.clone(), PassRunner::new(trial)?);
         let mut boxes = Vec::new();
         for _ in 0..devices {
             let (buffer, pattern) = (device.allocate(size)?, Pattern::random(&mut trial.random));
-            for sweep in [Sweep::leaving(pattern), Sweep::expecting(pattern)] {
+            for sweep in [MemoryPass::leaving(pattern), MemoryPass::expecting(pattern)] {
                 trial.check.absorb(sweeper.sweep(slice::from_ref(&buffer), sweep)?);
             }
             boxes.push((buffer, device.new_stream()?));
@@ -65,7 +65,7 @@ impl End {
         Ok(trial.check.mismatches.is_empty().then_some(Self { device, name, sweeper, boxes }))
     }
 
-    fn sweep(&mut self, sender: usize, sweep: Sweep) -> Result<Check> {
+    fn sweep(&mut self, sender: usize, sweep: MemoryPass) -> Result<Check> {
         self.sweeper.sweep(slice::from_ref(&self.boxes[sender].0), sweep)
     }
 }
@@ -83,7 +83,7 @@ impl Fabric {
         let mut patterns = BTreeMap::new();
         for sender in senders {
             let pattern = *patterns.entry(sender).or_insert(Pattern::random(&mut self.random));
-            self.ends[sender].sweep(sender, Sweep::leaving(pattern))?;
+            self.ends[sender].sweep(sender, MemoryPass::leaving(pattern))?;
         }
         let time = timed(|| {
             for &Link { from, to } in links {
@@ -95,7 +95,7 @@ impl Fabric {
         })?;
         for &link in links {
             let check =
-                self.ends[link.to].sweep(link.from, Sweep::expecting(patterns[&link.from]))?;
+                self.ends[link.to].sweep(link.from, MemoryPass::expecting(patterns[&link.from]))?;
             self.checks.entry(link).or_default().absorb(check);
         }
         Ok(time)
@@ -107,10 +107,10 @@ pub fn run(trials: &mut [Trial<'_>]) -> Result {
     if devices < 2 {
         return Err(Stop::Unsupported("the node has no second device".into()));
     }
-    let most = (MOST_IN_ALL / (devices * (devices - 1))).next_multiple_of(GRANULE);
+    let max = (MAX_IN_ALL / (devices * (devices - 1))).next_multiple_of(GRANULE);
     let size = trials
         .iter()
-        .try_fold(most, |size, trial| copy_size(trial, devices).map(|own| own.min(size)))?;
+        .try_fold(max, |size, trial| copy_size(trial, devices).map(|own| own.min(size)))?;
     let (samples, random) = (samples(&trials[0])?, trials[0].random.split());
     let all: Vec<_> = trials.iter().map(|trial| trial.device).collect();
     let opened = trials.iter_mut().enumerate().filter_map(|(index, trial)| {

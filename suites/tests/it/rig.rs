@@ -2,7 +2,7 @@
 
 use std::{env, slice, sync::Arc};
 
-use gpufarm_kernels::{Backend, Device, open, survey};
+use gpufarm_kernels::{Backend, Device, enumerate, open};
 use gpufarm_model::{CaseName, Cause, Observation, Outcome, Params, Pattern, Seed};
 use gpufarm_suites::{
     Capture, Request, catalogue,
@@ -41,9 +41,9 @@ impl Rig {
     pub fn open(backend: Backend, params: &[(&'static str, &'static str)]) -> Self {
         let cache = shared_cache().join("kernels");
         let devices =
-            (0..survey(backend).devices.len()).map(|index| open(backend, index, Some(&cache)));
+            (0..enumerate(backend).devices.len()).map(|index| open(backend, index, Some(&cache)));
         let devices: Vec<_> = devices.collect::<Result<_, _>>().expect("the devices open");
-        assert!(!devices.is_empty(), "{backend} has no device: {:?}", survey(backend).probes);
+        assert!(!devices.is_empty(), "{backend} has no device: {:?}", enumerate(backend).probes);
         Self { devices, params: params.to_vec() }
     }
 

@@ -127,7 +127,7 @@ impl Watchdog {
         let own_fault = exit.status.and_then(|status| status.code()) == Some(OWN_FAULT)
             || ["memory allocation of", "bad_alloc"]
                 .iter()
-                .any(|sign| exit.last_words.contains(sign));
+                .any(|sign| exit.last_line.contains(sign));
         match (ending, self.active()) {
             (Ending::Stopped, _) => error(format!(
                 "the worker was stopped from outside for {}, as by SIGSTOP or a debugger",
@@ -197,7 +197,7 @@ mod tests {
         ] {
             let exit = Exit {
                 status: Some(ExitStatus::from_raw(status)),
-                last_words: said.into(),
+                last_line: said.into(),
                 tail: String::new(),
             };
             let (blamed, seen) = testing(phase).judge(ending, &exit);

@@ -13,7 +13,7 @@ use gpufarm_model::{
     Attempt, Backend, Cause, Device, DeviceId, Observation, Outcome, Record, RunId, Setup, Shard,
     ShardEnd, Task,
 };
-use gpufarm_wire::worker::{Job, Progress, VACATED, Work};
+use gpufarm_wire::worker::{Progress, VACATED, Work, WorkerRequest};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -25,7 +25,7 @@ use crate::discovery::mask_of;
 use crate::{Node, VERSION};
 
 /// The workers that a device may cost in a row before the agent gives up on it.
-const MOST_STRIKES: u32 = 2;
+const MAX_STRIKES: u32 = 2;
 
 /// For each device and back end, the workers that it has cost in a row in its latest run.
 #[derive(Default)]
@@ -150,11 +150,11 @@ impl Runner<'_> {
             Watchdog::new(shard.safeguards.busy_wait, tasks[0].timeout, devices.len());
         let count = tasks.len();
         let site_test = site::declared(self.node, &tasks[0]);
-        if let Some(why) = site::obstacle(site_test, &tasks[0], shard) {
+        if let Some(why) = site::unusable_reason(site_test, &tasks[0], shard) {
             self.conclude(devices, vec![Some(why); devices.len()], Duration::ZERO, false).await;
             return std::ops::ControlFlow::Continue(());
         }
-        let job = Job::Run(Work {
+        let job = WorkerRequest::Run(Work {
             node: config.name.clone(),
             backend: shard.backend,
             devices: devices.to_vec(),
@@ -163,9 +163,9 @@ impl Runner<'_> {
             safeguards: shard.safeguards,
             kernel_cache: config.kernel_cache.clone(),
             site: site_test
-                .map(|test| site::work(test, devices, &self.node.monitor.latest().vitals)),
+                .map(|test| site::work(test, devices, &self.node.monitor.latest().snapshot)),
         });
-        let mask = mask_of(devices, &self.node.monitor.latest().vitals);
+        let mask = mask_of(devices, &self.node.monitor.latest().snapshot);
         let mut worker = match self.node.spawner.spawn(&job, mask.as_deref()).await {
             Ok(worker) => worker,
             Err(error) => {
@@ -208,7 +208,7 @@ impl Runner<'_> {
             Halt::Lost(ending) => {
                 let (blamed, mut why) = watchdog.judge(ending, &exit);
                 // ROCm ends every process on a hive's GPUs with these words, whichever is at fault.
-                if let Some(device) = blamed.filter(|_| exit.last_words.contains("HW Exception"))
+                if let Some(device) = blamed.filter(|_| exit.last_line.contains("HW Exception"))
                     && self.node.monitor.hive_was_upset(began, devices[device].pci).await
                 {
                     why = Observation::new(
@@ -283,7 +283,7 @@ impl Runner<'_> {
                     }
                     // It had its claim, so the device is not busy but gone from its runtime's list.
                     if is_claimed {
-                        self.node.monitor.survey();
+                        self.node.monitor.enumerate();
                     }
                     let devices = devices.get(device..=device).unwrap_or(devices);
                     devices.iter().for_each(|device| self.agenda.give_up(&device.id, &why));
@@ -330,7 +330,7 @@ impl Runner<'_> {
         };
         for (device, observation) in judged {
             let outcome = observation.outcome;
-            if outcome.is_trouble() {
+            if outcome.is_problem() {
                 tracing::warn!(
                     "{} on {}: {outcome}: {:?}",
                     task.case,
@@ -339,7 +339,7 @@ impl Runner<'_> {
                 );
             }
             self.recorder.report(self.attempt(&task, device, observation, duration)).await;
-            if self.node.strikes.update(self.shard, &device.id, lost) >= MOST_STRIKES {
+            if self.node.strikes.update(self.shard, &device.id, lost) >= MAX_STRIKES {
                 let backend = self.shard.backend;
                 let why = format!(
                     "the agent gave up on the device's {backend} back end after losing two workers in a row"

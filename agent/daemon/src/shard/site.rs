@@ -1,6 +1,8 @@
 //! The site's own tests. A coordinator only names one: all else comes from the node's own file.
 
-use gpufarm_model::{Device, Observation, Outcome, Scope, Shard, Task, Vitals, format_duration};
+use gpufarm_model::{
+    Device, Observation, Outcome, Scope, Shard, Task, TelemetrySnapshot, format_duration,
+};
 use gpufarm_site::SiteTest;
 use gpufarm_wire::worker::{SiteWork, Tag};
 
@@ -11,7 +13,7 @@ pub fn declared<'a>(node: &'a Node, task: &Task) -> Option<&'a SiteTest> {
 }
 
 /// The outcome of a task that cannot be run as it was asked for.
-pub fn obstacle(test: Option<&SiteTest>, task: &Task, shard: &Shard) -> Option<Observation> {
+pub fn unusable_reason(test: Option<&SiteTest>, task: &Task, shard: &Shard) -> Option<Observation> {
     let is_too_wide = shard.scope == Scope::Device && shard.devices.len() > 1;
     let (outcome, why) = match test {
         None if task.case.is_sites() => (Outcome::NotRun, "the node does not declare this test"),
@@ -24,11 +26,11 @@ pub fn obstacle(test: Option<&SiteTest>, task: &Task, shard: &Shard) -> Option<O
     Some(Observation::new(outcome, why))
 }
 
-pub fn work(test: &SiteTest, devices: &[Device], vitals: &Vitals) -> SiteWork {
+pub fn work(test: &SiteTest, devices: &[Device], snapshot: &TelemetrySnapshot) -> SiteWork {
     // A board that cannot be named would shift the numbers of the others.
     let place = |device| {
-        let own = vitals.of(device).filter(|_| vitals.is_complete())?;
-        Some(vitals.boards.iter().filter(|board| board.pci < own.pci).count())
+        let own = snapshot.of(device).filter(|_| snapshot.is_complete())?;
+        Some(snapshot.boards.iter().filter(|board| board.pci < own.pci).count())
     };
     SiteWork {
         declaration: test.text.clone(),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Attempt, Device, DeviceId, Gauge, GaugeKind, Level, Reading, Record, Safeguards, ShardId, Trace,
+    Attempt, BoardReading, Device, DeviceId, Gauge, GaugeKind, Level, Record, Safeguards, ShardId,
+    Trace,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -29,17 +30,17 @@ struct Window {
 }
 
 impl Window {
-    fn add(&mut self, reading: &Reading, at: Instant) {
+    fn add(&mut self, reading: &BoardReading, at: Instant) {
         self.trace.samples += 1;
         self.on_since.retain(|&gauge, _| reading.shows(gauge));
         for (&gauge, &value) in &reading.gauges {
             match gauge.kind() {
                 GaugeKind::Level => {
-                    let first = Level { least: value, mean: value, most: value };
+                    let first = Level { min: value, mean: value, max: value };
                     let level = self.trace.levels.or_insert(gauge, first);
                     let count =
                         self.level_counts.entry(gauge).and_modify(|count| *count += 1).or_insert(1);
-                    (level.least, level.most) = (level.least.min(value), level.most.max(value));
+                    (level.min, level.max) = (level.min.min(value), level.max.max(value));
                     level.mean += (value - level.mean) / f64::from(*count);
                 }
                 GaugeKind::Counter => {
@@ -80,7 +81,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(node: &Node, shard: ShardId, devices: &[Device]) -> Self {
         let latest = node.monitor.latest();
-        let watched = devices.iter().filter(|device| latest.vitals.of(device).is_some());
+        let watched = devices.iter().filter(|device| latest.snapshot.of(device).is_some());
         let windows: HashMap<_, _> =
             watched.map(|d| (d.id.clone(), (d.clone(), Window::default()))).collect();
         Self {
@@ -102,7 +103,7 @@ impl Recorder {
         }
         for (device, window) in self.windows.values_mut() {
             self.latest
-                .vitals
+                .snapshot
                 .of(device)
                 .into_iter()
                 .for_each(|r| window.add(r, self.latest.asked));
@@ -132,15 +133,15 @@ impl Recorder {
             return std::future::pending().await;
         }
         self.latest = samples.borrow_and_update().clone();
-        let Stamped { asked, vitals } = &*self.latest;
+        let Stamped { asked, snapshot } = &*self.latest;
         for (device, window) in self.windows.values_mut() {
-            vitals.of(device).into_iter().for_each(|reading| window.add(reading, *asked));
+            snapshot.of(device).into_iter().for_each(|reading| window.add(reading, *asked));
         }
         for (_, mut attempt) in self.held.extract_if(.., |(ended, _)| *ended <= *asked) {
             if let Some((device, window)) = attempt.device().and_then(|id| self.windows.get_mut(id))
             {
                 // Of several cases that ended between two samples, the first has the counters' rise.
-                if let Some(reading) = vitals.of(device).filter(|_| window.trace.samples == 0) {
+                if let Some(reading) = snapshot.of(device).filter(|_| window.trace.samples == 0) {
                     window.add(reading, *asked);
                 }
                 attempt.telemetry = Some(window.take());
@@ -156,7 +157,7 @@ impl Recorder {
         safeguards: Safeguards,
     ) -> Option<(usize, String)> {
         devices.iter().enumerate().find_map(|(index, device)| {
-            let reading = self.latest.vitals.of(device)?;
+            let reading = self.latest.snapshot.of(device)?;
             let now = reading.get(Gauge::Temperature)?;
             let limits = [
                 ("the profile's limit", safeguards.temperature.map(f64::from)),
@@ -198,7 +199,7 @@ mod tests {
     ) -> Trace {
         for &(second, value) in samples {
             let gauges = value.map(|value| (gauge, value)).into_iter().collect();
-            let reading = Reading { gauges, ..Reading::new("1:00.0".parse().unwrap()) };
+            let reading = BoardReading { gauges, ..BoardReading::new("1:00.0".parse().unwrap()) };
             window.add(&reading, start + Duration::from_secs(second));
         }
         window.take()
@@ -210,7 +211,7 @@ mod tests {
         let trace = feed(&mut Window::default(), Instant::now(), Gauge::Temperature, &samples);
         assert_eq!(
             *trace.levels.get(&Gauge::Temperature).unwrap(),
-            Level { least: 40.0, mean: 50.0, most: 60.0 }
+            Level { min: 40.0, mean: 50.0, max: 60.0 }
         );
     }
 

@@ -20,11 +20,11 @@ use crate::Error;
 const MAGIC: &str = "gpufarm spool";
 const FORMAT: &str = "1";
 /// Results are bounded by the shards in hand, but a dying GPU can log for as long as it likes.
-const MOST_LOG_LINES: usize = 10_000;
+const MAX_LOG_LINES: usize = 10_000;
 /// While this much waits, no further case is begun.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 /// A record that is cut to its bounds is smaller, and so fits a message beside a full delivery.
-const LARGEST_RECORD: usize = 1 << 20;
+const MAX_RECORD_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Spool {
@@ -73,7 +73,7 @@ impl Spool {
             None => (SpoolId(fastrand::u64(..)), 1),
         };
         let bytes = waiting.iter().map(Message::encoded_len).sum();
-        let fullness = watch::Sender::new(bytes >= MOST_BYTES);
+        let fullness = watch::Sender::new(bytes >= MAX_BYTES);
         let mut spool =
             Self { folder, _lock: lock, id, waiting, bytes, next, fullness, file: None };
         match spool.rewrite() {
@@ -94,7 +94,7 @@ impl Spool {
 
     fn resize(&mut self, bytes: usize) {
         self.bytes = bytes;
-        self.fullness.send_replace(bytes >= MOST_BYTES);
+        self.fullness.send_replace(bytes >= MAX_BYTES);
     }
 
     pub fn id(&self) -> SpoolId {
@@ -111,7 +111,7 @@ impl Spool {
     pub fn append(&mut self, records: Vec<Record>) -> io::Result<()> {
         let mut frames = Vec::new();
         for record in records {
-            if matches!(record, Record::Logged(_)) && self.waiting.len() >= MOST_LOG_LINES {
+            if matches!(record, Record::Logged(_)) && self.waiting.len() >= MAX_LOG_LINES {
                 continue;
             }
             let spooled = Spooled { sequence: self.next, record: record.bounded() }.to_wire();
@@ -121,7 +121,7 @@ impl Spool {
             self.waiting.push_back(spooled);
         }
         // Under a steady load the spool may never be empty, and its file would only grow.
-        let is_lean = |(_, length): &(File, u64)| *length < (self.bytes + MOST_BYTES) as u64;
+        let is_lean = |(_, length): &(File, u64)| *length < (self.bytes + MAX_BYTES) as u64;
         let Some((file, length)) = self.file.take().filter(is_lean) else { return self.rewrite() };
         file.write_all_at(&frames, length)?;
         file.sync_data()?;
@@ -225,8 +225,8 @@ fn unframe(bytes: &[u8]) -> Option<(pb::Spooled, &[u8])> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (checksum, rest) = rest.split_first_chunk()?;
     // A run of zeros, as a crash leaves, has a sound checksum.
-    let length =
-        Some(u32::from_le_bytes(*length) as usize).filter(|n| (1..=LARGEST_RECORD).contains(n))?;
+    let length = Some(u32::from_le_bytes(*length) as usize)
+        .filter(|n| (1..=MAX_RECORD_BYTES).contains(n))?;
     let (body, rest) = rest.split_at_checked(length)?;
     let is_sound = crc32fast::hash(body) == u32::from_le_bytes(*checksum);
     Some((is_sound.then(|| pb::Spooled::decode(body).ok())??, rest))

@@ -12,7 +12,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpufarm_model::{BoardState, Device, LibraryAttempt, PciAddress, Reading, format_bytes};
+use gpufarm_model::{BoardReading, BoardState, Device, LibraryAttempt, PciAddress, format_bytes};
 use gpufarm_wire::worker::system_root;
 
 pub use self::sampler::Sampler;
@@ -27,10 +27,10 @@ pub trait Board: Send {
     fn label(&self) -> String;
 
     /// A reading with no gauges.
-    fn identify(&self) -> Result<Reading, Unnamed>;
+    fn identify(&self) -> Result<BoardReading, Unnamed>;
 
     /// Adds the gauges, and the reason for each that cannot be read.
-    fn read(&self, reading: &mut Reading);
+    fn read(&self, reading: &mut BoardReading);
 
     /// The sign that another process is using the board, if there is one.
     fn user(&self) -> Option<String>;
@@ -51,7 +51,7 @@ struct Source {
     boards: Vec<Box<dyn Board>>,
     attempt: LibraryAttempt,
     /// Why it gives nothing, though it is installed and its driver is loaded.
-    trouble: Option<String>,
+    read_error: Option<String>,
 }
 
 fn root() -> SysPath {
@@ -71,7 +71,7 @@ pub fn amd_addresses() -> Vec<PciAddress> {
 pub struct Carrier {
     /// The device's index among those that were asked about.
     pub device: usize,
-    pub identity: Reading,
+    pub identity: BoardReading,
     pub board: Box<dyn Board>,
 }
 
@@ -86,7 +86,7 @@ pub fn carriers_of(devices: &[Device]) -> Vec<Carrier> {
     drop(answer);
     let began = Instant::now();
     let next = || answers.recv_timeout(SEARCH.saturating_sub(began.elapsed())).ok();
-    let carried = |(identity, board): (Result<Reading, Unnamed>, _)| {
+    let carried = |(identity, board): (Result<BoardReading, Unnamed>, _)| {
         let identity = identity.ok()?;
         let device = devices.iter().position(|device| identity.is_of(device))?;
         Some(Carrier { device, identity, board })

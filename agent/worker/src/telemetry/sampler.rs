@@ -5,20 +5,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpufarm_model::{BoardState, Gauge, LibraryAttempt, Reading};
+use gpufarm_model::{BoardReading, BoardState, Gauge, LibraryAttempt};
 use gpufarm_wire::worker::Sample;
 
 use super::{Board, Unnamed, capture, root, sources};
 
 /// How long a sample waits for a board, before it goes out with the board's last reading.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// A healthy driver can be slow while another process starts up, but not this slow.
-const SILENCE: Duration = Duration::from_secs(20);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 
 enum Answer {
     /// Comes first, so that a board whose gauges block can still be named.
-    Identity(Reading),
-    Reading(Result<Reading, Unnamed>),
+    Identity(BoardReading),
+    BoardReading(Result<BoardReading, Unnamed>),
 }
 
 /// When a board was last identified. Without persistence mode the driver starts its GPUs one after
@@ -37,16 +37,16 @@ impl Progress {
 }
 
 /// A board's thread, and the last that was heard from it.
-struct Probe {
+struct BoardThread {
     label: String,
     ask: SyncSender<()>,
     answers: Receiver<Answer>,
     progress: Progress,
     asked: Option<Instant>,
-    latest: Option<Result<Reading, Unnamed>>,
+    latest: Option<Result<BoardReading, Unnamed>>,
 }
 
-impl Probe {
+impl BoardThread {
     fn start(board: Box<dyn Board>, progress: &Progress) -> Self {
         let (ask, asks) = mpsc::sync_channel(1);
         let (answer, answers) = mpsc::sync_channel(2);
@@ -59,7 +59,7 @@ impl Probe {
                 identity = identity.or_else(|_| board.identify());
                 let mut reading = identity.clone();
                 reading.iter_mut().for_each(|reading| board.read(reading));
-                answer.send(Answer::Reading(reading)).ok();
+                answer.send(Answer::BoardReading(reading)).ok();
             }
         });
         Self { label, ask, answers, progress: progress.clone(), asked: None, latest: None }
@@ -81,16 +81,18 @@ impl Probe {
         while let Some(waited) = self.waited(Instant::now()) {
             match self.answers.recv_timeout(patience.saturating_sub(waited)) {
                 Ok(Answer::Identity(identity)) => self.latest = Some(Ok(identity)),
-                Ok(Answer::Reading(reading)) => (self.latest, self.asked) = (Some(reading), None),
+                Ok(Answer::BoardReading(reading)) => {
+                    (self.latest, self.asked) = (Some(reading), None)
+                }
                 Err(mpsc::RecvTimeoutError::Timeout) if waited < patience => {}
                 Err(_) => break,
             }
         }
     }
 
-    fn report(&self, now: Instant) -> Option<Result<Reading, Unnamed>> {
+    fn report(&self, now: Instant) -> Option<Result<BoardReading, Unnamed>> {
         let Some(waited) = self.waited(now) else { return self.latest.clone() };
-        if waited < SILENCE {
+        if waited < SILENCE_TIMEOUT {
             // Slowdowns and rates are judged by time, which an old reading cannot tell.
             let is_timed = |gauge: Gauge| {
                 matches!(gauge, Gauge::ThermalSlowdown | Gauge::HardwareSlowdown)
@@ -101,7 +103,9 @@ impl Probe {
             return Some(last);
         }
         Some(match self.latest.clone() {
-            Some(Ok(last)) => Ok(Reading { state: BoardState::Silent, gauges: [].into(), ..last }),
+            Some(Ok(last)) => {
+                Ok(BoardReading { state: BoardState::Silent, gauges: [].into(), ..last })
+            }
             _ => Err(Unnamed::State(BoardState::Silent)),
         })
     }
@@ -109,9 +113,9 @@ impl Probe {
 
 #[derive(Default)]
 pub struct Sampler {
-    probes: Vec<Probe>,
+    probes: Vec<BoardThread>,
     sources: Vec<LibraryAttempt>,
-    trouble: Option<String>,
+    read_error: Option<String>,
     host: Option<String>,
 }
 
@@ -123,9 +127,11 @@ impl Sampler {
         let host = root().join("sys/class/dmi/id/product_name").word();
         let (mut sampler, progress) = (Self { host, ..Self::default() }, Progress::new());
         for source in sources() {
-            sampler.probes.extend(source.boards.into_iter().map(|it| Probe::start(it, &progress)));
+            sampler
+                .probes
+                .extend(source.boards.into_iter().map(|it| BoardThread::start(it, &progress)));
             sampler.sources.push(source.attempt);
-            sampler.trouble = sampler.trouble.or(source.trouble);
+            sampler.read_error = sampler.read_error.or(source.read_error);
         }
         sampler
     }
@@ -133,7 +139,7 @@ impl Sampler {
     pub fn sample(&mut self) -> Sample {
         // With no last reading to fall back on, a slow board would seem to have gone.
         let is_first = self.probes.iter().all(|probe| probe.latest.is_none());
-        self.gather(if is_first { SILENCE } else { PATIENCE });
+        self.gather(if is_first { SILENCE_TIMEOUT } else { TIMEOUT });
         self.report(Instant::now())
     }
 
@@ -149,19 +155,19 @@ impl Sampler {
             raw: capture::so_far(),
             ..Sample::default()
         };
-        let vitals = &mut sample.vitals;
-        (vitals.trouble, vitals.host) = (self.trouble.clone(), self.host.clone());
+        let snapshot = &mut sample.snapshot;
+        (snapshot.read_error, snapshot.host) = (self.read_error.clone(), self.host.clone());
         let reports = self.probes.iter().filter_map(|it| Some((it.label.clone(), it.report(now)?)));
         let reports = Vec::from_iter(reports);
         let any_answers = reports.iter().any(|(_, report)| report.is_ok());
         for (label, report) in reports {
             match report {
-                Ok(reading) => vitals.boards.push(reading),
-                Err(Unnamed::State(state)) => _ = vitals.unnamed.insert(label, state),
+                Ok(reading) => snapshot.boards.push(reading),
+                Err(Unnamed::State(state)) => _ = snapshot.unnamed.insert(label, state),
                 Err(Unnamed::Failed(_)) if any_answers => {
-                    _ = vitals.unnamed.insert(label, BoardState::Lost)
+                    _ = snapshot.unnamed.insert(label, BoardState::Lost)
                 }
-                Err(Unnamed::Failed(why) | Unnamed::SetUp(why)) => vitals.trouble = Some(why),
+                Err(Unnamed::Failed(why) | Unnamed::SetUp(why)) => snapshot.read_error = Some(why),
             }
         }
         sample
@@ -184,11 +190,11 @@ mod tests {
             String::new()
         }
 
-        fn identify(&self) -> Result<Reading, Unnamed> {
-            Ok(Reading::new(format!("{}:00.0", u8::from(self.blocks)).parse().unwrap()))
+        fn identify(&self) -> Result<BoardReading, Unnamed> {
+            Ok(BoardReading::new(format!("{}:00.0", u8::from(self.blocks)).parse().unwrap()))
         }
 
-        fn read(&self, reading: &mut Reading) {
+        fn read(&self, reading: &mut BoardReading) {
             let calls = self.calls.fetch_add(1, SeqCst) + 1;
             if self.blocks {
                 loop {
@@ -206,10 +212,13 @@ mod tests {
     #[test]
     fn a_late_boards_last_reading_does_not_prolong_a_slowdown() {
         let now = Instant::now();
-        let mut probe =
-            Probe::start(Box::new(Fake { blocks: true, calls: Arc::default() }), &Progress::new());
+        let mut probe = BoardThread::start(
+            Box::new(Fake { blocks: true, calls: Arc::default() }),
+            &Progress::new(),
+        );
         let gauges = [(Gauge::HardwareSlowdown, 1.0), (Gauge::RemapFailed, 1.0)].into();
-        probe.latest = Some(Ok(Reading { gauges, ..Reading::new("1:00.0".parse().unwrap()) }));
+        probe.latest =
+            Some(Ok(BoardReading { gauges, ..BoardReading::new("1:00.0".parse().unwrap()) }));
         probe.ask(now);
         assert_eq!(probe.report(now).unwrap().unwrap().gauges, [(Gauge::RemapFailed, 1.0)].into());
     }
@@ -219,23 +228,24 @@ mod tests {
         let stuck_calls = Arc::new(AtomicU32::new(0));
         let stuck = Fake { blocks: true, calls: stuck_calls.clone() };
         let sound = Fake { blocks: false, calls: Arc::default() };
-        let probes = [stuck, sound].map(|board| Probe::start(Box::new(board), &Progress::new()));
+        let probes =
+            [stuck, sound].map(|board| BoardThread::start(Box::new(board), &Progress::new()));
         let mut sampler = Sampler { probes: probes.into(), ..Sampler::default() };
 
         let mut samples = std::iter::repeat_with(|| {
             sampler.gather(Duration::from_millis(20));
-            sampler.report(Instant::now() + SILENCE * 2)
+            sampler.report(Instant::now() + SILENCE_TIMEOUT * 2)
         });
         let read_thrice = |sample: &Sample| {
             sample
-                .vitals
+                .snapshot
                 .boards
                 .get(1)
                 .is_some_and(|board| board.get(Gauge::Temperature) >= Some(3.0))
                 && stuck_calls.load(SeqCst) > 0
         };
         let sample = samples.by_ref().take(100_000).find(read_thrice).unwrap();
-        assert_eq!(sample.vitals.boards[0].state, BoardState::Silent);
+        assert_eq!(sample.snapshot.boards[0].state, BoardState::Silent);
         assert!(sample.is_waiting);
         assert_eq!(stuck_calls.load(SeqCst), 1);
     }

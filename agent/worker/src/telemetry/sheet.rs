@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use gpufarm_model::{Gauge, Reading, Unread};
+use gpufarm_model::{BoardReading, Gauge, Unread};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
@@ -34,7 +34,7 @@ pub fn with_retry<T, E: Copy + Into<Miss>>(mut ask: impl FnMut() -> Result<T, E>
     }
 }
 
-pub struct Sheet<'a>(pub &'a mut Reading);
+pub struct Sheet<'a>(pub &'a mut BoardReading);
 
 impl Sheet<'_> {
     pub fn put(&mut self, gauge: Gauge, answer: Answer<impl Into<f64>>) {

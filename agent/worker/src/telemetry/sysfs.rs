@@ -12,7 +12,7 @@ use super::capture;
 use super::sheet::{Answer, Miss, with_retry};
 
 /// Above the longest list of bad pages.
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Clone)]
 pub struct SysPath {
@@ -99,7 +99,7 @@ impl SysPath {
     }
 
     pub fn bytes(&self) -> Result<Vec<u8>, Errno> {
-        self.head(LARGEST_FILE)
+        self.head(MAX_FILE_BYTES)
     }
 
     pub fn text(&self) -> Answer<String> {

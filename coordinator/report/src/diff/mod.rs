@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Better, CaseName, Catalogue, DeviceId, NodeName, Outcome, ResultId, RunSummary, format_figure,
+    Better, CaseName, Catalogue, DeviceId, NodeName, Outcome, ResultId, RunSummary, format_number,
     hostlist,
 };
 use serde_json::{Value, json};
@@ -92,12 +92,12 @@ struct DeviceDiff<'a> {
 pub struct Diff<'a>(Vec<DeviceDiff<'a>>);
 
 impl<'a> Diff<'a> {
-    /// A shift in speed counts from `least`, as a share of the first run's.
-    pub fn new(sides: &'a [Side; 2], catalogue: &Catalogue, least: f64) -> Self {
+    /// A shift in speed counts from `min`, as a share of the first run's.
+    pub fn new(sides: &'a [Side; 2], catalogue: &Catalogue, min: f64) -> Self {
         let devices: BTreeSet<_> = sides.iter().flat_map(|side| side.boards.keys()).collect();
         let compare = |device| {
             let boards = sides.each_ref().map(|side| side.boards.get(device));
-            DeviceDiff::new(device, boards, catalogue, least)
+            DeviceDiff::new(device, boards, catalogue, min)
         };
         Self(devices.into_iter().map(compare).collect())
     }
@@ -190,7 +190,7 @@ impl<'a> DeviceDiff<'a> {
         device: &'a DeviceId,
         boards: [Option<&'a Board>; 2],
         catalogue: &Catalogue,
-        least: f64,
+        min: f64,
     ) -> Self {
         let node = boards[1].or(boards[0]).and_then(|board| board.node.as_ref());
         let (versions, changes, only) = Default::default();
@@ -208,7 +208,7 @@ impl<'a> DeviceDiff<'a> {
             match before.zip(after) {
                 Some(both) => {
                     diff.compared += 1;
-                    diff.changes.extend(shifts(test, both, catalogue, least));
+                    diff.changes.extend(shifts(test, both, catalogue, min));
                 }
                 None => _ = diff.only[usize::from(after.is_some())].insert(&test.case),
             }
@@ -254,7 +254,7 @@ fn shifts<'a>(
     test: &'a Test,
     (before, after): (&Rounds, &Rounds),
     catalogue: &Catalogue,
-    least: f64,
+    min: f64,
 ) -> Vec<Change<'a>> {
     let metrics = catalogue.get(&test.case).into_iter().flat_map(|case| &case.metrics);
     let shifts = metrics.filter_map(|metric| {
@@ -267,8 +267,8 @@ fn shifts<'a>(
         };
         let percent =
             relative.is_finite().then(|| format!(", speed {:+.1}%", (relative - 1.0) * 100.0));
-        let (old, new, percent) = (format_figure(old), format_figure(new), or_empty(percent));
-        ((relative - 1.0).abs() >= least).then(|| Change {
+        let (old, new, percent) = (format_number(old), format_number(new), or_empty(percent));
+        ((relative - 1.0).abs() >= min).then(|| Change {
             kind: if relative < 1.0 { Kind::Slower } else { Kind::Faster },
             test,
             result: after.result,

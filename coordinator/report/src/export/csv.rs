@@ -2,7 +2,7 @@
 
 use gpufarm_model::{CaseResult, spreadsheet};
 
-use super::{Digest, Export, or_empty};
+use super::{Export, RunTotals, or_empty};
 use crate::results::replay;
 
 const HEADER: &str = "run,run_verdict,case,outcome,message,result,at,node,device,kind,model,serial,\
@@ -12,18 +12,18 @@ const HEADER: &str = "run,run_verdict,case,outcome,message,result,at,node,device
 pub struct Csv;
 
 impl Export for Csv {
-    fn head(&mut self, _: &Digest) -> String {
+    fn head(&mut self, _: &RunTotals) -> String {
         format!("{HEADER}\n")
     }
 
-    fn cell(&mut self, digest: &Digest, result: &CaseResult) -> String {
+    fn cell(&mut self, totals: &RunTotals, result: &CaseResult) -> String {
         let (attempt, seen) = (&result.attempt, &result.attempt.observation);
         let setup = attempt.setup.as_ref();
         let params = attempt.params.iter().map(|(name, value)| format!("{name}={value} "));
         let metrics = seen.metrics.iter().map(|(name, value)| format!("{name}={value} "));
         spreadsheet::line([
             attempt.run.to_string(),
-            digest.standing(),
+            totals.standing(),
             attempt.case.to_string(),
             seen.outcome.to_string(),
             seen.message.clone(),
@@ -45,15 +45,15 @@ impl Export for Csv {
             attempt.duration.as_millis().to_string(),
             or_empty(seen.cause),
             seen.mismatches.count.to_string(),
-            or_empty(digest.diagnosis(result).map(|found| found.triage)),
+            or_empty(totals.diagnosis(result).map(|found| found.triage)),
             metrics.collect(),
             or_empty(replay(result)),
         ])
     }
 
-    fn tail(&mut self, digest: &Digest) -> String {
-        let Some(caveat) = digest.caveat() else { return String::new() };
-        let (run, standing) = (digest.run.id.to_string(), digest.standing());
+    fn tail(&mut self, totals: &RunTotals) -> String {
+        let Some(caveat) = totals.caveat() else { return String::new() };
+        let (run, standing) = (totals.run.id.to_string(), totals.standing());
         let cells = [&*run, &standing, "verdict", &standing, &caveat];
         let padded = cells.into_iter().chain(std::iter::repeat(""));
         spreadsheet::line(padded.take(HEADER.split(',').count()))

@@ -1,57 +1,57 @@
 //! A run as one page that needs no other file and runs no script.
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{Better, Outcome, format_figure};
+use gpufarm_model::{Better, Outcome, format_number};
 use maud::{Markup, PreEscaped, html};
 
-use super::{Digest, median};
-use crate::html::run::{caveats, outline, triage, trouble};
+use super::{RunTotals, median};
+use crate::html::run::{caveats, outline, problem, triage};
 use crate::html::{self, Medium, counts, header};
 use crate::text::{fabric, model, or_dash, safe};
 
-pub fn document(digest: &Digest) -> String {
-    let run = &digest.run;
+pub fn document(totals: &RunTotals) -> String {
+    let run = &totals.run;
     let body = html! {
         main.report {
-            h1 { "GPU test run " (run.id) ": " (html::badge(digest.standing())) }
+            h1 { "GPU test run " (run.id) ": " (html::badge(totals.standing())) }
             (outline(run))
             p {
-                "Results for " (digest.counts.total()) " of " (counted(run.cells, "test")) ": "
-                (counts(&digest.counts))
+                "Results for " (totals.counts.total()) " of " (counted(run.cells, "test")) ": "
+                (counts(&totals.counts))
             }
-            (caveats(run, digest.caveat()))
-            p { (fabric(&digest.fabric)) }
-            (troubles(digest))
+            (caveats(run, totals.caveat()))
+            p { (fabric(&totals.fabric)) }
+            (problems(totals))
             @if !run.diagnoses.is_empty() {
                 h2 { "Triage" }
-                (triage(Medium::Report, &run.diagnoses, |id| digest.attempts.get(&id)))
+                (triage(Medium::Report, &run.diagnoses, |id| totals.attempts.get(&id)))
             }
-            (devices(digest))
-            (figures(digest))
+            (devices(totals))
+            (figures(totals))
         }
     };
-    let title = format!("gpufarm run {}: {}", run.id, digest.standing());
+    let title = format!("gpufarm run {}: {}", run.id, totals.standing());
     html::document(&title, &html! { style { (PreEscaped(html::STYLE)) } }, &body)
 }
 
-fn troubles(digest: &Digest) -> Markup {
-    let troubles = &digest.troubles;
+fn problems(totals: &RunTotals) -> Markup {
+    let problems = &totals.problems;
     html! {
-        @if digest.count(Outcome::is_trouble) > 0 { h2 { "Failures and gaps" } }
-        @for group in troubles.groups.values() {
-            (trouble(Medium::Report, &digest.run, group, |node, device| {
-                Some(&digest.devices.get(&(node.clone(), device.clone()))?.setup)
+        @if totals.count(Outcome::is_problem) > 0 { h2 { "Failures and gaps" } }
+        @for group in problems.groups.values() {
+            (problem(Medium::Report, &totals.run, group, |node, device| {
+                Some(&totals.devices.get(&(node.clone(), device.clone()))?.setup)
             }))
         }
-        @if troubles.ungrouped > 0 {
-            p { "The CSV report has " (counted(troubles.ungrouped, "more result")) "." }
+        @if problems.ungrouped > 0 {
+            p { "The CSV report has " (counted(problems.ungrouped, "more result")) "." }
         }
     }
 }
 
-fn devices(digest: &Digest) -> Markup {
-    let mut devices: Vec<_> = digest.devices.iter().collect();
-    devices.sort_by_key(|(_, tested)| !tested.counts.iter().any(|(kind, _)| kind.is_trouble()));
+fn devices(totals: &RunTotals) -> Markup {
+    let mut devices: Vec<_> = totals.devices.iter().collect();
+    devices.sort_by_key(|(_, tested)| !tested.counts.iter().any(|(kind, _)| kind.is_problem()));
     html! {
         h2 { "Devices" }
         table {
@@ -75,9 +75,9 @@ fn devices(digest: &Digest) -> Markup {
     }
 }
 
-fn figures(digest: &Digest) -> Markup {
-    let rows = digest.figures.iter().filter_map(|((model, case, backend, name), devices)| {
-        let metric = digest.metric(case, name).filter(|metric| metric.better != Better::Neither)?;
+fn figures(totals: &RunTotals) -> Markup {
+    let rows = totals.figures.iter().filter_map(|((model, case, backend, name), devices)| {
+        let metric = totals.metric(case, name).filter(|metric| metric.better != Better::Neither)?;
         let mut ranked: Vec<_> =
             devices.iter().filter_map(|(id, rounds)| Some((median(rounds)?, id))).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -91,9 +91,9 @@ fn figures(digest: &Digest) -> Markup {
                 td { (safe(name)) small { (metric.unit) } }
                 td { (safe(model)) small { (counted(ranked.len(), "device")) } }
                 @for (value, id) in [ranked.first()?, ranked.last()?] {
-                    td { (format_figure(*value)) small { (id) } }
+                    td { (format_number(*value)) small { (id) } }
                 }
-                td { (format_figure(middle)) }
+                td { (format_number(middle)) }
             }
         })
     });

@@ -3,7 +3,7 @@
 use gpufarm_model::{CaseResult, Outcome};
 use maud::html;
 
-use super::{Digest, Export, facts, or_empty};
+use super::{Export, RunTotals, facts, or_empty};
 use crate::text::safe;
 
 pub struct Junit;
@@ -14,20 +14,20 @@ fn xml(text: &str) -> String {
 }
 
 impl Export for Junit {
-    fn head(&mut self, digest: &Digest) -> String {
-        let (run, caveat) = (&digest.run, digest.caveat());
+    fn head(&mut self, totals: &RunTotals) -> String {
+        let (run, caveat) = (&totals.run, totals.caveat());
         let extra = u64::from(caveat.is_some());
-        let totals = format!(
+        let count_attributes = format!(
             r#"name="gpufarm run {}" tests="{}" failures="{}" errors="{}" skipped="{}""#,
             run.id,
-            digest.counts.total() + extra,
-            digest.count(Outcome::is_failure),
-            digest.count(|outcome| !outcome.is_judgement()) + extra,
-            digest.counts[Outcome::Unsupported],
+            totals.counts.total() + extra,
+            totals.count(Outcome::is_failure),
+            totals.count(|outcome| !outcome.is_judgement()) + extra,
+            totals.counts[Outcome::Unsupported],
         );
         let about = html! {
             properties {
-                property name="verdict" value=(digest.standing()) {}
+                property name="verdict" value=(totals.standing()) {}
                 property name="selection" value=(xml(&run.title)) {}
                 property name="seed" value=(run.seed) {}
                 property name="cpu_devices" value=(run.cpu_devices) {}
@@ -35,25 +35,25 @@ impl Export for Junit {
             }
             @if let Some(caveat) = caveat {
                 testcase classname="run" name="verdict" {
-                    error type=(digest.standing()) message=(xml(&caveat)) {}
+                    error type=(totals.standing()) message=(xml(&caveat)) {}
                 }
             }
         };
         format!(
-            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n\
-             <testsuite {totals} timestamp=\"{}\">\n{}\n",
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {count_attributes}>\n\
+             <testsuite {count_attributes} timestamp=\"{}\">\n{}\n",
             run.created, about.0
         )
     }
 
-    fn cell(&mut self, digest: &Digest, result: &CaseResult) -> String {
+    fn cell(&mut self, totals: &RunTotals, result: &CaseResult) -> String {
         let (attempt, seen) = (&result.attempt, &result.attempt.observation);
         let node = result.node.as_ref().map_or("fleet", |node| node.as_str());
         let class = format!("{node}{}", or_empty(attempt.device().map(|id| format!(".{id}"))));
         let backend = or_empty(attempt.backend.map(|backend| format!(" on {backend}")));
         let round = or_empty((attempt.round > 1).then(|| format!(", round {}", attempt.round)));
         let evidence = || {
-            let found = digest.diagnosis(result);
+            let found = totals.diagnosis(result);
             let triage = found.map(|found| format!("triage: {}: {}", found.triage, found.message));
             let lines: Vec<_> = facts(result).iter().chain(&triage).map(|line| xml(line)).collect();
             lines.join("\n")
@@ -76,7 +76,7 @@ impl Export for Junit {
         case.0 + "\n"
     }
 
-    fn tail(&mut self, _: &Digest) -> String {
+    fn tail(&mut self, _: &RunTotals) -> String {
         "</testsuite>\n</testsuites>\n".into()
     }
 }

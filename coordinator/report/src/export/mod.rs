@@ -1,23 +1,23 @@
 //! A run in the formats that other tools and other people read.
 //!
-//! The results pass twice: first into a [`Digest`], for what a format states up front, and then
+//! The results pass twice: first into a [`RunTotals`], for what a format states up front, and then
 //! one by one through an [`Export`].
 
 mod csv;
-mod digest;
 pub mod html;
 mod junit;
 mod ocp;
 #[cfg(test)]
 pub(crate) mod tests;
+mod totals;
 
 use gpufarm_model::CaseResult;
 
 pub use self::csv::Csv;
-pub(crate) use self::digest::median;
-pub use self::digest::{Depth, Digest};
 pub use self::junit::Junit;
 pub use self::ocp::Ocp;
+pub(crate) use self::totals::median;
+pub use self::totals::{Depth, RunTotals};
 use crate::results::replay;
 use crate::text::safe;
 
@@ -28,12 +28,12 @@ pub trait Export {
         Depth::Totals
     }
 
-    fn head(&mut self, digest: &Digest) -> String;
+    fn head(&mut self, totals: &RunTotals) -> String;
 
     /// For each result that the digest [`covers`](Digest::covers).
-    fn cell(&mut self, digest: &Digest, result: &CaseResult) -> String;
+    fn cell(&mut self, totals: &RunTotals, result: &CaseResult) -> String;
 
-    fn tail(&mut self, digest: &Digest) -> String;
+    fn tail(&mut self, totals: &RunTotals) -> String;
 }
 
 /// What shows a result to be what it is, a fact a line.

@@ -3,7 +3,7 @@
 use gpufarm_model::{CaseResult, Class, DeviceId, NodeName, Outcome, Timestamp, Verdict};
 use serde_json::{Value, json};
 
-use super::{Depth, Digest, Export, facts, or_empty};
+use super::{Depth, Export, RunTotals, facts, or_empty};
 use crate::text::safe;
 
 #[derive(Default)]
@@ -51,8 +51,8 @@ fn push_array(text: &mut String, name: &str, members: impl Iterator<Item = Value
     *text += "]";
 }
 
-fn push_dut_info(text: &mut String, digest: &Digest) {
-    let devices = digest.devices.iter();
+fn push_dut_info(text: &mut String, totals: &RunTotals) {
+    let devices = totals.devices.iter();
     let devices = devices.map(|((node, device), it)| (node, hardware_id(node, device), &it.setup));
     let hardware = devices.clone().map(|(node, id, setup)| {
         json!({
@@ -79,7 +79,7 @@ fn push_dut_info(text: &mut String, digest: &Digest) {
             })
         })
     });
-    *text += &format!(r#"{{"dutInfoId":"gpufarm-run-{}""#, digest.run.id);
+    *text += &format!(r#"{{"dutInfoId":"gpufarm-run-{}""#, totals.run.id);
     push_array(text, "hardwareInfos", hardware);
     push_array(text, "softwareInfos", software);
     *text += "}";
@@ -90,8 +90,8 @@ impl Export for Ocp {
         Depth::Devices
     }
 
-    fn head(&mut self, digest: &Digest) -> String {
-        let run = &digest.run;
+    fn head(&mut self, totals: &RunTotals) -> String {
+        let run = &totals.run;
         let start = json!({"testRunStart": {
             "name": "gpufarm",
             "version": env!("CARGO_PKG_VERSION"),
@@ -106,11 +106,11 @@ impl Export for Ocp {
         let start = self.line(run.created, "testRunArtifact", start);
         let (before, after) = start.rsplit_once("{}").unwrap_or_default();
         let mut text = version + before;
-        push_dut_info(&mut text, digest);
+        push_dut_info(&mut text, totals);
         text + after
     }
 
-    fn cell(&mut self, digest: &Digest, result: &CaseResult) -> String {
+    fn cell(&mut self, totals: &RunTotals, result: &CaseResult) -> String {
         let (attempt, seen) = (&result.attempt, &result.attempt.observation);
         let place = result.node.as_ref().zip(attempt.device());
         let hardware = place.map(|(node, device)| hardware_id(node, device));
@@ -118,7 +118,7 @@ impl Export for Ocp {
         let mut step =
             vec![("testStepStart", json!({"name": format!("{}{backend}", attempt.case)}))];
         step.extend(seen.metrics.iter().map(|(name, value)| {
-            let unit = digest.metric(&attempt.case, name).map(|metric| &metric.unit);
+            let unit = totals.metric(&attempt.case, name).map(|metric| &metric.unit);
             let figure =
                 json!({"name": name, "value": value, "unit": unit, "hardwareInfoId": hardware});
             ("measurement", figure)
@@ -151,7 +151,7 @@ impl Export for Ocp {
                 "ERROR"
             }
         };
-        step.extend(digest.diagnosis(result).map(|found| {
+        step.extend(totals.diagnosis(result).map(|found| {
             let is_open = matches!(found.triage, Class::Software | Class::Inconclusive);
             let kind = if is_open { "UNKNOWN" } else { "FAIL" };
             diagnosis(kind, format!("triage_{}", found.triage), &found.message)
@@ -163,16 +163,16 @@ impl Export for Ocp {
         step.into_iter().map(line).collect()
     }
 
-    fn tail(&mut self, digest: &Digest) -> String {
-        let (status, result) = match digest.run.verdict {
+    fn tail(&mut self, totals: &RunTotals) -> String {
+        let (status, result) = match totals.run.verdict {
             Some(Verdict::Pass) => ("COMPLETE", "PASS"),
             Some(Verdict::Fail) => ("COMPLETE", "FAIL"),
             Some(Verdict::Incomplete) | None => ("ERROR", "NOT_APPLICABLE"),
         };
-        let error = |why| json!({"error": {"symptom": digest.standing(), "message": why}});
+        let error = |why| json!({"error": {"symptom": totals.standing(), "message": why}});
         let end = json!({"testRunEnd": {"status": status, "result": result}});
-        let at = digest.run.ended.unwrap_or_default();
-        let artifacts = digest.caveat().map(error).into_iter().chain([end]);
+        let at = totals.run.ended.unwrap_or_default();
+        let artifacts = totals.caveat().map(error).into_iter().chain([end]);
         artifacts.map(|artifact| self.line(at, "testRunArtifact", artifact)).collect()
     }
 }

@@ -1,6 +1,6 @@
 use gpufarm_model::*;
 
-use super::{Digest, *};
+use super::{RunTotals, *};
 
 pub(crate) fn result(id: u64, case: &str, outcome: Outcome) -> CaseResult {
     let setup = Setup {
@@ -42,12 +42,12 @@ fn exports(verdict: Option<Verdict>, result: &CaseResult) -> [String; 4] {
         "coverage": "every", "seed": "7", "nodes": 1, "devices": 1, "cpu_devices": 0,
         "created": 0, "deadline": 0, "notes": [], "inquiries": 0, "diagnoses": [],
     });
-    let mut digest = Digest::new(serde_json::from_value(run).unwrap(), Catalogue::default());
-    digest.add(result);
+    let mut totals = RunTotals::new(serde_json::from_value(run).unwrap(), Catalogue::default());
+    totals.add(result);
     let all = |export: &mut dyn Export| {
-        export.head(&digest) + &export.cell(&digest, result) + &export.tail(&digest)
+        export.head(&totals) + &export.cell(&totals, result) + &export.tail(&totals)
     };
-    [all(&mut Junit), all(&mut Csv), all(&mut Ocp::default()), html::document(&digest)]
+    [all(&mut Junit), all(&mut Csv), all(&mut Ocp::default()), html::document(&totals)]
 }
 
 #[test]

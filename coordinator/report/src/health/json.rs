@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    DeviceHealth, DeviceId, Figure, Finding, Gauge, Health, Labels, NodeHealth, NodeName,
+    DeviceHealth, DeviceId, Finding, Gauge, Health, Labels, MetricValue, NodeHealth, NodeName,
 };
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -104,8 +104,8 @@ fn details(health: &DeviceHealth) -> Details<'_> {
     }
 }
 
-fn figure(figure: &Figure) -> Value {
-    let Figure { case, backend, metric, unit, value, peers, median, relative, slow } = figure;
+fn figure(figure: &MetricValue) -> Value {
+    let MetricValue { case, backend, metric, unit, value, peers, median, relative, slow } = figure;
     json!({
         "case": case,
         "backend": backend,

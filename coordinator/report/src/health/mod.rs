@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    DeviceHealth, DeviceKind, Figure, Finding, FindingCode, Gauge, Health, NodeHealth, NodeName,
-    Reading, Remedy, Timestamp, format_duration, format_figure, hostlist,
+    BoardReading, DeviceHealth, DeviceKind, Finding, FindingCode, Gauge, Health, MetricValue,
+    NodeHealth, NodeName, Remedy, Timestamp, format_duration, format_number, hostlist,
 };
 
 pub use self::json::json;
@@ -198,12 +198,12 @@ fn figures(node: &NodeHealth) -> Option<Table> {
         Table::new(&header.iter().map(String::as_str).chain(["UNDER LOAD"]).collect::<Vec<_>>());
     for health in &node.devices {
         let cell = |name: &&str| {
-            let rank = |figure: &&Figure| figure.relative.unwrap_or(f64::INFINITY);
+            let rank = |figure: &&MetricValue| figure.relative.unwrap_or(f64::INFINITY);
             let own = health.figures.iter().filter(|figure| figure.case.suite() == *name);
             match own.min_by(|a, b| rank(a).total_cmp(&rank(b))) {
                 None => "-".into(),
-                Some(Figure { relative: None, .. }) => "no baseline".into(),
-                Some(Figure { relative: Some(share), .. }) => {
+                Some(MetricValue { relative: None, .. }) => "no baseline".into(),
+                Some(MetricValue { relative: Some(share), .. }) => {
                     format!("{:.0}% of median", share * 100.0)
                 }
             }
@@ -226,7 +226,7 @@ fn telemetry(node: &NodeHealth) -> Option<Table> {
         "LINKS/ERRORS",
     ];
     let mut table = Table::new(&header);
-    let read: Vec<(_, &Reading)> =
+    let read: Vec<(_, &BoardReading)> =
         node.devices.iter().filter_map(|d| Some((&d.device, d.reading.as_ref()?))).collect();
     for &(device, reading) in &read {
         table.row([short(&device.id).into(), gauges(reading).join("\t")]);
@@ -235,8 +235,8 @@ fn telemetry(node: &NodeHealth) -> Option<Table> {
 }
 
 /// Temperature, power, ECC errors, retired memory, PCIe, its replays, and links.
-pub(crate) fn gauges(reading: &Reading) -> [String; 7] {
-    let one = |gauge| reading.get(gauge).map_or("?".into(), |value| format_figure(value.round()));
+pub(crate) fn gauges(reading: &BoardReading) -> [String; 7] {
+    let one = |gauge| reading.get(gauge).map_or("?".into(), |value| format_number(value.round()));
     let two = |first, second| format!("{}/{}", one(first), one(second));
     [
         one(Gauge::Temperature),

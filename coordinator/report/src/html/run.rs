@@ -11,9 +11,9 @@ use maud::{Markup, html};
 
 use super::{Medium, badge, header, prose};
 use crate::export::facts;
+use crate::problems::Group;
 use crate::runs::{pruned, scope};
 use crate::text::{or_dash, safe, short};
-use crate::troubles::Group;
 
 const PLACES_SHOWN: usize = 16;
 
@@ -59,7 +59,7 @@ pub fn diagnosis_of<'a>(run: &'a RunSummary, result: &CaseResult) -> Option<&'a 
 }
 
 /// Results that are alike, which open to the first one's evidence, triage and replay command.
-pub fn trouble<'a>(
+pub fn problem<'a>(
     medium: Medium,
     run: &RunSummary,
     group: &Group,
@@ -69,7 +69,7 @@ pub fn trouble<'a>(
     let seen = &attempt.observation;
     let nodes: BTreeSet<_> = group.places.iter().map(|(node, _)| node).collect();
     html! {
-        details.trouble id=(first.id) open[medium == Medium::Report] {
+        details.problem id=(first.id) open[medium == Medium::Report] {
             summary {
                 (badge(seen.outcome)) " "
                 b {

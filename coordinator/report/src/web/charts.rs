@@ -1,6 +1,6 @@
 //! Small charts, as inline SVG.
 
-use gpufarm_model::{Better, Counts, Distribution, Point, Rank, format_figure};
+use gpufarm_model::{Better, Counts, Distribution, Point, Rank, format_number};
 use maud::{Markup, html};
 
 use crate::export::median;
@@ -10,7 +10,7 @@ use crate::text::short;
 pub fn bar(counts: &Counts, cells: u64) -> Markup {
     let share = |count: u64| 100.0 * count as f64 / cells.max(1) as f64;
     let mut parts: Vec<_> = counts.iter().collect();
-    parts.sort_by_key(|(outcome, _)| (!outcome.is_failure(), !outcome.is_trouble()));
+    parts.sort_by_key(|(outcome, _)| (!outcome.is_failure(), !outcome.is_problem()));
     let mut left = 0.0;
     let parts = parts.into_iter().map(|(outcome, count)| {
         let width = share(count).max(0.6);
@@ -58,7 +58,7 @@ impl<'a> Spread<'a> {
 
     /// As in `2.9 TB/s`, or `18.2G keys/s`.
     pub fn figure(&self, value: f64) -> String {
-        let (figure, unit) = (format_figure(value), crate::text::safe(&self.of.unit));
+        let (figure, unit) = (format_number(value), crate::text::safe(&self.of.unit));
         let digits = figure.trim_end_matches(char::is_alphabetic);
         if unit.len() <= 3 || unit.starts_with(char::is_uppercase) {
             format!("{digits} {}{unit}", &figure[digits.len()..])
@@ -69,8 +69,8 @@ impl<'a> Spread<'a> {
 
     /// What lies beyond the axis is put at its end.
     fn x(speed: f64) -> f64 {
-        let (least, most) = Self::AXIS;
-        ((speed - least) / (most - least)).clamp(0.01, 0.99) * Self::WIDTH
+        let (min, max) = Self::AXIS;
+        ((speed - min) / (max - min)).clamp(0.01, 0.99) * Self::WIDTH
     }
 
     pub fn axis() -> Markup {
@@ -103,10 +103,10 @@ impl<'a> Spread<'a> {
         let ticks: String =
             Self::TICKS.iter().map(|&t| format!("M{} 0v28", round(Self::x(t)))).collect();
         let speeds = || self.of.values.iter().map(|&value| self.speed(value) * 100.0);
-        let (least, most) = (speeds().fold(f64::MAX, f64::min), speeds().fold(0.0, f64::max));
+        let (min, max) = (speeds().fold(f64::MAX, f64::min), speeds().fold(0.0, f64::max));
         html! {
             svg.spread viewBox="0 0 360 38" role="img"
-                aria-label=(format!("From {least:.0}% to {most:.0}% of the median's speed")) {
+                aria-label=(format!("From {min:.0}% to {max:.0}% of the median's speed")) {
                 path.grid d={ (ticks) "M0 28.5h360" } {}
                 path.columns d=(columns) {}
                 @for point in self.worst_first().into_iter().take(64).rev() {
@@ -160,10 +160,10 @@ impl Curve {
     pub fn draw(&self, all: &[Self], limit: Option<f64>, label: &str) -> Markup {
         let values =
             || all.iter().flat_map(|curve| &curve.steps).filter_map(|step| step.1).map(f64::from);
-        let most = values().chain(limit).fold(0.0, f64::max);
-        let unit = if most > 150.0 { 100.0 } else { 10.0 };
-        let top = ((most / unit).floor() + 1.0) * unit;
-        let bottom = ((values().fold(most, f64::min) / unit).ceil() - 1.0).max(0.0) * unit;
+        let max = values().chain(limit).fold(0.0, f64::max);
+        let unit = if max > 150.0 { 100.0 } else { 10.0 };
+        let top = ((max / unit).floor() + 1.0) * unit;
+        let bottom = ((values().fold(max, f64::min) / unit).ceil() - 1.0).max(0.0) * unit;
         let y = |value: f64| round(59.0 - 53.0 * (value - bottom) / (top - bottom));
         html! {
             svg.curve viewBox="0 0 260 64" role="img" aria-label=(label) {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::{
-    Census, DeviceKind, Finding, Health, NodeHealth, NodeName, Remedy, RunSummary, Worded,
+    DeviceKind, Finding, GpuCounts, Health, NodeHealth, NodeName, Remedy, RunSummary, StrEnum,
 };
 use maud::{Markup, html};
 
@@ -17,7 +17,7 @@ const RUNS_SHOWN: usize = 3;
 /// What `group` is, for no grouping.
 const UNGROUPED: &str = "=";
 
-pub type Member = (NodeHealth, Census);
+pub type Member = (NodeHealth, GpuCounts);
 
 pub fn page(fleet: &[Member], active: &[RunSummary], query: &FleetQuery) -> Page {
     if fleet.is_empty() {

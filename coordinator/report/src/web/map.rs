@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpufarm_model::{Health, Worded};
+use gpufarm_model::{Health, StrEnum};
 use maud::{Markup, html};
 
 use super::fleet::Member;
@@ -96,7 +96,7 @@ fn heading(
     }
 }
 
-fn tile((node, census): &Member, scale: Scale) -> Markup {
+fn tile((node, gpu_counts): &Member, scale: Scale) -> Markup {
     let worst = node.reasons().first().map(|(_, finding)| finding.code);
     let asides =
         [(!node.connected).then_some("not connected"), node.hold.as_ref().map(|_| "on hold")];
@@ -108,7 +108,7 @@ fn tile((node, census): &Member, scale: Scale) -> Markup {
     // browser a tenth of the elements to lay out.
     let is_eight = scale >= Scale::Marks
         && (node.state, node.connected, node.devices.len()) == (Health::Healthy, true, 8)
-        && census.expected <= 8;
+        && gpu_counts.expected <= 8;
     html! {
         a.tile.(node.state).away[!node.connected].eight[is_eight] href={ "/nodes/" (node.name) }
             title=(told) tabindex=[is_skipped.then_some(-1)] {
@@ -120,7 +120,7 @@ fn tile((node, census): &Member, scale: Scale) -> Markup {
                     @for health in &node.devices {
                         i class=[(health.state != node.state).then_some(health.state)] {}
                     }
-                    @for _ in node.devices.len()..census.expected { i.absent {} }
+                    @for _ in node.devices.len()..gpu_counts.expected { i.absent {} }
                 }
             }
             @if scale == Scale::Cards {

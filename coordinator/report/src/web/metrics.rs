@@ -6,7 +6,7 @@ use std::fmt::{Display, Write};
 use std::time::Duration;
 
 use gpufarm_model::{
-    Counts, FindingCode, Health, Outcome, RunState, RunSummary, Timestamp, Worded,
+    Counts, FindingCode, Health, Outcome, RunState, RunSummary, StrEnum, Timestamp,
 };
 
 use super::fleet::Member;
@@ -15,7 +15,7 @@ pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// What the coordinator has done since it began to lead, and has yet to do.
 #[derive(Debug)]
-pub struct Load {
+pub struct CoordinatorStats {
     pub results: Counts,
     pub queue_depth: usize,
     pub commits: u64,
@@ -47,7 +47,7 @@ impl Exposition {
         _ = writeln!(self.text, "gpufarm_{}{rest} {value}", self.family);
     }
 
-    fn each<W: Worded, V: Display>(&mut self, label: &str, words: &[W], value: impl Fn(W) -> V) {
+    fn each<W: StrEnum, V: Display>(&mut self, label: &str, words: &[W], value: impl Fn(W) -> V) {
         for &word in words {
             self.sample(format_args!("{{{label}=\"{}\"}}", word.word()), value(word));
         }
@@ -75,7 +75,12 @@ pub fn of_standby() -> String {
     Exposition::of_coordinator(false).text
 }
 
-pub fn of_leader(fleet: &[Member], active: &[RunSummary], load: &Load, now: Timestamp) -> String {
+pub fn of_leader(
+    fleet: &[Member],
+    active: &[RunSummary],
+    load: &CoordinatorStats,
+    now: Timestamp,
+) -> String {
     let mut out = Exposition::of_coordinator(true);
     nodes(&mut out, fleet, now);
     totals(&mut out, fleet);
@@ -115,14 +120,14 @@ fn nodes(out: &mut Exposition, fleet: &[Member], now: Timestamp) {
         "node_gpus_expected",
         "The boards that the inventory gives the node, or that it has had.",
     )
-    .per_node(fleet, |(_, census)| Some(census.expected));
+    .per_node(fleet, |(_, gpu_counts)| Some(gpu_counts.expected));
     out.gauge("node_gpus_seen", "The boards that the node's agent last listed.")
-        .per_node(fleet, |(_, census)| Some(census.seen));
+        .per_node(fleet, |(_, gpu_counts)| Some(gpu_counts.seen));
     out.gauge(
         "node_last_pass_age_seconds",
         "The longest that a device of the node has gone without a pass.",
     )
-    .per_node(fleet, |(_, census)| age(census.last_pass));
+    .per_node(fleet, |(_, gpu_counts)| age(gpu_counts.last_pass));
     out.gauge("node_last_contact_age_seconds", "The time since the node was last connected.")
         .per_node(fleet, |(node, _)| age(node.last_seen));
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpufarm_model::{
-    BoardEvent, Burn, Census, DeviceHealth, DeviceId, Distribution, Gauge, Health, NodeHealth,
+    BoardEvent, Burn, DeviceHealth, DeviceId, Distribution, Gauge, GpuCounts, Health, NodeHealth,
     Peak, Rank, Timestamp, format_duration,
 };
 use maud::{Markup, html};
@@ -18,9 +18,9 @@ use crate::text::{ago, model, or_dash, safe, short};
 const EVENTS_SHOWN: usize = 30;
 
 #[derive(Debug)]
-pub struct Dossier {
+pub struct NodePage {
     pub health: NodeHealth,
-    pub census: Census,
+    pub gpu_counts: GpuCounts,
     pub is_retired: bool,
     /// With this node's devices named.
     pub figures: Vec<Distribution>,
@@ -29,7 +29,7 @@ pub struct Dossier {
     pub events: Vec<(DeviceId, BoardEvent)>,
 }
 
-pub fn page(dossier: &Dossier, now: Timestamp) -> Page {
+pub fn page(dossier: &NodePage, now: Timestamp) -> Page {
     let node = &dossier.health;
     let content = html! {
         (verdict(dossier, now))
@@ -44,8 +44,8 @@ pub fn page(dossier: &Dossier, now: Timestamp) -> Page {
     Page::new(Section::Fleet, format!("{}: {}", node.name, node.state), content)
 }
 
-fn verdict(dossier: &Dossier, now: Timestamp) -> Markup {
-    let (node, census) = (&dossier.health, dossier.census);
+fn verdict(dossier: &NodePage, now: Timestamp) -> Markup {
+    let (node, gpu_counts) = (&dossier.health, dossier.gpu_counts);
     html! {
         section.card.verdict.(node.state) {
             div.title {
@@ -54,7 +54,7 @@ fn verdict(dossier: &Dossier, now: Timestamp) -> Markup {
                     a.chip href=(FleetQuery::default().url_where(key, value)) { (safe(key)) "=" (safe(value)) }
                 }
                 span.faint {
-                    (link(node, now)) " · " (census.seen) " of " (many(census.expected, "device"))
+                    (link(node, now)) " · " (gpu_counts.seen) " of " (many(gpu_counts.expected, "device"))
                 }
             }
             @if dossier.is_retired { p.caveat { "It is retired, and no longer part of the fleet." } }
@@ -164,7 +164,7 @@ fn peers(node: &NodeHealth, group: &[Distribution]) -> Markup {
     card("Figures against peers", &format!("every {model} on {conditions}"), &table)
 }
 
-fn burns(dossier: &Dossier, now: Timestamp) -> Markup {
+fn burns(dossier: &NodePage, now: Timestamp) -> Markup {
     let devices = dossier.health.devices.iter();
     let burnt: Vec<_> =
         devices.filter_map(|d| Some((d, dossier.burns.get(&d.device.id)?))).collect();
@@ -244,7 +244,7 @@ fn boards(node: &NodeHealth) -> Markup {
     }
 }
 
-fn history(dossier: &Dossier, now: Timestamp) -> Markup {
+fn history(dossier: &NodePage, now: Timestamp) -> Markup {
     // What befell several devices alike is one row.
     let mut rows: Vec<(Vec<&str>, &BoardEvent)> = Vec::new();
     for (device, event) in &dossier.events {

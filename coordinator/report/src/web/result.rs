@@ -1,6 +1,6 @@
 //! One result: its evidence, its triage, and the commands that make it again.
 
-use gpufarm_model::{CaseResult, Observation, RunSummary, Trace, format_duration, format_figure};
+use gpufarm_model::{CaseResult, Observation, RunSummary, Trace, format_duration, format_number};
 use maud::{Markup, html};
 
 use super::{Page, Section, card, many};
@@ -87,7 +87,7 @@ fn setup(result: &CaseResult) -> Markup {
             (row("Took", format_duration(attempt.duration)))
             (row("Seed", attempt.seed.to_string()))
             @for (name, value) in attempt.params.iter() { (row(name, value.into())) }
-            @for (name, &value) in &seen.metrics { (row(name, format_figure(value))) }
+            @for (name, &value) in &seen.metrics { (row(name, format_number(value))) }
             @for (name, value) in seen.details.iter().filter(|(name, _)| *name != Observation::OUTPUT) {
                 (row(name, value.clone()))
             }
@@ -103,7 +103,7 @@ fn telemetry(trace: &Trace) -> Markup {
         table {
             (header(&["Gauge", "Least", "Mean", "Most"]))
             @for (gauge, level) in trace.levels.iter() {
-                tr { td { (gauge) } @for value in [level.least, level.mean, level.most] { td { (format_figure(value)) } } }
+                tr { td { (gauge) } @for value in [level.min, level.mean, level.max] { td { (format_number(value)) } } }
             }
             @for (gauge, rise) in trace.counters.iter() { tr { td { (gauge) } td colspan="3" { "rose by " (rise) } } }
             @for (gauge, &time) in trace.flags.iter() { tr { td { (gauge) } td colspan="3" { "on for " (format_duration(time)) } } }

@@ -8,10 +8,10 @@ use maud::{Markup, html};
 
 use super::tally::{Cell, gravity};
 use super::{Page, Section, Tally, card, charts, many, natural};
-use crate::html::run::{caveats, outline, triage, trouble};
+use crate::html::run::{caveats, outline, problem, triage};
 use crate::html::{Medium, badge, counts, grouped, header};
+use crate::problems::Group;
 use crate::text::{ago, safe};
-use crate::troubles::Group;
 
 pub const RUNS_PER_PAGE: usize = 50;
 const NODES_PER_PAGE: usize = 40;
@@ -93,7 +93,7 @@ pub fn page(run: &RunSummary, tally: &Tally, is_whole: bool, page: usize) -> Pag
                 p.caveat { "The tables below are still filling: " (many(tally.results as usize, "result")) " read so far." }
             }
         }
-        @if !tally.troubles.groups.is_empty() { (card("Failures and gaps", "by cause", &troubles(run, tally))) }
+        @if !tally.problems.groups.is_empty() { (card("Failures and gaps", "by cause", &problems(run, tally))) }
         (matrix(run, tally, is_whole, page))
         @if !run.diagnoses.is_empty() {
             (card("Triage", "", &triage(Medium::Dashboard, &run.diagnoses, |_| None)))
@@ -108,9 +108,9 @@ pub fn page(run: &RunSummary, tally: &Tally, is_whole: bool, page: usize) -> Pag
     Page { refresh, ..Page::new(Section::Runs, format!("Run {}: {state}", run.id), content) }
 }
 
-fn troubles(run: &RunSummary, tally: &Tally) -> Markup {
+fn problems(run: &RunSummary, tally: &Tally) -> Markup {
     let mut causes = BTreeMap::<_, Vec<&Group>>::new();
-    for group in tally.troubles.groups.values() {
+    for group in tally.problems.groups.values() {
         let seen = &group.first.attempt.observation;
         causes.entry((seen.outcome, seen.cause)).or_default().push(group);
     }
@@ -124,14 +124,14 @@ fn troubles(run: &RunSummary, tally: &Tally) -> Markup {
             }
             @for group in groups.iter().take(GROUPS_PER_CAUSE) {
                 @let own = group.first.attempt.setup.as_ref();
-                (trouble(Medium::Dashboard, run, group, |_, id| own.filter(|setup| setup.device == *id)))
+                (problem(Medium::Dashboard, run, group, |_, id| own.filter(|setup| setup.device == *id)))
             }
             @if groups.len() > GROUPS_PER_CAUSE {
                 p.faint { "The exports have " (grouped(groups.len() - GROUPS_PER_CAUSE)) " more of these." }
             }
         }
-        @if tally.troubles.ungrouped > 0 {
-            p.faint { "The exports have " (many(tally.troubles.ungrouped as usize, "more result")) "." }
+        @if tally.problems.ungrouped > 0 {
+            p.faint { "The exports have " (many(tally.problems.ungrouped as usize, "more result")) "." }
         }
     }
 }

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use gpufarm_model::{CaseName, CaseResult, NodeName, Outcome, Worded};
+use gpufarm_model::{CaseName, CaseResult, NodeName, Outcome, StrEnum};
 
-use crate::troubles::Troubles;
+use crate::problems::Problems;
 
 /// Results, by outcome.
 #[derive(Debug, Clone, Copy, Default)]
@@ -23,7 +23,7 @@ impl Cell {
 }
 
 pub(super) fn gravity(outcome: Outcome) -> (bool, bool, bool) {
-    (outcome.is_failure(), outcome.is_trouble(), outcome == Outcome::Pass)
+    (outcome.is_failure(), outcome.is_problem(), outcome == Outcome::Pass)
 }
 
 #[derive(Debug)]
@@ -31,13 +31,13 @@ pub struct Tally {
     pub(super) suites: Vec<String>,
     pub(super) nodes: BTreeMap<NodeName, Vec<Cell>>,
     pub(super) results: u64,
-    pub(super) troubles: Troubles,
+    pub(super) problems: Problems,
 }
 
 impl Tally {
     pub fn new<'a>(cases: impl IntoIterator<Item = &'a CaseName>) -> Self {
-        let (suites, nodes, results, troubles) = Default::default();
-        let mut tally = Self { suites, nodes, results, troubles };
+        let (suites, nodes, results, problems) = Default::default();
+        let mut tally = Self { suites, nodes, results, problems };
         cases.into_iter().for_each(|case| _ = tally.column(case));
         tally
     }
@@ -52,8 +52,8 @@ impl Tally {
     /// Takes in the result of one of the run's cells, in any order.
     pub fn add(&mut self, result: &CaseResult) {
         self.results += 1;
-        if result.attempt.outcome().is_trouble() {
-            self.troubles.add(result);
+        if result.attempt.outcome().is_problem() {
+            self.problems.add(result);
         }
         let Some(node) = &result.node else { return };
         let column = self.column(&result.attempt.case);

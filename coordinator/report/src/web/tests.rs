@@ -18,7 +18,7 @@ fn node(name: &str, rack: &str, codes: &[Option<FindingCode>]) -> Member {
             memory_bytes: 0,
             compute_units: 0,
             access: vec![],
-            obstacle: None,
+            unusable_reason: None,
         },
         state: code.map_or(Health::Healthy, FindingCode::state),
         reasons: code.iter().map(|&code| Finding::new(code, "so it is")).collect(),
@@ -39,7 +39,7 @@ fn node(name: &str, rack: &str, codes: &[Option<FindingCode>]) -> Member {
         findings: vec![],
         devices,
     };
-    (health, Census { expected: 2, seen: codes.len(), last_pass: None })
+    (health, GpuCounts { expected: 2, seen: codes.len(), last_pass: None })
 }
 
 fn small_fleet() -> [Member; 3] {
@@ -103,7 +103,7 @@ fn a_large_fleet_has_every_mark_in_few_bytes_and_ten_series_a_node_at_most() {
     assert_eq!(["healthy eight", "<i></i>"].map(|mark| page.matches(mark).count()), [2499, 8]);
     assert!(page.len() < 2500 * 120, "{}", page.len());
 
-    let load = metrics::Load {
+    let load = metrics::CoordinatorStats {
         results: Counts::default(),
         queue_depth: 0,
         commits: 0,

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
-    Claim, Credential, Deed, Digest, Grant, Identity, Member, NodeName, Proof, Revocation, Role,
-    Timestamp, Token, TokenRequest, hostlist,
+    AuditEvent, Claim, Credential, Grant, Identity, Member, NodeName, Proof, Revocation, Role,
+    SecretHash, Timestamp, Token, TokenRequest, hostlist,
 };
 
 use super::{Change, Denial, Registry, describe, scope};
 
-const LONGEST_TOKEN_LIFE: Duration = Duration::from_secs(366 * 86_400);
+const MAX_TOKEN_LIFE: Duration = Duration::from_secs(366 * 86_400);
 
 fn refuse<T>(why: impl ToString) -> Result<T, Denial> {
     Err(Denial::Request(why.to_string()))
@@ -22,8 +22,8 @@ fn has_lapsed(member: &Member, now: Timestamp) -> bool {
 
 impl Change {
     fn of(act: &str, member: Member, detail: String) -> Self {
-        let deed = Deed::new(act, &member.identity, detail);
-        Self { deed, credentials: vec![Credential::Member(member)] }
+        let audit_event = AuditEvent::new(act, &member.identity, detail);
+        Self { audit_event, credentials: vec![Credential::Member(member)] }
     }
 }
 
@@ -56,7 +56,7 @@ impl Registry {
     pub fn mint(
         &self,
         id: String,
-        secret: Digest,
+        secret: SecretHash,
         TokenRequest { grant, replace, lifetime }: TokenRequest,
         now: Timestamp,
     ) -> Result<Change, Denial> {
@@ -70,7 +70,7 @@ impl Registry {
             Grant::Person(who) if !replace && self.proof_of(who).is_some() => {
                 return Err(Denial::Taken(who.clone()));
             }
-            _ if lifetime.is_zero() || lifetime > LONGEST_TOKEN_LIFE => {
+            _ if lifetime.is_zero() || lifetime > MAX_TOKEN_LIFE => {
                 return refuse(
                     "a token must expire within a year from now: give another --expires",
                 );
@@ -80,8 +80,8 @@ impl Registry {
         let expires = now + lifetime;
         let token = Token { id, secret, grant, replace, created: now, expires, revoked: None };
         let detail = format!("{} until {expires}", scope(&token));
-        let deed = Deed::new("token", format!("token {}", token.id), detail);
-        Ok(Change { deed, credentials: vec![Credential::Token(token)] })
+        let audit_event = AuditEvent::new("token", format!("token {}", token.id), detail);
+        Ok(Change { audit_event, credentials: vec![Credential::Token(token)] })
     }
 
     fn proof_of(&self, identity: &Identity) -> Option<&Proof> {
@@ -91,9 +91,9 @@ impl Registry {
     /// Who the holder of a token and a key may become. A node says which it is; a person does not.
     pub fn applicant(
         &self,
-        (id, secret): (&str, &Digest),
+        (id, secret): (&str, &SecretHash),
         node: Option<&NodeName>,
-        key: &Digest,
+        key: &SecretHash,
         now: Timestamp,
     ) -> Result<Identity, Denial> {
         let is_live = |t: &&Token| t.secret == *secret && t.revoked.is_none() && now <= t.expires;
@@ -150,7 +150,7 @@ impl Registry {
     pub fn set_password(
         &self,
         viewer: &Identity,
-        password: Digest,
+        password: SecretHash,
         now: Timestamp,
     ) -> Result<Change, Denial> {
         if self.proof_of(viewer).is_some_and(|proof| !matches!(proof, Proof::Password(_))) {
@@ -184,7 +184,7 @@ impl Registry {
                 (format!("{role} {names}"), members.collect::<Result<_, _>>()?)
             }
         };
-        Ok(Change { deed: Deed::new("revoke", subject, why), credentials })
+        Ok(Change { audit_event: AuditEvent::new("revoke", subject, why), credentials })
     }
 
     fn stranger(&self, who: &Identity) -> String {

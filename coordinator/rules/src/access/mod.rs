@@ -7,7 +7,8 @@ mod tests;
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    Claim, Credential, CredentialView, Deed, Digest, Identity, Member, Proof, Timestamp, Token,
+    AuditEvent, Claim, Credential, CredentialView, Identity, Member, Proof, SecretHash, Timestamp,
+    Token,
 };
 
 /// Why a caller is turned away, or its request is.
@@ -38,7 +39,7 @@ pub enum Denial {
 /// Records to store, and what the audit log is to say of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Change {
-    pub deed: Deed,
+    pub audit_event: AuditEvent,
     pub credentials: Vec<Credential>,
 }
 
@@ -86,7 +87,7 @@ impl Registry {
     }
 
     /// Digests are compared, so the time that this takes tells nothing of the password.
-    pub fn admits_password(&self, identity: &Identity, password: Digest) -> bool {
+    pub fn admits_password(&self, identity: &Identity, password: SecretHash) -> bool {
         let proof = self.members.get(identity).and_then(|member| member.proof.as_ref());
         proof == Some(&Proof::Password(password))
     }
@@ -120,7 +121,7 @@ impl Registry {
 
 fn describe(proof: &Proof) -> String {
     match proof {
-        Proof::Key(Digest(key)) => format!("key {}", key.get(..16).unwrap_or(key)),
+        Proof::Key(SecretHash(key)) => format!("key {}", key.get(..16).unwrap_or(key)),
         Proof::SiteCertificate => "the site's certificate".into(),
         Proof::Password(_) => "password".into(),
     }

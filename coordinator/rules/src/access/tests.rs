@@ -21,8 +21,8 @@ fn agent(name: &str) -> Identity {
     Identity::agent(&node(name))
 }
 
-fn digest(text: &str) -> Digest {
-    Digest(text.into())
+fn digest(text: &str) -> SecretHash {
+    SecretHash(text.into())
 }
 
 impl Desk {

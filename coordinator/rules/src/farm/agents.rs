@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpufarm_model::{Catalogue, Device, EventKind, Hello, Inventory, NodeName, Order};
+use gpufarm_model::{Catalogue, Device, DeviceList, EventKind, Hello, NodeName, Order};
 
 use super::{Farm, Node, Unclaimed};
 use crate::{CatalogueId, NodeFacts, NodeRecord};
@@ -59,7 +59,7 @@ impl Farm {
         (record.agent_version, record.instance) = (hello.agent_version, hello.instance);
         record.catalogue = catalogue.or(record.catalogue);
         (record.transient, record.boot, record.silent) = (hello.transient, hello.boot, None);
-        let vitals = record.vitals.clone();
+        let snapshot = record.snapshot.clone();
         record.take_labels(hello.labels);
         node.facts.contact.switch_to(hello.spool);
         node.connected = true;
@@ -67,7 +67,7 @@ impl Farm {
         node.unclaimed = Some(Unclaimed {
             shards: unclaimed.copied().collect(),
             spool_head: hello.spool_head,
-            vitals,
+            snapshot,
         });
         let is_unwanted = |id: &_| node.shards.get(id).is_none_or(|shard| shard.revoked);
         let unwanted: Vec<_> = hello.running.into_iter().filter(is_unwanted).collect();
@@ -81,7 +81,7 @@ impl Farm {
                 self.changes.runs.insert(id);
             }
         }
-        self.survey(&name, hello.inventory);
+        self.enumerate(&name, hello.inventory);
         self.deliver(&name, Vec::new());
         self.orders.extend(unwanted.into_iter().map(|id| (name.clone(), Order::Stop(id))));
 
@@ -94,14 +94,14 @@ impl Farm {
         }
     }
 
-    pub(super) fn survey(&mut self, name: &NodeName, inventory: Inventory) {
+    pub(super) fn enumerate(&mut self, name: &NodeName, inventory: DeviceList) {
         let now = self.now;
         let record = self.record_mut(name);
         let before = record.inventory.devices.clone();
         record.take_inventory(inventory.clone(), now);
         for gone in before.iter().filter(|device| inventory.device(&device.id).is_none()) {
-            let reading = self.nodes[name].facts.record.vitals.of(gone).cloned();
-            self.chronicle(
+            let reading = self.nodes[name].facts.record.snapshot.of(gone).cloned();
+            self.record_event(
                 name,
                 &gone.id,
                 EventKind::Vanished,
@@ -113,7 +113,7 @@ impl Farm {
             match before.iter().find(|known| known.id == device.id) {
                 None => self.welcome(name, device),
                 Some(known) if describe(known) != describe(&device) => {
-                    self.chronicle(
+                    self.record_event(
                         name,
                         &device.id,
                         EventKind::Changed,
@@ -137,7 +137,7 @@ impl Farm {
         {
             *evidence = brought;
         }
-        self.chronicle(name, &device.id, EventKind::Arrived, describe(&device));
+        self.record_event(name, &device.id, EventKind::Arrived, describe(&device));
         self.changes.boards.push((device, name.clone()));
     }
 

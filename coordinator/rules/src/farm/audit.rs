@@ -2,35 +2,42 @@
 
 use gpufarm_model::text::clip;
 use gpufarm_model::{
-    Act, Actor, AuditEntry, Credential, Decided, Decision, Deed, RunRequest, Timestamp, hostlist,
+    Actor, AdminAction, AuditEntry, AuditEvent, Credential, Decided, Decision, RunRequest,
+    Timestamp, hostlist,
 };
 
 use super::{Effects, Event, Farm, Refusal};
 
 /// Room for the hostlist of thousands of scattered nodes.
-const LONGEST_TEXT: usize = 32 << 10;
+const MAX_TEXT_BYTES: usize = 32 << 10;
 
 impl Farm {
     /// Takes a step that somebody asked for, and logs it unless it is refused or is a repeat.
     pub fn act(&mut self, now: Timestamp, actor: Actor, event: Event) -> Result<Effects, Refusal> {
         let (last_run, is_decision) = (self.counters.run, matches!(event, Event::Decide(_)));
-        let deed = match &event {
-            Event::Submit { request, .. } => Some(Deed::new("submit", "", request_terms(request))),
+        let audit_event = match &event {
+            Event::Submit { request, .. } => {
+                Some(AuditEvent::new("submit", "", request_terms(request)))
+            }
             Event::Cancel(id) => (self.runs.get(id).map(|run| &run.summary))
                 .filter(|run| run.ending.is_none() && !run.state.has_ended())
-                .map(|run| Deed::new("cancel", format!("run {id}"), &run.title)),
-            Event::Declare { replace, .. } => {
-                Some(Deed::new("import", "", if *replace { "replaces the inventory" } else { "" }))
+                .map(|run| AuditEvent::new("cancel", format!("run {id}"), &run.title)),
+            Event::Declare { replace, .. } => Some(AuditEvent::new(
+                "import",
+                "",
+                if *replace { "replaces the inventory" } else { "" },
+            )),
+            Event::Decide(decision) => {
+                Some(AuditEvent::new(decision.act, "", decision_terms(decision)))
             }
-            Event::Decide(decision) => Some(Deed::new(decision.act, "", decision_terms(decision))),
             Event::Connected(_)
             | Event::Disconnected(_)
             | Event::FellSilent(_)
             | Event::Delivered(..)
-            | Event::Surveyed(..)
+            | Event::Enumerated(..)
             | Event::Sampled(..)
             | Event::Occupied(..)
-            | Event::Announce(..)
+            | Event::HookCalled(..)
             | Event::Sweep { .. }
             | Event::Tick => None,
         };
@@ -38,10 +45,11 @@ impl Farm {
         let is_repeat = effects.submitted.is_some_and(|run| run <= last_run)
             || (is_decision
                 && effects.decided.as_ref().is_some_and(|decided| decided.nodes.is_empty()));
-        if let Some(deed) = deed.filter(|_| !is_repeat) {
+        if let Some(audit_event) = audit_event.filter(|_| !is_repeat) {
             let run = effects.submitted.map(|run| format!("run {run}"));
-            let subject = run.or(effects.decided.as_ref().map(subject)).unwrap_or(deed.subject);
-            self.record(now, actor, Deed { subject, ..deed }, Vec::new());
+            let subject =
+                run.or(effects.decided.as_ref().map(subject)).unwrap_or(audit_event.subject);
+            self.record(now, actor, AuditEvent { subject, ..audit_event }, Vec::new());
         }
         Ok(effects)
     }
@@ -51,13 +59,13 @@ impl Farm {
         &mut self,
         at: Timestamp,
         actor: Actor,
-        mut deed: Deed,
+        mut audit_event: AuditEvent,
         changed: Vec<Credential>,
     ) {
-        clip(&mut deed.subject, LONGEST_TEXT);
-        clip(&mut deed.detail, LONGEST_TEXT);
+        clip(&mut audit_event.subject, MAX_TEXT_BYTES);
+        clip(&mut audit_event.detail, MAX_TEXT_BYTES);
         self.counters.audit += 1;
-        self.changes.audit.push(AuditEntry { number: self.counters.audit, at, actor, deed });
+        self.changes.audit.push(AuditEntry { number: self.counters.audit, at, actor, audit_event });
         self.changes.credentials.extend(changed.into_iter().map(|record| (record.key(), record)));
     }
 }
@@ -82,7 +90,9 @@ fn request_terms(request: &RunRequest) -> String {
 }
 
 fn decision_terms(Decision { act, reason, terms, .. }: &Decision) -> String {
-    let Some(terms) = terms.as_ref().filter(|_| *act == Act::Waive) else { return reason.clone() };
+    let Some(terms) = terms.as_ref().filter(|_| *act == AdminAction::Waive) else {
+        return reason.clone();
+    };
     let cases = terms.suites.iter().map(ToString::to_string);
     let excused = cases.chain(terms.codes.iter().map(ToString::to_string));
     let excused = excused.reduce(|all, next| format!("{all}, {next}"));

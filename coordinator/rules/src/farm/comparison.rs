@@ -15,7 +15,7 @@ use crate::triage::{Probe, Question, Stage};
 /// A run's figures are compared this often, and when its last cell is in.
 pub(super) const INTERVAL: Duration = Duration::from_secs(600);
 /// A figure that was found to be a fluke is left alone for this long.
-const RESPITE: Duration = Duration::from_secs(3600);
+const RECONFIRM_DELAY: Duration = Duration::from_secs(3600);
 
 impl Farm {
     pub(super) fn compare_figures(&mut self, id: RunId) {
@@ -116,8 +116,7 @@ impl Farm {
         series: usize,
     ) -> Option<()> {
         let (run, question): (&Run, _) = (&self.runs[&id], Question::Confirm { series });
-        let is_recent =
-            |stage| !matches!(stage, Stage::Closed { at, .. } if self.now.since(at) > RESPITE);
+        let is_recent = |stage| !matches!(stage, Stage::Closed { at, .. } if self.now.since(at) > RECONFIRM_DELAY);
         let mut earlier =
             run.inquiries.iter().filter(|inquiry| inquiry.subject() == (node, device));
         if !earlier.any(|inquiry| inquiry.question == question && is_recent(inquiry.stage)) {

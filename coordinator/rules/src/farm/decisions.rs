@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
-    Act, Decided, Decision, DeviceId, EventKind, Health, NodeName, Note, ShardEnd, Waiver,
+    AdminAction, Decided, Decision, DeviceId, EventKind, Health, NodeName, Note, ShardEnd, Waiver,
     WaiverTerms, hostlist,
 };
 
@@ -12,7 +12,7 @@ use super::{Farm, Refusal};
 use crate::health::Judge;
 use crate::{Evidence, NodeRecord};
 
-const LONGEST_TEXT: usize = 1000;
+const MAX_TEXT_BYTES: usize = 1000;
 const WAIVERS_PER_NODE: usize = 64;
 
 fn refuse<T>(why: impl Into<String>) -> Result<T, Refusal> {
@@ -20,11 +20,11 @@ fn refuse<T>(why: impl Into<String>) -> Result<T, Refusal> {
 }
 
 /// Only what was done can be undone.
-fn has_effect(act: Act, record: &NodeRecord, device: Option<&DeviceId>) -> bool {
+fn has_effect(act: AdminAction, record: &NodeRecord, device: Option<&DeviceId>) -> bool {
     match (act, device) {
-        (Act::Release, _) => record.hold.is_some(),
-        (Act::Reinstate, None) => record.retired.is_some(),
-        (Act::Reinstate, Some(device)) => record.retired_devices.contains(device),
+        (AdminAction::Release, _) => record.hold.is_some(),
+        (AdminAction::Reinstate, None) => record.retired.is_some(),
+        (AdminAction::Reinstate, Some(device)) => record.retired_devices.contains(device),
         _ => true,
     }
 }
@@ -32,16 +32,16 @@ fn has_effect(act: Act, record: &NodeRecord, device: Option<&DeviceId>) -> bool 
 impl Farm {
     pub(super) fn decide(&mut self, decision: Decision) -> Result<Decided, Refusal> {
         let Decision { act, subject, reason, terms } = decision;
-        if reason.len() > LONGEST_TEXT
-            || (reason.trim().is_empty() && matches!(act, Act::Clear | Act::Waive))
+        if reason.len() > MAX_TEXT_BYTES
+            || (reason.trim().is_empty() && matches!(act, AdminAction::Clear | AdminAction::Waive))
         {
             return refuse("give a --reason, of up to 1000 bytes");
         }
-        if act == Act::RevokeWaiver {
+        if act == AdminAction::RevokeWaiver {
             return self.revoke_waiver(&subject);
         }
         let (mut nodes, device) = self.find_subject(&subject)?;
-        if device.is_some() && matches!(act, Act::Hold | Act::Release) {
+        if device.is_some() && matches!(act, AdminAction::Hold | AdminAction::Release) {
             return refuse(format!(
                 "only a whole node can be held: name {}",
                 hostlist::fold(&nodes)
@@ -49,37 +49,42 @@ impl Farm {
         }
         nodes.retain(|name| has_effect(act, &self.nodes[name].facts.record, device.as_ref()));
         let waiver = match act {
-            Act::Waive => Some(self.draft_waiver(&nodes, device.clone(), reason.clone(), terms)?),
+            AdminAction::Waive => {
+                Some(self.draft_waiver(&nodes, device.clone(), reason.clone(), terms)?)
+            }
             _ => None,
         };
         let note = Note { reason, since: self.now };
         let mut cleared = Vec::new();
         for name in &nodes {
             let now = self.now;
-            let faulty = if act == Act::Clear { self.faulty_devices(name) } else { Vec::new() };
+            let faulty =
+                if act == AdminAction::Clear { self.faulty_devices(name) } else { Vec::new() };
             let record = self.record_mut(name);
             let is_meant = |id: &DeviceId| device.as_ref().is_none_or(|device| device == id);
             let devices: Vec<_> =
                 record.all_devices().map(|d| d.id.clone()).filter(is_meant).collect();
             match (act, &device) {
-                (Act::Hold, _) => record.hold = Some(note.clone()),
-                (Act::Release, _) => record.hold = None,
-                (Act::Retire, None) => record.retired = Some(note.clone()),
-                (Act::Reinstate, None) => record.retired = None,
-                (Act::Retire, Some(device)) => _ = record.retired_devices.insert(device.clone()),
-                (Act::Reinstate, Some(device)) => _ = record.retired_devices.remove(device),
-                (Act::Clear, None) => {
+                (AdminAction::Hold, _) => record.hold = Some(note.clone()),
+                (AdminAction::Release, _) => record.hold = None,
+                (AdminAction::Retire, None) => record.retired = Some(note.clone()),
+                (AdminAction::Reinstate, None) => record.retired = None,
+                (AdminAction::Retire, Some(device)) => {
+                    _ = record.retired_devices.insert(device.clone())
+                }
+                (AdminAction::Reinstate, Some(device)) => _ = record.retired_devices.remove(device),
+                (AdminAction::Clear, None) => {
                     (record.strays, record.history, record.reboot, record.silent) =
                         Default::default()
                 }
-                (Act::Waive, _) => {
+                (AdminAction::Waive, _) => {
                     record.waivers.retain(|waiver| waiver.terms.expires > now);
                     record.waivers.extend(waiver.clone());
                 }
-                (Act::Clear | Act::RevokeWaiver, _) => {}
+                (AdminAction::Clear | AdminAction::RevokeWaiver, _) => {}
             }
             for id in &devices {
-                if act == Act::Clear
+                if act == AdminAction::Clear
                     && let Some(evidence) = self.evidence_mut(name, id)
                 {
                     if device.is_some() || faulty.contains(id) {
@@ -91,14 +96,14 @@ impl Farm {
                     }
                 }
                 let because = if note.reason.is_empty() { "" } else { ": " };
-                self.chronicle(
+                self.record_event(
                     name,
                     id,
                     EventKind::Decided,
                     format!("{act}{because}{}", note.reason),
                 );
             }
-            if matches!(act, Act::Hold | Act::Retire) {
+            if matches!(act, AdminAction::Hold | AdminAction::Retire) {
                 for shard in
                     self.revoke(name, |shard| shard.devices.iter().any(|id| devices.contains(id)))
                 {
@@ -136,7 +141,7 @@ impl Farm {
         terms: Option<WaiverTerms>,
     ) -> Result<Waiver, Refusal> {
         let is_owned = |terms: &WaiverTerms| {
-            !terms.owner.trim().is_empty() && terms.owner.len() <= LONGEST_TEXT
+            !terms.owner.trim().is_empty() && terms.owner.len() <= MAX_TEXT_BYTES
         };
         let Some(terms) = terms.filter(is_owned) else {
             return refuse("give the waiver an --owner");

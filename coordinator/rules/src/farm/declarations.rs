@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{Decided, Declaration, Expectation, NodeName, bounds, hostlist};
+use gpufarm_model::{Decided, Declaration, ExpectedNode, NodeName, bounds, hostlist};
 
 use super::{Farm, Refusal};
 
@@ -22,7 +22,7 @@ impl Farm {
             withdrawn.extend(others.map(|(name, _)| name.clone()));
         } else {
             let all = others.map(|(_, expected)| expected).chain(declared.values());
-            bounds::check_inventory_size(all.map(Expectation::size).sum())?;
+            bounds::check_inventory_size(all.map(ExpectedNode::size).sum())?;
         }
         withdrawn.iter().for_each(|name| self.record_mut(name).expect(None));
         let nodes = declared.keys().cloned().collect();
@@ -33,7 +33,7 @@ impl Farm {
     }
 
     /// What would be expected of each of the rows' nodes.
-    fn merge(&self, rows: &[Declaration]) -> Result<BTreeMap<NodeName, Expectation>, Refusal> {
+    fn merge(&self, rows: &[Declaration]) -> Result<BTreeMap<NodeName, ExpectedNode>, Refusal> {
         let refuse = |why: String| Err(Refusal::Request(why));
         let (mut declared, mut size) = (BTreeMap::new(), 0);
         for (row, name) in rows.iter().flat_map(|row| row.nodes.iter().map(move |name| (row, name)))

@@ -1,7 +1,8 @@
 //! What connected agents report: their spools' records, each taken once, and their telemetry.
 
 use gpufarm_model::{
-    Attempt, Device, EventKind, Health, LogLine, NodeName, Order, Record, Spooled, Vitals,
+    Attempt, Device, EventKind, Health, LogLine, NodeName, Order, Record, Spooled,
+    TelemetrySnapshot,
 };
 
 use super::{Farm, Node};
@@ -37,14 +38,14 @@ impl Farm {
     /// What is expected of the board that an attempt ran on.
     pub(super) fn expected_of(&self, name: &NodeName, attempt: &Attempt) -> Option<Expected> {
         let record = &self.nodes.get(name)?.facts.record;
-        let board = record.vitals.of(record.device(attempt.device()?)?)?;
+        let board = record.snapshot.of(record.device(attempt.device()?)?)?;
         Some(record.surroundings(&self.knowledge).expected(board))
     }
 
     fn take_log_line(&mut self, name: &NodeName, line: LogLine) {
         let Some(Node { facts, .. }) = self.nodes.get_mut(name) else { return };
         let (is_new, site) = (facts.contact.advance_log(&line), &self.settings.policy.severities);
-        let meaning = telemetry::meaning(&line, &facts.record.vitals, site);
+        let meaning = telemetry::meaning(&line, &facts.record.snapshot, site);
         let Some(code) = meaning.filter(|_| is_new) else { return };
         let incident = Incident::of(&line, code, self.now);
         let is_notice = site.state(code, incident.xid) == Health::Healthy;
@@ -60,7 +61,7 @@ impl Farm {
             if let Some(evidence) = self.evidence_mut(name, &device) {
                 evidence.log(incident.clone(), is_notice);
             }
-            self.chronicle(name, &device, EventKind::Logged, line.text.clone());
+            self.record_event(name, &device, EventKind::Logged, line.text.clone());
         }
     }
 
@@ -70,31 +71,31 @@ impl Farm {
             return;
         }
         let records = self.nodes.values().map(|node| &node.facts.record);
-        let norms = Norms::of(records.filter(|it| !it.is_retired()).map(|it| &it.vitals));
+        let norms = Norms::of(records.filter(|it| !it.is_retired()).map(|it| &it.snapshot));
         self.changes.knowledge |= norms != self.knowledge.norms;
         self.knowledge.norms = norms;
     }
 
-    pub(super) fn take_vitals(&mut self, name: &NodeName, vitals: Vitals) {
+    pub(super) fn take_vitals(&mut self, name: &NodeName, snapshot: TelemetrySnapshot) {
         let record = self.record_mut(name);
-        let before = std::mem::replace(&mut record.vitals, vitals.clone());
-        record.history.add(&vitals);
-        let findings = |vitals: &Vitals, device| {
-            vitals.of(device).map(|board| telemetry::board_findings(board, &Expected::default()))
+        let before = std::mem::replace(&mut record.snapshot, snapshot.clone());
+        record.history.add(&snapshot);
+        let findings = |snapshot: &TelemetrySnapshot, device| {
+            snapshot.of(device).map(|board| telemetry::board_findings(board, &Expected::default()))
         };
         let devices: Vec<_> = record.all_devices().cloned().collect();
-        self.norms_are_stale |= telemetry::vote(&before) != telemetry::vote(&vitals);
+        self.norms_are_stale |= telemetry::vote(&before) != telemetry::vote(&snapshot);
         for device in &devices {
             let known = findings(&before, device).unwrap_or_default();
-            let mut news = findings(&vitals, device).unwrap_or_default();
+            let mut news = findings(&snapshot, device).unwrap_or_default();
             news.retain(|finding| {
                 !finding.is_notice() && !known.iter().any(|earlier| earlier.code == finding.code)
             });
             // A board that has stopped answering has only its earlier reading to show.
-            let readings = [vitals.of(device), before.of(device)].into_iter().flatten();
+            let readings = [snapshot.of(device), before.of(device)].into_iter().flatten();
             let reading = readings.into_iter().find(|reading| !reading.gauges.is_empty());
             for finding in news {
-                self.chronicle(name, &device.id, EventKind::Alarmed, finding.message).reading =
+                self.record_event(name, &device.id, EventKind::Alarmed, finding.message).reading =
                     reading.cloned();
             }
         }

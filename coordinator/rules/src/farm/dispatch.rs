@@ -9,45 +9,45 @@ use gpufarm_model::{
 };
 
 use super::{Assignment, Farm};
-use crate::Seat;
+use crate::Candidate;
 use crate::bitmap::Bitmap;
-use crate::plan::{hindered, out_of_service};
+use crate::plan::{out_of_service, unavailable_outcome};
 use crate::run::Run;
-use crate::target::Lane;
+use crate::target::BackendQueue;
 use crate::triage::{Probe, ProbeState, Question, Stage};
 
-const LONGEST_SHARD: Duration = Duration::from_secs(600);
+const MAX_SHARD_TIME: Duration = Duration::from_secs(600);
 /// A run with a duration yields to the runs submitted within this time of its last shard, and to
 /// no later one. So operators go first, and a burn-in never starves.
-const BURN_IN_PATIENCE: Duration = Duration::from_secs(900);
+const BURN_IN_DELAY: Duration = Duration::from_secs(900);
 /// Likewise a sweep, from its start. It is longer, so a burn-in goes first too.
-const SWEEP_PATIENCE: Duration = Duration::from_secs(1800);
+const SWEEP_DELAY: Duration = Duration::from_secs(1800);
 
 const PEER_WAIT: Duration = Duration::from_secs(2);
 
 /// Cells that could make a shard.
-struct Cut {
+struct ShardPlan {
     backend: Backend,
     scope: Scope,
-    seats: Vec<Seat>,
+    seats: Vec<Candidate>,
     cases: Bitmap,
 }
 
 /// One run, as one node sees it.
-struct Offer<'a> {
+struct NodeOffer<'a> {
     run: &'a Run,
     node: &'a NodeName,
     catalogue: &'a Catalogue,
 }
 
-impl Offer<'_> {
-    fn lanes<'s>(&'s self, seat: &'s Seat) -> impl Iterator<Item = &'s Lane> {
+impl NodeOffer<'_> {
+    fn lanes<'s>(&'s self, seat: &'s Candidate) -> impl Iterator<Item = &'s BackendQueue> {
         let target = &self.run.targets[seat.target];
         let is_let_in = !self.run.is_gated(seat.target);
         target.lanes.iter().filter(move |lane| is_let_in && !lane.bars(self.node, &seat.device))
     }
 
-    fn waiting<'s>(&'s self, lane: &'s Lane, scope: Scope) -> impl Iterator<Item = usize> {
+    fn waiting<'s>(&'s self, lane: &'s BackendQueue, scope: Scope) -> impl Iterator<Item = usize> {
         let cases = &self.run.plan.cases;
         // An agent answers `not_run` to a case that it lacks, where another might have run it.
         let runnable =
@@ -60,24 +60,24 @@ impl Offer<'_> {
         let mut length = Duration::ZERO;
         let fits = |&(index, case): &(usize, usize)| {
             length += self.run.plan.cases[case].estimate;
-            index == 0 || length <= LONGEST_SHARD
+            index == 0 || length <= MAX_SHARD_TIME
         };
         cases.enumerate().take_while(fits).map(|(_, case)| case).collect()
     }
 
-    fn for_device(&self, seat: &Seat) -> Option<Cut> {
+    fn for_device(&self, seat: &Candidate) -> Option<ShardPlan> {
         self.lanes(seat).find_map(|lane| {
             let share = lane.planned.len().div_ceil(self.run.seat_count(seat.target));
             let cases = self.first_shard(self.waiting(lane, Scope::Device).take(share));
             let (backend, seats) = (lane.backend, vec![seat.clone()]);
-            (!cases.is_empty()).then_some(Cut { backend, scope: Scope::Device, seats, cases })
+            (!cases.is_empty()).then_some(ShardPlan { backend, scope: Scope::Device, seats, cases })
         })
     }
 
     /// The node-wide cells, once every other cell of their round has been given out.
-    fn for_node(&self) -> Option<Cut> {
+    fn for_node(&self) -> Option<ShardPlan> {
         let seats = self.run.seats_on(self.node);
-        let round = |seat: &Seat| self.run.targets[seat.target].round;
+        let round = |seat: &Candidate| self.run.targets[seat.target].round;
         let cells = |seat| {
             self.lanes(seat).flat_map(move |lane| {
                 self.waiting(lane, Scope::Node).map(move |case| (round(seat), lane.backend, case))
@@ -89,11 +89,11 @@ impl Offer<'_> {
             return None;
         }
         let has = |seat, case| cells(seat).any(|cell| cell == (first_round, backend, case));
-        let takers: Vec<&Seat> = seats.iter().filter(|seat| has(seat, case)).collect();
+        let takers: Vec<&Candidate> = seats.iter().filter(|seat| has(seat, case)).collect();
         let common = (case..self.run.plan.cases.len())
             .filter(|&case| seats.iter().all(|seat| has(seat, case) == takers.contains(&seat)));
         let cases = self.first_shard(common);
-        Some(Cut {
+        Some(ShardPlan {
             backend,
             scope: Scope::Node,
             seats: takers.into_iter().cloned().collect(),
@@ -105,9 +105,9 @@ impl Offer<'_> {
 /// Earlier goes first.
 fn place_in_queue(run: &Run, node: &NodeName) -> Timestamp {
     match run.summary.duration {
-        _ if run.plan.sweep.is_some() => run.summary.created + SWEEP_PATIENCE,
+        _ if run.plan.sweep.is_some() => run.summary.created + SWEEP_DELAY,
         None => run.summary.created,
-        Some(_) => run.served.get(node).copied().unwrap_or(run.summary.created) + BURN_IN_PATIENCE,
+        Some(_) => run.served.get(node).copied().unwrap_or(run.summary.created) + BURN_IN_DELAY,
     }
 }
 
@@ -151,8 +151,8 @@ impl Farm {
         }
     }
 
-    fn offer<'a>(&'a self, run: RunId, node: &'a NodeName) -> Option<Offer<'a>> {
-        Some(Offer { run: &self.runs[&run], node, catalogue: self.catalogue_of(node)? })
+    fn offer<'a>(&'a self, run: RunId, node: &'a NodeName) -> Option<NodeOffer<'a>> {
+        Some(NodeOffer { run: &self.runs[&run], node, catalogue: self.catalogue_of(node)? })
     }
 
     /// Bars the node's devices from the back ends on which they can take no test.
@@ -161,13 +161,13 @@ impl Farm {
         let record = &node.facts.record;
         let mut lost = Vec::new();
         for seat in run.seats_on(name) {
-            let obstacle = |backend| {
+            let unusable_reason = |backend| {
                 let is_listed =
                     record.inventory.device(&seat.device).is_some_and(|device| device.has(backend));
                 if record.retired_devices.contains(&seat.device) {
                     Some(Observation::new(Outcome::NotRun, "the device was retired"))
                 } else if node.connected && !is_listed {
-                    Some(hindered(
+                    Some(unavailable_outcome(
                         record,
                         format!(
                             "the node no longer lists the device on {backend}: see `farmctl health`"
@@ -179,10 +179,9 @@ impl Farm {
             };
             let lanes =
                 run.targets[seat.target].lanes.iter().filter(|lane| !lane.waiting.is_empty());
-            lost.extend(
-                lanes
-                    .filter_map(|lane| Some((seat.clone(), lane.backend, obstacle(lane.backend)?))),
-            );
+            lost.extend(lanes.filter_map(|lane| {
+                Some((seat.clone(), lane.backend, unusable_reason(lane.backend)?))
+            }));
         }
         for (seat, backend, why) in lost {
             self.bar(id, name, &seat, backend, &why);
@@ -237,7 +236,12 @@ impl Farm {
         }
     }
 
-    fn assign(&mut self, id: RunId, node: &NodeName, Cut { backend, scope, seats, cases }: Cut) {
+    fn assign(
+        &mut self,
+        id: RunId,
+        node: &NodeName,
+        ShardPlan { backend, scope, seats, cases }: ShardPlan,
+    ) {
         let (now, record) = (self.now, self.nodes[node].facts.record.clone());
         let Some(run) = self.run_mut(id) else { return };
         run.summary.state = RunState::Running;
@@ -302,7 +306,7 @@ impl Farm {
         node: &NodeName,
         shard: Shard,
         devices: Vec<DeviceId>,
-        seats: Vec<Seat>,
+        seats: Vec<Candidate>,
         cases: Bitmap,
         probe: Option<(usize, usize)>,
     ) {

@@ -59,7 +59,7 @@ impl Farm {
                 "{} on {}: {}: {}",
                 attempt.case, attempt.backend?, seen.outcome, seen.message
             );
-            let event = self.chronicle(name, device, EventKind::Failed, message);
+            let event = self.record_event(name, device, EventKind::Failed, message);
             (event.run, event.results) = (Some(attempt.run), vec![result.id]);
         }
         Some(())
@@ -134,7 +134,7 @@ impl Farm {
                 kind: setup.kind,
                 model: setup.model.clone(),
                 driver: setup.driver.clone(),
-                power_limit: power_limit.map(|level| level.most.round() as u32),
+                power_limit: power_limit.map(|level| level.max.round() as u32),
             };
             Some((self.knowledge.intern_series(series), value))
         };

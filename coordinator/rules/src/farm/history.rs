@@ -6,7 +6,7 @@ use super::Farm;
 
 impl Farm {
     /// Adds an event to a board's history, and returns it for its details to be filled in.
-    pub(super) fn chronicle(
+    pub(super) fn record_event(
         &mut self,
         node: &NodeName,
         device: &DeviceId,

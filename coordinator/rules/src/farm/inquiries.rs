@@ -9,16 +9,16 @@ use gpufarm_model::{
 
 use super::Farm;
 use crate::evidence::Fault;
-use crate::triage::{Inquiry, Probe, ProbeState, Question, Reply, Signature, Stage};
+use crate::triage::{Probe, ProbeState, Question, Reply, Signature, Stage, TriageJob};
 
-const MOST_INQUIRIES: usize = 2000;
+const MAX_INQUIRIES: usize = 2000;
 /// Until a peer passes, a failure may be the whole fleet's, and one inquiry would settle it.
-const MOST_ALIKE: usize = 16;
-const LONGEST_QUEUED: Duration = Duration::from_secs(1800);
+const MAX_ALIKE: usize = 16;
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(1800);
 /// For a peer's present shard to end. The time of two attempts is added.
-const LONGEST_OPEN: Duration = Duration::from_secs(660);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(660);
 const PEERS_ASKED: usize = 2;
-const MOST_PROBES: usize = 6;
+const MAX_PROBES: usize = 6;
 const DIAGNOSES_KEPT: usize = 100;
 
 impl Farm {
@@ -43,7 +43,7 @@ impl Farm {
             || run.inquiries.iter().filter(|inquiry| inquiry.signature() == Some(signature));
         let is_needless = self.knowledge.is_software(signature)
             || alike().any(|inquiry| inquiry.subject() == (node, device))
-            || (alike().count() >= MOST_ALIKE && !alike().any(Inquiry::has_sound_peer));
+            || (alike().count() >= MAX_ALIKE && !alike().any(TriageJob::has_sound_peer));
         if !is_needless {
             let probes = vec![Probe::new(node.clone(), device.clone())];
             let cell = (run.case_index(&attempt.case)?, attempt.backend?, attempt.round);
@@ -62,11 +62,11 @@ impl Farm {
         (case, backend, round): (usize, gpufarm_model::Backend, u32),
         probes: Vec<Probe>,
     ) {
-        let stage = Stage::Queued { until: self.now + LONGEST_QUEUED };
-        let Some(run) = self.run_mut(id).filter(|run| run.inquiries.len() < MOST_INQUIRIES) else {
+        let stage = Stage::Queued { until: self.now + QUEUE_TIMEOUT };
+        let Some(run) = self.run_mut(id).filter(|run| run.inquiries.len() < MAX_INQUIRIES) else {
             return;
         };
-        let inquiry = Inquiry { question, case, backend, round, probes, stage };
+        let inquiry = TriageJob { question, case, backend, round, probes, stage };
         if !run.has_answer_for(&inquiry) {
             run.add_inquiry(inquiry);
             self.to_review.insert(id);
@@ -125,7 +125,7 @@ impl Farm {
         let inquiry = run.inquiry_mut(index);
         (inquiry.probes[probe].state, inquiry.probes[probe].result) =
             (ProbeState::Done(reply), result);
-        if reply == Reply::Nothing && probe > 0 && inquiry.probes.len() < MOST_PROBES {
+        if reply == Reply::Nothing && probe > 0 && inquiry.probes.len() < MAX_PROBES {
             self.add_peers(id, index, 1);
         }
         self.to_review.insert(id);
@@ -206,7 +206,7 @@ impl Farm {
             if is_over || self.now >= until || is_settled || run.has_answer_for(inquiry) {
                 self.close_inquiry(id, index, None);
             } else if !run.must_wait(inquiry) {
-                let until = self.now + LONGEST_OPEN + run.plan.cases[inquiry.case].timeout * 2;
+                let until = self.now + OPEN_TIMEOUT + run.plan.cases[inquiry.case].timeout * 2;
                 self.to_dispatch.insert(inquiry.subject().0.clone());
                 self.run_mut(id)
                     .into_iter()
@@ -262,7 +262,7 @@ impl Farm {
             }
         };
         let attempts: Vec<_> = inquiry.probes.iter().filter_map(|probe| probe.result).collect();
-        let event = self.chronicle(
+        let event = self.record_event(
             &node,
             &device,
             EventKind::Diagnosed,

@@ -27,15 +27,15 @@ pub(crate) mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use gpufarm_model::bounds::Excess;
+use gpufarm_model::bounds::LimitExceeded;
 use gpufarm_model::{
-    Catalogue, Decided, Decision, Declaration, DeviceId, Hello, Inventory, NodeName, Order, RunId,
-    RunRequest, SelectError, ShardId, Spooled, Timestamp, Vitals,
+    Catalogue, Decided, Decision, Declaration, DeviceId, DeviceList, Hello, NodeName, Order, RunId,
+    RunRequest, SelectError, ShardId, Spooled, TelemetrySnapshot, Timestamp,
 };
 
 pub use self::shards::Assignment;
 pub use self::sweeps::Sweep;
-use crate::announce::Announced;
+use crate::drain::HookState;
 use crate::health::Policy;
 use crate::run::Run;
 use crate::{Counters, Knowledge, NodeFacts, Rerun};
@@ -63,8 +63,8 @@ pub enum Event {
     /// Its heartbeats stopped, and the connection was given up.
     FellSilent(NodeName),
     Delivered(NodeName, Vec<Spooled>),
-    Surveyed(NodeName, Inventory),
-    Sampled(NodeName, Vitals),
+    Enumerated(NodeName, DeviceList),
+    Sampled(NodeName, TelemetrySnapshot),
     /// Whether the node has other work.
     Occupied(NodeName, bool),
     /// `entropy` is the seed, unless the request has one.
@@ -82,7 +82,7 @@ pub enum Event {
     /// Does nothing to a run that has ended.
     Cancel(RunId),
     /// What the site's command has been told of the node, or is being told.
-    Announce(NodeName, Announced),
+    HookCalled(NodeName, HookState),
     /// Starts a run on the nodes that are due, if there is room. `entropy` is its seed.
     Sweep {
         sweep: Box<Sweep>,
@@ -106,7 +106,7 @@ pub enum Refusal {
     #[error(transparent)]
     Selection(#[from] SelectError),
     #[error(transparent)]
-    Excess(#[from] Excess),
+    LimitExceeded(#[from] LimitExceeded),
     #[error("no selected node has the labels {0}: `farmctl nodes` lists each node's")]
     NoSuchLabels(String),
     #[error("no selected node has a device {name:?}{hint}: `farmctl nodes` lists them")]
@@ -140,7 +140,7 @@ struct Unclaimed {
     /// They are lost, unless their end is among its records up to this number.
     spool_head: u64,
     /// The node's last telemetry from before it went.
-    vitals: Vitals,
+    snapshot: TelemetrySnapshot,
 }
 
 impl Node {
@@ -190,15 +190,15 @@ impl Farm {
                 self.note_silence(&node);
             }
             Event::Delivered(node, records) => self.deliver(&node, records),
-            Event::Surveyed(node, inventory) => self.survey(&node, inventory),
-            Event::Sampled(node, vitals) => self.take_vitals(&node, vitals),
+            Event::Enumerated(node, inventory) => self.enumerate(&node, inventory),
+            Event::Sampled(node, snapshot) => self.take_vitals(&node, snapshot),
             Event::Occupied(node, occupied) => self.occupy(&node, occupied),
             Event::Submit { request, rerun, entropy } => {
                 submitted = Some(self.submit(*request, rerun.as_deref(), entropy)?)
             }
             Event::Declare { rows, replace } => decided = Some(self.declare(&rows, replace)?),
             Event::Decide(decision) => decided = Some(self.decide(decision)?),
-            Event::Announce(node, told) => self.record_mut(&node).announced = told,
+            Event::HookCalled(node, told) => self.record_mut(&node).announced = told,
             Event::Sweep { sweep, entropy } => submitted = self.sweep(&sweep, entropy)?,
             Event::Cancel(run) => self.cancel(run),
             Event::Tick => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gpufarm_model::{EventKind, Gauge, NodeName, Vitals};
+use gpufarm_model::{EventKind, Gauge, NodeName, TelemetrySnapshot};
 
 use super::{Assignment, Farm, Unclaimed};
 
@@ -31,16 +31,16 @@ impl Farm {
         let what = format!(
             "it went down while running {}{}",
             Vec::from_iter(cases).join(", "),
-            last_words(&lost.vitals)
+            last_words(&lost.snapshot)
         );
         let devices = cut_off
             .iter()
             .flat_map(|shard| &shard.devices)
             .filter_map(|id| node.facts.record.device(id));
         let readings: Vec<_> =
-            devices.map(|device| (device.id.clone(), lost.vitals.of(device).cloned())).collect();
+            devices.map(|device| (device.id.clone(), lost.snapshot.of(device).cloned())).collect();
         for (device, reading) in readings {
-            self.chronicle(
+            self.record_event(
                 name,
                 &device,
                 EventKind::Alarmed,
@@ -65,8 +65,8 @@ impl Farm {
     }
 }
 
-fn last_words(vitals: &Vitals) -> String {
-    let values = |gauge| vitals.boards.iter().filter_map(move |board| board.get(gauge));
+fn last_words(snapshot: &TelemetrySnapshot) -> String {
+    let values = |gauge| snapshot.boards.iter().filter_map(move |board| board.get(gauge));
     let hottest =
         values(Gauge::Temperature).reduce(f64::max).map(|celsius| format!("up to {celsius:.0} °C"));
     let power = values(Gauge::Power)

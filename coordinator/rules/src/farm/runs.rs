@@ -19,12 +19,12 @@ impl Farm {
         if run.advance(target) {
             self.wake(id);
         } else if run.targets[target].finished {
-            self.see_off(id, target);
+            self.finish_target(id, target);
         }
     }
 
     /// Closes the books on a target that has finished.
-    fn see_off(&mut self, id: RunId, target: usize) {
+    fn finish_target(&mut self, id: RunId, target: usize) {
         let run = &self.runs[&id];
         if let Subject::Device { node, device } = run.targets[target].subject.clone() {
             let words = |counts: Counts| {
@@ -35,7 +35,7 @@ impl Farm {
                 run.summary.title,
                 words(run.targets[target].counts()).join(", ")
             );
-            self.chronicle(&node, &device, EventKind::Tested, message).run = Some(id);
+            self.record_event(&node, &device, EventKind::Tested, message).run = Some(id);
             self.vacate_if_done(id, &node);
         }
         if self.runs[&id].unfinished.is_empty() {
@@ -127,7 +127,7 @@ impl Farm {
             self.close_unjudged(id, target, &cells, &Observation::new(Outcome::NotRun, why));
             let Some(run) = self.run_mut(id) else { return };
             run.finish(target);
-            self.see_off(id, target);
+            self.finish_target(id, target);
         }
     }
 }

@@ -10,14 +10,14 @@ use gpufarm_model::{
 use serde::{Deserialize, Serialize};
 
 use super::Farm;
-use crate::Seat;
+use crate::Candidate;
 use crate::bitmap::Bitmap;
 use crate::criteria::Criteria;
 use crate::target::Subject;
 use crate::triage::Reply;
 
 /// The first attempt and two retries. A case that takes its node down must not do so for ever.
-const MOST_ATTEMPTS: u32 = 3;
+const MAX_ATTEMPTS: u32 = 3;
 
 /// A shard that a node was given. Its devices stay taken until the node says that it has ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct Assignment {
     pub(crate) backend: Backend,
     pub(crate) devices: Vec<DeviceId>,
     /// These two give its cells, and are empty if it is a probe.
-    pub(crate) seats: Vec<Seat>,
+    pub(crate) seats: Vec<Candidate>,
     pub(crate) cases: Bitmap,
     /// The inquiry, and its probe.
     pub(crate) probe: Option<(usize, usize)>,
@@ -107,7 +107,8 @@ impl Farm {
         self.credit_if_clean(shard, end.elapsed);
         let now = self.now;
         let Some(run) = self.run_mut(shard.run) else { return };
-        let given_up = |seat: &Seat| end.given_up.iter().find(|(device, _)| *device == seat.device);
+        let given_up =
+            |seat: &Candidate| end.given_up.iter().find(|(device, _)| *device == seat.device);
         let mut exhausted = Vec::new();
         let mut requeued = false;
         for (index, seat) in shard.seats.iter().enumerate() {
@@ -124,7 +125,7 @@ impl Farm {
                 .first()
                 .filter(|_| shard.started && !end.deferred && given_up(seat).is_none())
             {
-                Some(&case) if lane.attempt(case) < MOST_ATTEMPTS => lane.note_cut_off(case),
+                Some(&case) if lane.attempt(case) < MAX_ATTEMPTS => lane.note_cut_off(case),
                 Some(&case) => exhausted.push((seat.target, case)),
                 None => {}
             }
@@ -160,10 +161,10 @@ impl Farm {
     /// nothing in them went wrong, so a burn-in that passes has earned its whole duration.
     fn credit_if_clean(&mut self, shard: &Assignment, elapsed: Duration) {
         let Some(run) = self.runs.get(&shard.run) else { return };
-        let is_clean = |seat: &&Seat| {
+        let is_clean = |seat: &&Candidate| {
             let lane = run.targets[seat.target].lane(shard.backend);
             shard.cases.iter().all(|case| {
-                lane.and_then(|lane| lane.outcome(case)).is_some_and(|o| !o.is_trouble())
+                lane.and_then(|lane| lane.outcome(case)).is_some_and(|o| !o.is_problem())
             })
         };
         let cases = &run.plan.cases;
@@ -187,7 +188,7 @@ impl Farm {
         &mut self,
         id: RunId,
         node: &NodeName,
-        seat: &Seat,
+        seat: &Candidate,
         backend: Backend,
         why: &Observation,
     ) {

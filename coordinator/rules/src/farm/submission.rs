@@ -14,7 +14,7 @@ use super::{Farm, Node, Refusal};
 use crate::Rerun;
 use crate::criteria::Criteria;
 use crate::places::group_of;
-use crate::plan::{self, Candidate, Gap, Layout};
+use crate::plan::{self, Gap, Layout, SelectedNode};
 use crate::run::{DEADLINE_MARGIN, Run, RunPlan};
 
 impl Farm {
@@ -63,7 +63,7 @@ impl Farm {
             (is_expected || !filter.names.is_empty()) && filter.admits(&record.name, &record.labels)
         };
         let nodes: Vec<_> = (self.nodes.values().filter(is_selected))
-            .map(|node| Candidate {
+            .map(|node| SelectedNode {
                 record: &node.facts.record,
                 connected: node.connected,
                 is_away: self.is_away(&node.facts.record.name),
@@ -233,7 +233,7 @@ impl Farm {
 fn check(
     request: &RunRequest,
     duration: Option<Duration>,
-    nodes: &[Candidate<'_>],
+    nodes: &[SelectedNode<'_>],
 ) -> Result<(), Refusal> {
     let (labels, pacing) = (&request.nodes.labels, &request.pacing);
     if request.deadline.zip(duration).is_some_and(|(deadline, duration)| deadline < duration) {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Actor, Deed, LabelFilter, Labels, NodeFilter, NodeName, QualifyRequest, RunId, RunRequest,
-    RunState, Selection, Timestamp, hostlist,
+    Actor, AuditEvent, LabelFilter, Labels, NodeFilter, NodeName, QualifyRequest, RunId,
+    RunRequest, RunState, Selection, Timestamp, hostlist,
 };
 
 use super::{Farm, Node, Refusal};
@@ -54,7 +54,7 @@ impl Farm {
         self.record(
             now,
             Actor::default(),
-            Deed::new("submit", format!("run {id}"), detail),
+            AuditEvent::new("submit", format!("run {id}"), detail),
             vec![],
         );
         Ok(Some(id))
@@ -65,7 +65,7 @@ impl Farm {
         let title = sweep.title();
         let mut begun = BTreeSet::new();
         for run in self.runs.values().filter(|run| run.plan.sweep.as_ref() == Some(&title)) {
-            let is_open = |seat: &crate::Seat| run.unfinished.contains(&seat.target);
+            let is_open = |seat: &crate::Candidate| run.unfinished.contains(&seat.target);
             begun.extend(
                 run.seats.iter().filter(|(_, seats)| seats.iter().any(is_open)).map(|s| s.0),
             );

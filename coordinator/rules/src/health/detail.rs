@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpufarm_model::{Figure, Limits, Outcome, SuiteStanding, Timestamp};
+use gpufarm_model::{Limits, MetricValue, Outcome, SuiteStatus, Timestamp};
 
 use super::Judge;
 use crate::Evidence;
@@ -21,13 +21,13 @@ fn rank(outcome: Outcome) -> u8 {
 }
 
 impl Judge<'_> {
-    pub(super) fn figure(&self, measure: &Measure) -> Option<Figure> {
+    pub(super) fn figure(&self, measure: &Measure) -> Option<MetricValue> {
         let (series, baseline) = self.knowledge.series.get(measure.series)?;
         // A run may have asked for fewer peers than the default.
         let is_compared = measure.mark != Mark::Uncompared;
         let median =
             baseline.median_under(&Limits::default()).or(baseline.median.filter(|_| is_compared));
-        Some(Figure {
+        Some(MetricValue {
             case: self.knowledge.cases.name(series.variant)?.clone(),
             backend: series.backend,
             metric: series.metric.clone(),
@@ -41,7 +41,7 @@ impl Judge<'_> {
     }
 
     /// For each suite its worst standing failure, or else its latest error, or else its latest pass.
-    pub(super) fn standings(&self, evidence: &Evidence) -> Vec<SuiteStanding> {
+    pub(super) fn standings(&self, evidence: &Evidence) -> Vec<SuiteStatus> {
         let mut suites = BTreeMap::<&str, (Outcome, Timestamp)>::new();
         let mut note = |case: usize, outcome: Outcome, at: Timestamp| {
             let Some(name) = self.knowledge.cases.name(case) else { return };
@@ -52,16 +52,16 @@ impl Judge<'_> {
                 *standing = (outcome, at);
             }
         };
-        for sitting in &evidence.sittings {
-            sitting.passed.iter().for_each(|case| note(case, Outcome::Pass, sitting.since));
-            sitting.unsupported.iter().for_each(|c| note(c, Outcome::Unsupported, sitting.since));
+        for pass_set in &evidence.sittings {
+            pass_set.passed.iter().for_each(|case| note(case, Outcome::Pass, pass_set.since));
+            pass_set.unsupported.iter().for_each(|c| note(c, Outcome::Unsupported, pass_set.since));
         }
         for errors in &evidence.errors {
             errors.cases.iter().for_each(|case| note(case, Outcome::Error, errors.latest));
         }
         evidence.faults.iter().for_each(|fault| note(fault.case, fault.outcome(), fault.at));
         let standing =
-            |(suite, (outcome, at)): (&str, _)| SuiteStanding { suite: suite.into(), outcome, at };
+            |(suite, (outcome, at)): (&str, _)| SuiteStatus { suite: suite.into(), outcome, at };
         suites.into_iter().map(standing).collect()
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use gpufarm_model::{
     CaseName, Device, DeviceHealth, DeviceKind, Family, Finding, FindingCode, Health, NodeHealth,
-    PciAddress, Severities, Timestamp, format_duration, format_figure,
+    PciAddress, Severities, Timestamp, format_duration, format_number,
 };
 
 use crate::bitmap::Bitmap;
@@ -56,7 +56,7 @@ fn worst<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Health {
 
 pub(crate) fn describe_slowness(measure: &Measure, knowledge: &Knowledge) -> String {
     let (series, baseline) = &knowledge.series[measure.series];
-    let (value, unit, peers) = (format_figure(measure.value), &series.unit, baseline.peers);
+    let (value, unit, peers) = (format_number(measure.value), &series.unit, baseline.peers);
     if let Some(nominal) = baseline.nominal.filter(|_| baseline.is_below_nominal(measure.value)) {
         let percent = measure.value / nominal * 100.0;
         return format!("{value} {unit}, at {percent:.0}% of the board's nominal rate");
@@ -103,7 +103,7 @@ impl<'a> Judge<'a> {
         });
         let mut notices = self.all_of_node(facts, |_| false);
         notices.retain(Finding::is_notice);
-        notices.extend(telemetry::merged(of_devices, record.vitals.boards.len()));
+        notices.extend(telemetry::merged(of_devices, record.snapshot.boards.len()));
         notices
     }
 
@@ -152,8 +152,10 @@ impl<'a> Judge<'a> {
             };
             findings.extend(self.faults(faults().filter(stands).take(1)));
         }
-        findings.extend(record.roll_call());
-        findings.extend(record.lame().map(|why| Finding::new(FindingCode::DeviceUnreachable, why)));
+        findings.extend(record.inventory_check());
+        findings.extend(
+            record.broken_backend().map(|why| Finding::new(FindingCode::DeviceUnreachable, why)),
+        );
         findings.extend(record.reboot.iter().map(|(at, what)| {
             let finding = Finding::new(
                 FindingCode::Rebooted,
@@ -166,7 +168,7 @@ impl<'a> Judge<'a> {
             .silent
             .map(|since| format!("the node fell silent in mid-test {}", self.ago(since)));
         findings.extend(silence.map(|message| Finding::new(FindingCode::Silent, message)));
-        findings.extend(telemetry::node_findings(&record.vitals));
+        findings.extend(telemetry::node_findings(&record.snapshot));
         if record.devices().next().is_none() {
             findings.push(Finding::new(FindingCode::NoDevices, record.inventory.why_empty()));
         }
@@ -195,7 +197,7 @@ impl<'a> Judge<'a> {
             state: worst(&reasons),
             reasons,
             suites: if is_full { self.standings(evidence) } else { Vec::new() },
-            reading: node.vitals.of(device).filter(|_| is_full).cloned(),
+            reading: node.snapshot.of(device).filter(|_| is_full).cloned(),
             figures: evidence
                 .measures
                 .iter()
@@ -227,7 +229,7 @@ impl<'a> Judge<'a> {
         evidence: &Evidence,
     ) -> Vec<Finding> {
         let mut reasons = self.faults(evidence.faults.iter().filter(|f| !SHARED.contains(&f.code)));
-        let (presence, board) = (self.presence(node, device), node.vitals.of(device));
+        let (presence, board) = (self.presence(node, device), node.snapshot.of(device));
         if presence.is_none() && device.kind == DeviceKind::Gpu {
             reasons.extend(telemetry::blind_spot(board));
         }
@@ -279,7 +281,7 @@ impl<'a> Judge<'a> {
     fn presence(&self, node: &NodeRecord, device: &Device) -> Option<Finding> {
         let unreachable = |message: String| Finding::new(FindingCode::DeviceUnreachable, message);
         let Some(gone) = node.absent.iter().find(|gone| gone.device.id == device.id) else {
-            let why = device.obstacle.as_deref().unwrap_or("no runtime can use the device");
+            let why = device.unusable_reason.as_deref().unwrap_or("no runtime can use the device");
             return device.access.is_empty().then(|| unreachable(why.into()));
         };
         let ago = self.ago(gone.since);

@@ -6,11 +6,11 @@ use gpufarm_model::{
 
 use super::Judge;
 use crate::bitmap::Bitmap;
-use crate::evidence::{Incident, Sitting};
+use crate::evidence::{Incident, PassSet};
 use crate::{Evidence, NodeFacts, NodeRecord};
 
-fn holds(sitting: &Sitting, variants: &Bitmap) -> bool {
-    sitting.passed.intersects(variants) || sitting.unsupported.intersects(variants)
+fn holds(pass_set: &PassSet, variants: &Bitmap) -> bool {
+    pass_set.passed.intersects(variants) || pass_set.unsupported.intersects(variants)
 }
 
 impl Judge<'_> {
@@ -24,21 +24,21 @@ impl Judge<'_> {
         let oldest = self.now - self.freshness;
         let lacking = self.lacking(device, evidence, oldest);
         let (first, variants) = lacking.first()?;
-        let earlier = evidence.sittings.iter().filter(|sitting| holds(sitting, variants));
+        let earlier = evidence.sittings.iter().filter(|pass_set| holds(pass_set, variants));
         let (missing, all) = (lacking.len(), self.required.len());
-        let (code, message) = match earlier.max_by_key(|sitting| sitting.since) {
-            Some(Sitting { versions, .. }) if versions.driver != device.driver => (
+        let (code, message) = match earlier.max_by_key(|pass_set| pass_set.since) {
+            Some(PassSet { versions, .. }) if versions.driver != device.driver => (
                 FindingCode::DriverChanged,
                 format!("last passed on driver {}, and now has {}", versions.driver, device.driver),
             ),
-            Some(Sitting { since, .. }) if since.is_ahead_of(self.now) => (
+            Some(PassSet { since, .. }) if since.is_ahead_of(self.now) => (
                 FindingCode::EvidenceStale,
                 format!(
                     "its last pass is dated {since}, so the coordinator's clock was or is wrong"
                 ),
             ),
-            Some(sitting) if sitting.since <= oldest => {
-                let (ago, limit) = (self.ago(sitting.since), format_duration(self.freshness));
+            Some(pass_set) if pass_set.since <= oldest => {
+                let (ago, limit) = (self.ago(pass_set.since), format_duration(self.freshness));
                 (
                     FindingCode::EvidenceStale,
                     format!("last passed {ago}, and a pass counts for {limit}"),
@@ -87,14 +87,14 @@ impl Judge<'_> {
         evidence: &Evidence,
         after: Timestamp,
     ) -> Vec<&(&CaseName, Bitmap)> {
-        let counts = |sitting: &&Sitting| {
-            sitting.versions.driver == device.driver
-                && sitting.since > after
-                && !sitting.since.is_ahead_of(self.now)
+        let counts = |pass_set: &&PassSet| {
+            pass_set.versions.driver == device.driver
+                && pass_set.since > after
+                && !pass_set.since.is_ahead_of(self.now)
         };
         let valid: Vec<_> = evidence.sittings.iter().filter(counts).collect();
-        let earned = valid.iter().any(|sitting| !sitting.passed.is_empty());
-        let is_held = |variants| earned && valid.iter().any(|sitting| holds(sitting, variants));
+        let earned = valid.iter().any(|pass_set| !pass_set.passed.is_empty());
+        let is_held = |variants| earned && valid.iter().any(|pass_set| holds(pass_set, variants));
         self.required.iter().filter(|(_, variants)| !is_held(variants)).collect()
     }
 }

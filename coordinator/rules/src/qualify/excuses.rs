@@ -7,9 +7,9 @@ use gpufarm_model::{CaseName, Device, FindingCode, Waiver};
 use crate::{Evidence, Knowledge};
 
 /// The waivers that bear on one device, or on the node itself.
-pub(super) struct Excuses<'a>(Vec<&'a Waiver>);
+pub(super) struct Waivers<'a>(Vec<&'a Waiver>);
 
-impl<'a> Excuses<'a> {
+impl<'a> Waivers<'a> {
     pub fn of(waivers: &'a [Waiver], device: Option<&Device>) -> Self {
         let bears = |waiver: &&Waiver| {
             waiver.device.is_none() || waiver.device.as_ref() == device.map(|d| &d.id)

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use gpufarm_model::{
-    CaseName, Catalogue, Device, DeviceKind, DeviceStanding, Finding, FindingCode, Floor, FloorUse,
-    names_model,
+    CaseName, Catalogue, Device, DeviceKind, DeviceQualification, Finding, FindingCode, Floor,
+    FloorUse, names_model,
 };
 
-use super::{Excuses, Requirement, Standard};
+use super::{Requirement, Standard, Waivers};
 use crate::evidence::{Mark, Measure};
 use crate::{Evidence, Knowledge, NodeFacts};
 
@@ -79,7 +79,7 @@ impl Standard {
     /// the peers as they are now.
     pub(super) fn hold_figures(
         &self,
-        standing: &mut DeviceStanding,
+        standing: &mut DeviceQualification,
         device: &Device,
         evidence: &Evidence,
         knowledge: &Knowledge,
@@ -119,7 +119,7 @@ impl Standard {
         device: &Device,
         evidence: &Evidence,
         knowledge: &Knowledge,
-        excuses: &Excuses<'_>,
+        excuses: &Waivers<'_>,
     ) -> Vec<Finding> {
         let own: Vec<_> = self.floors.iter().filter(|rule| rule.floor.is_for(device)).collect();
         let is_unbounded = |rule: &Rule| !own.iter().any(|it| it.overlaps(rule));
@@ -127,7 +127,10 @@ impl Standard {
             let has_passed = |it: &Requirement| {
                 rule.cases.contains(&it.case.name)
                     && !excuses.cover_case(&it.case.name)
-                    && evidence.sittings.iter().any(|sitting| sitting.passed.intersects(&it.enough))
+                    && evidence
+                        .sittings
+                        .iter()
+                        .any(|pass_set| pass_set.passed.intersects(&it.enough))
             };
             let is_figure = |measure: &Measure| {
                 knowledge.series[measure.series].0.metric == rule.floor.metric

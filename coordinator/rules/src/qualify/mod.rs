@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Backend, CaseName, CaseRequest, Catalogue, Device, DeviceStanding, Family, Finding,
-    FindingCode, Floor, Health, Limits, NodeStanding, Profile, Qualification, QualifyRequest,
+    Backend, CaseName, CaseRequest, Catalogue, Device, DeviceQualification, Family, Finding,
+    FindingCode, Floor, Health, Limits, NodeQualification, Profile, Qualification, QualifyRequest,
     SelectError, Timestamp, Verdict, format_duration,
 };
 
-use self::excuses::Excuses;
+use self::excuses::Waivers;
 use crate::bitmap::Bitmap;
-use crate::evidence::Sitting;
+use crate::evidence::PassSet;
 use crate::health::Judge;
 use crate::knowledge::weight;
 use crate::{Evidence, Knowledge, NodeFacts, NodeRecord};
@@ -77,10 +77,10 @@ impl Standard {
                 enough,
             });
         }
-        for Floor { model, units, cases, metric, least, most } in &floors {
-            let [least, most] =
-                [least, most].map(|bound| bound.map(|b| b.to_string()).unwrap_or_default());
-            terms += &format!("\n{model} {cases} {metric} {least} {most}");
+        for Floor { model, units, cases, metric, min, max } in &floors {
+            let [min, max] =
+                [min, max].map(|bound| bound.map(|b| b.to_string()).unwrap_or_default());
+            terms += &format!("\n{model} {cases} {metric} {min} {max}");
             terms.extend(units.map(|units| format!(" {units}")));
         }
         let usual = Limits::default();
@@ -126,13 +126,13 @@ impl Standard {
         let of_device = |device: &Device| {
             let sittings = &facts.evidence_of(&device.id).sittings;
             let of_case = |Requirement { key, enough, .. }: &Requirement| {
-                let holds = |sitting: &&Sitting| {
-                    let is_excused = key.is_some_and(|key| sitting.unsupported.contains(key));
-                    sitting.versions.are_those_of(device)
-                        && !sitting.since.is_ahead_of(self.heading.at)
-                        && (sitting.passed.intersects(enough) || is_excused)
+                let holds = |pass_set: &&PassSet| {
+                    let is_excused = key.is_some_and(|key| pass_set.unsupported.contains(key));
+                    pass_set.versions.are_those_of(device)
+                        && !pass_set.since.is_ahead_of(self.heading.at)
+                        && (pass_set.passed.intersects(enough) || is_excused)
                 };
-                sittings.iter().filter(holds).map(|sitting| sitting.since).max()
+                sittings.iter().filter(holds).map(|pass_set| pass_set.since).max()
             };
             self.requirements.iter().map(of_case).min().flatten()
         };
@@ -151,18 +151,18 @@ impl Standard {
         self.since.is_none_or(|since| date >= since && !date.is_ahead_of(self.heading.at))
     }
 
-    fn node(&self, judge: &Judge<'_>, facts: &NodeFacts) -> NodeStanding {
+    fn node(&self, judge: &Judge<'_>, facts: &NodeFacts) -> NodeQualification {
         let record = &facts.record;
         let waivers: Vec<_> =
             record.waivers.iter().filter(|w| w.terms.expires > judge.now).cloned().collect();
         let device = |device: &Device| {
-            let excuses = Excuses::of(&waivers, Some(device));
+            let excuses = Waivers::of(&waivers, Some(device));
             self.device(judge, record, device, facts.evidence_of(&device.id), &excuses)
         };
         let devices: Vec<_> = record.devices().map(device).collect();
-        let excuses = Excuses::of(&waivers, None);
+        let excuses = Waivers::of(&waivers, None);
         let mut reasons = judge.node_findings(facts, |case| excuses.cover_case(case));
-        let beside_the_point = record.lame().filter(|_| self.backend.is_some());
+        let beside_the_point = record.broken_backend().filter(|_| self.backend.is_some());
         reasons.retain(|finding| {
             !excuses.cover_code(finding.code) && Some(&finding.message) != beside_the_point.as_ref()
         });
@@ -174,7 +174,7 @@ impl Standard {
             None => Verdict::Pass,
         };
         let notices = judge.notices(facts);
-        NodeStanding { name: record.name.clone(), verdict, reasons, devices, waivers, notices }
+        NodeQualification { name: record.name.clone(), verdict, reasons, devices, waivers, notices }
     }
 
     fn device(
@@ -183,12 +183,12 @@ impl Standard {
         node: &NodeRecord,
         device: &Device,
         evidence: &Evidence,
-        excuses: &Excuses<'_>,
-    ) -> DeviceStanding {
+        excuses: &Waivers<'_>,
+    ) -> DeviceQualification {
         let knowledge = judge.knowledge;
         let mut evidence = excuses.strike_from(evidence, knowledge);
         self.tolerate_slowness(&mut evidence, knowledge);
-        let mut standing = DeviceStanding {
+        let mut standing = DeviceQualification {
             id: device.id.clone(),
             kind: device.kind,
             model: device.model.clone(),
@@ -232,21 +232,21 @@ impl Standard {
     /// Returns the first cell that is open.
     fn count_cells(
         &self,
-        standing: &mut DeviceStanding,
+        standing: &mut DeviceQualification,
         device: &Device,
         evidence: &Evidence,
-        excuses: &Excuses<'_>,
+        excuses: &Waivers<'_>,
     ) -> Option<(&Requirement, Backend)> {
         let backends: Vec<_> =
             device.backends().filter(|&own| self.backend.is_none_or(|only| only == own)).collect();
         let valid = |wanted: &dyn Fn(Backend) -> bool| {
             let (mut passed, mut unsupported) = (Bitmap::default(), Bitmap::default());
-            let counts = |s: &&Sitting| {
+            let counts = |s: &&PassSet| {
                 wanted(s.backend) && s.versions.are_those_of(device) && self.is_recent(s.since)
             };
-            for sitting in evidence.sittings.iter().filter(counts) {
-                passed.insert_all(&sitting.passed);
-                unsupported.insert_all(&sitting.unsupported);
+            for pass_set in evidence.sittings.iter().filter(counts) {
+                passed.insert_all(&pass_set.passed);
+                unsupported.insert_all(&pass_set.unsupported);
             }
             (passed, unsupported)
         };
@@ -284,13 +284,13 @@ impl Standard {
         evidence: &Evidence,
     ) -> &'static str {
         let sittings =
-            || evidence.sittings.iter().rev().filter(|sitting| sitting.backend == backend);
-        let passing = |variants| sittings().find(|sitting| sitting.passed.intersects(variants));
+            || evidence.sittings.iter().rev().filter(|pass_set| pass_set.backend == backend);
+        let passing = |variants| sittings().find(|pass_set| pass_set.passed.intersects(variants));
         match passing(&requirement.enough).or_else(|| passing(&requirement.any)) {
-            Some(sitting) if !sitting.versions.are_those_of(device) => {
+            Some(pass_set) if !pass_set.versions.are_those_of(device) => {
                 "passed on another driver or VBIOS"
             }
-            Some(sitting) if !self.is_recent(sitting.since) => {
+            Some(pass_set) if !self.is_recent(pass_set.since) => {
                 "passed before --since, or by a clock that was ahead"
             }
             Some(_) => "passed only with lighter parameters, or in an older version",

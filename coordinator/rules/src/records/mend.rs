@@ -29,7 +29,7 @@ impl Records {
         // No id that the evidence cites may be given out again.
         let counters = self.counters.get_or_insert(Counters::new(ShardId(now.0)));
         for (.., evidence) in &self.evidence {
-            let runs = evidence.sittings.iter().map(|sitting| sitting.run);
+            let runs = evidence.sittings.iter().map(|pass_set| pass_set.run);
             counters.run = runs.fold(counters.run, Ord::max);
             let results = evidence.faults.iter().map(|fault| fault.result);
             counters.result = results.fold(counters.result, Ord::max);
@@ -57,7 +57,7 @@ impl Records {
 fn is_explained(evidence: &Evidence, knowledge: &Knowledge) -> bool {
     let sittings = evidence.sittings.iter();
     let passes =
-        sittings.flat_map(|sitting| sitting.passed.iter().chain(sitting.unsupported.iter()));
+        sittings.flat_map(|pass_set| pass_set.passed.iter().chain(pass_set.unsupported.iter()));
     let faults = evidence.faults.iter().flat_map(|fault| [fault.case, fault.variant]);
     passes.chain(faults).all(|variant| variant < knowledge.cases.len())
         && evidence.measures.iter().all(|measure| measure.series < knowledge.series.len())

@@ -12,8 +12,8 @@ use gpufarm_model::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Assignment, CatalogueId, Contact, Evidence, Inquiry, Knowledge, NodeRecord, RunPlan, Seat,
-    Target,
+    Assignment, Candidate, CatalogueId, Contact, Evidence, Knowledge, NodeRecord, RunPlan, Target,
+    TriageJob,
 };
 
 /// The last id of each kind that was given out.
@@ -50,9 +50,9 @@ pub struct Records {
     /// store to drop the run's seats, targets and inquiries.
     pub summaries: Vec<RunSummary>,
     pub plans: Vec<RunPlan>,
-    pub seats: Vec<(RunId, NodeName, Vec<Seat>)>,
+    pub seats: Vec<(RunId, NodeName, Vec<Candidate>)>,
     pub targets: Vec<(RunId, usize, Target)>,
-    pub inquiries: Vec<(RunId, usize, Inquiry)>,
+    pub inquiries: Vec<(RunId, usize, TriageJob)>,
     pub assignments: Vec<Assignment>,
     /// By [`Credential::key`].
     pub credentials: Vec<Credential>,

@@ -3,22 +3,22 @@
 use gpufarm_model::Class;
 
 use super::Run;
-use crate::triage::{Inquiry, Stage};
+use crate::triage::{Stage, TriageJob};
 
 impl Run {
-    pub fn add_inquiry(&mut self, inquiry: Inquiry) {
+    pub fn add_inquiry(&mut self, inquiry: TriageJob) {
         self.pending.insert(self.inquiries.len());
         self.changed_inquiries.insert(self.inquiries.len());
         self.inquiries.push(inquiry);
         self.summary.inquiries += 1;
     }
 
-    pub fn inquiry_mut(&mut self, index: usize) -> &mut Inquiry {
+    pub fn inquiry_mut(&mut self, index: usize) -> &mut TriageJob {
         self.changed_inquiries.insert(index);
         &mut self.inquiries[index]
     }
 
-    pub fn close_inquiry(&mut self, index: usize, stage: Stage) -> &Inquiry {
+    pub fn close_inquiry(&mut self, index: usize, stage: Stage) -> &TriageJob {
         self.pending.remove(&index);
         self.summary.inquiries = self.pending.len() as u32;
         self.inquiry_mut(index).stage = stage;
@@ -26,7 +26,7 @@ impl Run {
     }
 
     /// What an inquiry comes to. A failure that any peer has been spared is not the software's.
-    pub fn finding(&self, inquiry: &Inquiry) -> Option<(Class, String)> {
+    pub fn finding(&self, inquiry: &TriageJob) -> Option<(Class, String)> {
         let was_spared = || {
             self.inquiries
                 .iter()
@@ -41,8 +41,8 @@ impl Run {
     }
 
     /// Whether an earlier inquiry has already found fault with the same device.
-    pub fn has_answer_for(&self, inquiry: &Inquiry) -> bool {
-        let is_answer = |earlier: &Inquiry| match earlier.class() {
+    pub fn has_answer_for(&self, inquiry: &TriageJob) -> bool {
+        let is_answer = |earlier: &TriageJob| match earlier.class() {
             None | Some(Class::Software) => false,
             Some(Class::Slow) => inquiry.signature().is_none(),
             Some(_) => true,
@@ -53,8 +53,8 @@ impl Run {
     }
 
     /// Whether an open inquiry may yet make this one needless.
-    pub fn must_wait(&self, inquiry: &Inquiry) -> bool {
-        let is_alike = |other: &Inquiry| {
+    pub fn must_wait(&self, inquiry: &TriageJob) -> bool {
+        let is_alike = |other: &TriageJob| {
             inquiry.signature().is_some() && other.signature() == inquiry.signature()
         };
         let may_be_software =

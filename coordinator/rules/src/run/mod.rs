@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Target;
 use crate::criteria::Criteria;
-use crate::places::Places;
-use crate::target::{Gate, Lane, Subject};
-use crate::triage::{Inquiry, Signature, Stage};
+use crate::places::QuotaSlots;
+use crate::target::{BackendQueue, Gate, Subject};
+use crate::triage::{Signature, Stage, TriageJob};
 
 /// How much longer than expected a run may take, unless its request sets a deadline.
 pub(crate) const DEADLINE_MARGIN: Duration = Duration::from_secs(3600);
@@ -54,7 +54,7 @@ impl RunPlan {
 
 /// A device that may serve a target.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct Candidate {
     pub(crate) device: DeviceId,
     pub(crate) target: usize,
 }
@@ -64,7 +64,7 @@ pub(crate) struct Run {
     pub plan: RunPlan,
     pub summary: RunSummary,
     pub targets: Vec<Target>,
-    pub seats: BTreeMap<NodeName, Vec<Seat>>,
+    pub seats: BTreeMap<NodeName, Vec<Candidate>>,
     pub unfinished: BTreeSet<usize>,
     pub awaited: BTreeSet<usize>,
     /// For each target, the seats that shards hold for it.
@@ -77,8 +77,8 @@ pub(crate) struct Run {
     pub gated: BTreeMap<String, Vec<usize>>,
     /// For each model, the nodes that go first.
     pub canaries: BTreeMap<String, BTreeSet<NodeName>>,
-    pub places: Places,
-    pub inquiries: Vec<Inquiry>,
+    pub places: QuotaSlots,
+    pub inquiries: Vec<TriageJob>,
     /// The inquiries that are not closed.
     pub pending: BTreeSet<usize>,
     pub changed_inquiries: BTreeSet<usize>,
@@ -93,8 +93,8 @@ impl Run {
         plan: RunPlan,
         summary: RunSummary,
         targets: Vec<Target>,
-        seats: BTreeMap<NodeName, Vec<Seat>>,
-        inquiries: Vec<Inquiry>,
+        seats: BTreeMap<NodeName, Vec<Candidate>>,
+        inquiries: Vec<TriageJob>,
     ) -> Self {
         let mut gated = BTreeMap::<_, Vec<_>>::new();
         let mut canaries = BTreeMap::<_, BTreeSet<_>>::new();
@@ -120,7 +120,7 @@ impl Run {
             changed: BTreeSet::new(),
             gated,
             canaries,
-            places: Places::new(&plan.pacing.max_parallel),
+            places: QuotaSlots::new(&plan.pacing.max_parallel),
             pending: (0..inquiries.len()).filter(is_pending).collect(),
             inquiries,
             changed_inquiries: BTreeSet::new(),
@@ -138,11 +138,11 @@ impl Run {
         self.summary.coverage == Coverage::Once
     }
 
-    pub fn shares_a_node_with(&self, seats: &BTreeMap<NodeName, Vec<Seat>>) -> bool {
+    pub fn shares_a_node_with(&self, seats: &BTreeMap<NodeName, Vec<Candidate>>) -> bool {
         seats.keys().any(|node| self.seats.contains_key(node))
     }
 
-    pub fn seats_on(&self, node: &NodeName) -> &[Seat] {
+    pub fn seats_on(&self, node: &NodeName) -> &[Candidate] {
         self.seats.get(node).map_or(&[], Vec::as_slice)
     }
 
@@ -170,7 +170,7 @@ impl Run {
         &mut self.targets[target]
     }
 
-    pub fn lane_mut(&mut self, target: usize, backend: Backend) -> Option<&mut Lane> {
+    pub fn lane_mut(&mut self, target: usize, backend: Backend) -> Option<&mut BackendQueue> {
         self.target_mut(target).lane_mut(backend)
     }
 
@@ -263,7 +263,7 @@ impl Run {
         if target.finished || self.in_flight[index] > 0 || target.open().next().is_some() {
             return false;
         }
-        let passed = target.lanes.iter().any(Lane::has_pass);
+        let passed = target.lanes.iter().any(BackendQueue::has_pass);
         let wants_more = self.summary.duration.is_some_and(|duration| target.spent < duration);
         // A round with no pass is not repeated: it would put no load on the device, and might spin.
         if passed && wants_more && self.summary.ending.is_none() && self.renew(index) {
@@ -271,7 +271,7 @@ impl Run {
         }
         let target = &self.targets[index];
         let judged_clean = target.lanes.iter().all(|lane| {
-            lane.planned.iter().all(|case| !lane.outcome(case).is_some_and(Outcome::is_trouble))
+            lane.planned.iter().all(|case| !lane.outcome(case).is_some_and(Outcome::is_problem))
         });
         let subject = match &target.subject {
             Subject::Device { node, device } => format!("{device} on {node}"),
@@ -321,7 +321,7 @@ impl Run {
         let any =
             |test: fn(Outcome) -> bool| summary.counts.iter().any(|(outcome, _)| test(outcome));
         let whole =
-            summary.ending.is_none() && summary.notes.is_empty() && !any(Outcome::is_trouble);
+            summary.ending.is_none() && summary.notes.is_empty() && !any(Outcome::is_problem);
         summary.verdict = Some(if any(Outcome::is_failure) {
             Verdict::Fail
         } else if whole && summary.counts[Outcome::Pass] > 0 {

@@ -3,7 +3,7 @@
 use gpufarm_model::text::counted;
 use gpufarm_model::{
     Alarm, Attempt, CaseName, Cause, FindingCode, Gauge, Health, Limits, Observation, Outcome,
-    Trace, Worded, format_duration, format_figure,
+    StrEnum, Trace, format_duration, format_number,
 };
 
 use super::expected::{Expected, Source};
@@ -68,8 +68,8 @@ fn from_table(trace: &Trace, limits: &Limits) -> impl Iterator<Item = Alarm> {
         _ => None,
     });
     let levels = trace.levels.iter().filter_map(|(&gauge, level)| match Rule::of(gauge) {
-        Rule::Above { limit, code, text } if level.most > limit => {
-            Some(Alarm { code, message: text.replace("{}", &format_figure(level.most)) })
+        Rule::Above { limit, code, text } if level.max > limit => {
+            Some(Alarm { code, message: text.replace("{}", &format_number(level.max)) })
         }
         _ => None,
     });
@@ -85,30 +85,30 @@ fn corrected_errors(trace: &Trace, limits: &Limits) -> Option<Alarm> {
 }
 
 fn hot_memory(trace: &Trace, expected: &Expected) -> Option<Alarm> {
-    let most = trace.levels.get(&Gauge::MemoryTemperature)?.most;
-    let limit = expected.memory_temperature.filter(|limit| most > limit + OVERSHOOT)?;
-    let message = format!("its memory reached {most} °C, above its limit of {limit} °C");
+    let max = trace.levels.get(&Gauge::MemoryTemperature)?.max;
+    let limit = expected.memory_temperature.filter(|limit| max > limit + OVERSHOOT)?;
+    let message = format!("its memory reached {max} °C, above its limit of {limit} °C");
     Some(Alarm { code: FindingCode::Overheated, message })
 }
 
 fn links(trace: &Trace, limits: &Limits, expected: &Expected) -> Option<Alarm> {
     let up = trace.levels.get(&Gauge::LinksUp).filter(|_| !expected.links_excused)?;
-    let certain = expected.links.filter(|target| target.source != Source::Fleet);
+    let certain = expected.links.filter(|target| target.source != Source::FleetSnapshot);
     let wanted = limits.links.map(f64::from).or(certain.map(|target| target.value));
-    let wanted = wanted.unwrap_or(0.0).max(up.most);
-    let message = || format!("{} of {wanted} links were up", up.least);
-    (up.least < wanted).then(|| Alarm { code: FindingCode::LinkDown, message: message() })
+    let wanted = wanted.unwrap_or(0.0).max(up.max);
+    let message = || format!("{} of {wanted} links were up", up.min);
+    (up.min < wanted).then(|| Alarm { code: FindingCode::LinkDown, message: message() })
 }
 
 fn pcie(seen: &Observation, trace: &Trace, limits: &Limits, expected: &Expected) -> Option<Alarm> {
-    let most = |gauge| trace.levels.get(&gauge).map(|level| level.most);
+    let max = |gauge| trace.levels.get(&gauge).map(|level| level.max);
     // A case that is over between two samples has read the link itself, in mid-copy.
     let under_load = |gauge: Gauge| {
-        let sampled = most(gauge).filter(|_| trace.samples >= SAMPLES_UNDER_LOAD);
-        sampled.or_else(|| Some(seen.metrics.get(gauge.word())?.max(most(gauge).unwrap_or(0.0))))
+        let sampled = max(gauge).filter(|_| trace.samples >= SAMPLES_UNDER_LOAD);
+        sampled.or_else(|| Some(seen.metrics.get(gauge.word())?.max(max(gauge).unwrap_or(0.0))))
     };
     let width = limits.pcie_width.map(f64::from).or(expected.pcie_width.map(|target| target.value));
-    let generation = limits.pcie_generation.map(f64::from).or(most(Gauge::PcieBestGeneration));
+    let generation = limits.pcie_generation.map(f64::from).or(max(Gauge::PcieBestGeneration));
     let wanted =
         [("x", Gauge::PcieWidth, width), ("generation ", Gauge::PcieGeneration, generation)];
     wanted.into_iter().find_map(|(unit, gauge, wanted)| {
@@ -139,7 +139,7 @@ pub(super) mod tests {
     pub fn trace(gauges: &[(Gauge, u32)]) -> Trace {
         let mut trace = Trace { samples: 10, ..Trace::default() };
         for &(gauge, value) in gauges {
-            let level = Level { least: value.into(), mean: value.into(), most: value.into() };
+            let level = Level { min: value.into(), mean: value.into(), max: value.into() };
             match gauge.kind() {
                 GaugeKind::Level => _ = trace.levels.or_insert(gauge, level),
                 GaugeKind::Counter => _ = trace.counters.or_insert(gauge, value.into()),

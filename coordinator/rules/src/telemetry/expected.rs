@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use gpufarm_model::bounds::DEVICES_PER_NODE;
-use gpufarm_model::{Declared, Gauge, PciAddress, Reading, Vitals};
+use gpufarm_model::{BoardReading, Declared, Gauge, PciAddress, TelemetrySnapshot};
 use serde::{Deserialize, Serialize};
 
 /// The links of each GPU on the baseboards that connect all their GPUs, by a part of the name.
@@ -23,12 +23,12 @@ const BASEBOARD_LINKS: [(&str, f64); 8] = [
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
-    Inventory,
+    DeviceList,
     Hardware,
     History,
     Model,
     Neighbours,
-    Fleet,
+    FleetSnapshot,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -40,12 +40,12 @@ pub(crate) struct Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let source = match self.source {
-            Source::Inventory => "the inventory says",
+            Source::DeviceList => "the inventory says",
             Source::Hardware => "it is set up for",
             Source::History => "it has had",
             Source::Model => "its model has",
             Source::Neighbours => "its neighbours have",
-            Source::Fleet => "most like nodes have",
+            Source::FleetSnapshot => "most like nodes have",
         };
         write!(f, "{source} {}", self.value)
     }
@@ -75,8 +75,8 @@ struct Best {
 }
 
 impl History {
-    pub fn add(&mut self, vitals: &Vitals) {
-        for board in &vitals.boards {
+    pub fn add(&mut self, snapshot: &TelemetrySnapshot) {
+        for board in &snapshot.boards {
             if self.0.len() >= DEVICES_PER_NODE && !self.0.contains_key(&board.pci) {
                 self.0.clear();
             }
@@ -103,9 +103,9 @@ pub(crate) struct Norm {
 pub(crate) struct Norms(BTreeMap<String, Norm>);
 
 /// A node's kind, and what all of its boards have at least.
-pub(crate) fn vote(vitals: &Vitals) -> Option<(String, Norm)> {
+pub(crate) fn vote(snapshot: &TelemetrySnapshot) -> Option<(String, Norm)> {
     let minimum = |gauge| {
-        let values = vitals.boards.iter().map(|board| board.get(gauge).unwrap_or(0.0));
+        let values = snapshot.boards.iter().map(|board| board.get(gauge).unwrap_or(0.0));
         values.reduce(f64::min)
     };
     let norm = Norm {
@@ -113,18 +113,18 @@ pub(crate) fn vote(vitals: &Vitals) -> Option<(String, Norm)> {
         pcie_width: minimum(Gauge::PcieWidth),
         power_limit: minimum(Gauge::PowerLimit),
     };
-    Some((kind_of(vitals)?, norm))
+    Some((kind_of(snapshot)?, norm))
 }
 
-fn kind_of(vitals: &Vitals) -> Option<String> {
-    let model = vitals.boards.first()?.model.as_deref()?;
-    let host = vitals.host.as_deref().unwrap_or_default();
-    let is_uniform = vitals.boards.iter().all(|board| board.model.as_deref() == Some(model));
-    is_uniform.then(|| format!("{} x {model} in {host}", vitals.boards.len()))
+fn kind_of(snapshot: &TelemetrySnapshot) -> Option<String> {
+    let model = snapshot.boards.first()?.model.as_deref()?;
+    let host = snapshot.host.as_deref().unwrap_or_default();
+    let is_uniform = snapshot.boards.iter().all(|board| board.model.as_deref() == Some(model));
+    is_uniform.then(|| format!("{} x {model} in {host}", snapshot.boards.len()))
 }
 
 impl Norms {
-    pub fn of<'a>(fleet: impl Iterator<Item = &'a Vitals>) -> Self {
+    pub fn of<'a>(fleet: impl Iterator<Item = &'a TelemetrySnapshot>) -> Self {
         let mut kinds = BTreeMap::<String, Vec<Norm>>::new();
         fleet.filter_map(vote).for_each(|(kind, own)| kinds.entry(kind).or_default().push(own));
         let norm = |nodes: &[Norm]| {
@@ -141,8 +141,8 @@ impl Norms {
         Self(norms.filter(|(_, norm)| *norm != Norm::default()).collect())
     }
 
-    pub fn for_node(&self, vitals: &Vitals) -> Norm {
-        kind_of(vitals).and_then(|kind| self.0.get(&kind).copied()).unwrap_or_default()
+    pub fn for_node(&self, snapshot: &TelemetrySnapshot) -> Norm {
+        kind_of(snapshot).and_then(|kind| self.0.get(&kind).copied()).unwrap_or_default()
     }
 }
 
@@ -171,23 +171,23 @@ fn highest<const N: usize>(candidates: [(Source, Option<f64>); N]) -> Option<Tar
 /// All that bears on what is expected of a node's boards. `farmctl check` has no history or fleet.
 #[derive(Clone, Copy)]
 pub(crate) struct Surroundings<'a> {
-    pub vitals: &'a Vitals,
+    pub snapshot: &'a TelemetrySnapshot,
     pub declared: Declared,
     pub history: Option<&'a History>,
     pub fleet: Norm,
 }
 
 impl<'a> Surroundings<'a> {
-    pub fn alone(vitals: &'a Vitals) -> Self {
-        Self { vitals, declared: Declared::default(), history: None, fleet: Norm::default() }
+    pub fn alone(snapshot: &'a TelemetrySnapshot) -> Self {
+        Self { snapshot, declared: Declared::default(), history: None, fleet: Norm::default() }
     }
 
-    pub fn expected(&self, board: &Reading) -> Expected {
+    pub fn expected(&self, board: &BoardReading) -> Expected {
         let like: Vec<_> =
-            self.vitals.boards.iter().filter(|other| other.model == board.model).collect();
+            self.snapshot.boards.iter().filter(|other| other.model == board.model).collect();
         let best = self.history.and_then(|history| history.0.get(&board.pci));
         let declared =
-            |value: Option<u32>| Some(Target { value: value?.into(), source: Source::Inventory });
+            |value: Option<u32>| Some(Target { value: value?.into(), source: Source::DeviceList });
         let has_switch = like.iter().any(|other| other.shows(Gauge::OnNvSwitch));
         // A GPU in MIG mode shows its links as down. Without a switch, so do their other ends.
         let links_excused = board.shows(Gauge::MigOn)
@@ -205,7 +205,12 @@ impl<'a> Surroundings<'a> {
         }
     }
 
-    fn links(&self, board: &Reading, like: &[&Reading], best: Option<&Best>) -> Option<Target> {
+    fn links(
+        &self,
+        board: &BoardReading,
+        like: &[&BoardReading],
+        best: Option<&Best>,
+    ) -> Option<Target> {
         let counts = || {
             let whole = like.iter().filter(|other| !other.shows(Gauge::MigOn));
             whole.filter_map(|other| other.get(Gauge::LinksUp))
@@ -223,7 +228,7 @@ impl<'a> Surroundings<'a> {
         let is_connected = has_switch || (is_whole_baseboard && counts().next().is_some());
         let of_model = baseboard.map(|(_, links)| links).filter(|_| is_connected);
         let of_neighbours = match has_switch {
-            true => counts().reduce(f64::max).map(|most| most.max(1.0)),
+            true => counts().reduce(f64::max).map(|max| max.max(1.0)),
             false => usual(counts()),
         };
         let known = highest([
@@ -234,14 +239,14 @@ impl<'a> Surroundings<'a> {
         ]);
         // Like nodes are weaker evidence, and must not take the place of any of those.
         let is_short = |target: &Target| board.get(Gauge::LinksUp).unwrap_or(0.0) < target.value;
-        let of_fleet = highest([(Source::Fleet, self.fleet.links)]);
+        let of_fleet = highest([(Source::FleetSnapshot, self.fleet.links)]);
         known.filter(is_short).or(of_fleet.filter(is_short)).or(known)
     }
 
     fn pcie_width(
         &self,
-        board: &Reading,
-        like: &[&Reading],
+        board: &BoardReading,
+        like: &[&BoardReading],
         best: Option<&Best>,
     ) -> Option<Target> {
         if !board.shows(Gauge::SlotHidden) {
@@ -253,16 +258,19 @@ impl<'a> Surroundings<'a> {
                 Source::Neighbours,
                 usual(like.iter().filter_map(|other| other.get(Gauge::PcieWidth))),
             ),
-            (Source::Fleet, self.fleet.pcie_width),
+            (Source::FleetSnapshot, self.fleet.pcie_width),
         ])
     }
 
-    fn power_limit(&self, board: &Reading, like: &[&Reading]) -> Option<Target> {
+    fn power_limit(&self, board: &BoardReading, like: &[&BoardReading]) -> Option<Target> {
         let limits = like.iter().filter_map(|other| other.get(Gauge::PowerLimit));
         // One GPU that was raised above its default does not make the others low.
         let default = board.get(Gauge::DefaultPowerLimit).unwrap_or(f64::INFINITY);
-        let of_neighbours = limits.reduce(f64::max).map(|most| most.min(default));
-        highest([(Source::Neighbours, of_neighbours), (Source::Fleet, self.fleet.power_limit)])
+        let of_neighbours = limits.reduce(f64::max).map(|max| max.min(default));
+        highest([
+            (Source::Neighbours, of_neighbours),
+            (Source::FleetSnapshot, self.fleet.power_limit),
+        ])
     }
 }
 
@@ -273,18 +281,18 @@ mod tests {
 
     const H100: &str = "NVIDIA H100 80GB HBM3";
 
-    fn node(model: &str, gauge: Gauge, values: &[f64]) -> Vitals {
-        let board = |(bus, &value): (usize, &f64)| Reading {
+    fn node(model: &str, gauge: Gauge, values: &[f64]) -> TelemetrySnapshot {
+        let board = |(bus, &value): (usize, &f64)| BoardReading {
             model: Some(model.into()),
             gauges: [(gauge, value)].into(),
-            ..Reading::new(format!("{bus:x}:00.0").parse().unwrap())
+            ..BoardReading::new(format!("{bus:x}:00.0").parse().unwrap())
         };
-        Vitals::new(values.iter().enumerate().map(board).collect())
+        TelemetrySnapshot::new(values.iter().enumerate().map(board).collect())
     }
 
-    fn with(mut vitals: Vitals, gauge: Gauge, value: f64) -> Vitals {
-        vitals.boards.iter_mut().for_each(|board| _ = board.gauges.insert(gauge, value));
-        vitals
+    fn with(mut snapshot: TelemetrySnapshot, gauge: Gauge, value: f64) -> TelemetrySnapshot {
+        snapshot.boards.iter_mut().for_each(|board| _ = board.gauges.insert(gauge, value));
+        snapshot
     }
 
     /// The code of each board's first finding, or a dash.
@@ -293,11 +301,11 @@ mod tests {
             let findings = board_findings(board, &around.expected(board));
             findings.first().map_or("-".into(), |finding| finding.code.to_string())
         };
-        around.vitals.boards.iter().map(code).collect::<Vec<_>>().join(" ")
+        around.snapshot.boards.iter().map(code).collect::<Vec<_>>().join(" ")
     }
 
-    fn down(vitals: &Vitals) -> usize {
-        found(Surroundings::alone(vitals)).matches("link_down").count()
+    fn down(snapshot: &TelemetrySnapshot) -> usize {
+        found(Surroundings::alone(snapshot)).matches("link_down").count()
     }
 
     #[test]
@@ -335,17 +343,17 @@ mod tests {
 
     #[test]
     fn mig_excuses_its_gpu_and_without_a_switch_the_neighbours_too() {
-        let mut vitals = node("NVIDIA A100-SXM4-80GB", Gauge::LinksUp, &[0.0, 8.0, 8.0, 8.0]);
-        vitals.boards[0].gauges.insert(Gauge::MigOn, 1.0);
-        assert_eq!(down(&vitals), 0);
-        assert_eq!(down(&with(vitals, Gauge::OnNvSwitch, 1.0)), 3);
+        let mut snapshot = node("NVIDIA A100-SXM4-80GB", Gauge::LinksUp, &[0.0, 8.0, 8.0, 8.0]);
+        snapshot.boards[0].gauges.insert(Gauge::MigOn, 1.0);
+        assert_eq!(down(&snapshot), 0);
+        assert_eq!(down(&with(snapshot, Gauge::OnNvSwitch, 1.0)), 3);
     }
 
     #[test]
     fn a_board_is_held_to_its_history_unless_the_inventory_says_otherwise() {
         let [before, now] = [12.0, 8.0].map(|up| node("NVIDIA H100 NVL", Gauge::LinksUp, &[up; 2]));
         let mut history = History::default();
-        [&before, &now].into_iter().for_each(|vitals| history.add(vitals));
+        [&before, &now].into_iter().for_each(|snapshot| history.add(snapshot));
         let around = Surroundings { history: Some(&history), ..Surroundings::alone(&now) };
         assert_eq!(found(around), "link_down link_down");
         let declared = Declared { links: Some(8), ..Declared::default() };
@@ -368,11 +376,11 @@ mod tests {
         assert_eq!(alone(&[500.0, 500.0]), "power_limit_lowered power_limit_lowered");
 
         let (full, capped) = (limits(&[700.0]), limits(&[500.0]));
-        let among = |fleet: &[&Vitals]| {
+        let among = |fleet: &[&TelemetrySnapshot]| {
             let fleet = Norms::of(fleet.iter().copied()).for_node(&capped);
             found(Surroundings { fleet, ..Surroundings::alone(&capped) })
         };
-        let other_host = Vitals { host: Some("another server".into()), ..full.clone() };
+        let other_host = TelemetrySnapshot { host: Some("another server".into()), ..full.clone() };
         assert_eq!(among(&[&full, &full, &capped]), "low_power_limit");
         assert_eq!(among(&[&full, &capped]), "power_limit_lowered");
         assert_eq!(among(&[&other_host, &other_host, &capped]), "power_limit_lowered");
@@ -390,10 +398,13 @@ mod tests {
     #[test]
     fn a_hidden_slot_is_held_to_its_neighbours_and_not_to_the_boards_own_width() {
         let expected = |widths, hidden| {
-            let vitals =
+            let snapshot =
                 with(node("NVIDIA L40S", Gauge::PcieWidth, widths), Gauge::PcieBestWidth, 16.0);
-            let vitals = with(vitals, Gauge::SlotHidden, hidden);
-            Surroundings::alone(&vitals).expected(&vitals.boards[0]).pcie_width.map(|it| it.value)
+            let snapshot = with(snapshot, Gauge::SlotHidden, hidden);
+            Surroundings::alone(&snapshot)
+                .expected(&snapshot.boards[0])
+                .pcie_width
+                .map(|it| it.value)
         };
         assert_eq!(expected(&[8.0], 0.0), Some(16.0));
         assert_eq!(expected(&[8.0], 1.0), None);

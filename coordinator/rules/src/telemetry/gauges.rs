@@ -126,7 +126,7 @@ pub(super) fn recovery_action(action: u32) -> Option<(FindingCode, &'static str)
 
 #[cfg(test)]
 mod tests {
-    use gpufarm_model::{BoardState, GaugeKind, Limits, Vitals, Worded};
+    use gpufarm_model::{BoardState, GaugeKind, Limits, StrEnum, TelemetrySnapshot};
 
     use super::super::case::tests::{codes, trace};
     use super::super::idle::tests::board;
@@ -138,7 +138,7 @@ mod tests {
         let reading = board(BoardState::Answering, &[(gauge, 1000.0)]);
         let during = codes("compute/f32", &trace(&[(gauge, 1000)]), &Limits::default());
         !board_findings(&reading, &Expected::default()).is_empty()
-            || !node_findings(&Vitals::new(vec![reading])).is_empty()
+            || !node_findings(&TelemetrySnapshot::new(vec![reading])).is_empty()
             || !during.is_empty()
     }
 

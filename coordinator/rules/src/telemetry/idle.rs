@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    BoardState, Finding, FindingCode, Gauge, Reading, Unread, Vitals, format_figure,
+    BoardReading, BoardState, Finding, FindingCode, Gauge, TelemetrySnapshot, Unread, format_number,
 };
 
 use super::expected::{Expected, Source, Target};
@@ -20,7 +20,7 @@ pub(super) const OVERSHOOT: f64 = 2.0;
 const POWER_TOLERANCE: f64 = 0.95;
 
 /// A board's own findings and notices, at their default severities.
-pub(crate) fn board_findings(board: &Reading, expected: &Expected) -> Vec<Finding> {
+pub(crate) fn board_findings(board: &BoardReading, expected: &Expected) -> Vec<Finding> {
     let mut findings = Vec::from_iter(state(board.state));
     findings.extend(from_table(board).filter(|finding| !finding.code.is_of_node()));
     findings.extend(heat(board));
@@ -32,23 +32,23 @@ pub(crate) fn board_findings(board: &Reading, expected: &Expected) -> Vec<Findin
 }
 
 /// The findings and notices that mark the node and none of its GPUs.
-pub(crate) fn node_findings(vitals: &Vitals) -> Vec<Finding> {
-    let shown = vitals.boards.iter().flat_map(|board| {
+pub(crate) fn node_findings(snapshot: &TelemetrySnapshot) -> Vec<Finding> {
+    let shown = snapshot.boards.iter().flat_map(|board| {
         let own = from_table(board).filter(|finding| finding.code.is_of_node());
         own.map(|finding| (board.pci.to_string(), advised(finding)))
     });
-    let mut findings = merged(shown, vitals.boards.len());
-    let unnamed = vitals.unnamed.iter();
+    let mut findings = merged(shown, snapshot.boards.len());
+    let unnamed = snapshot.unnamed.iter();
     findings.extend(unnamed.filter_map(|(number, &own)| Some(at(number, state(own)?))));
-    let trouble = vitals.trouble.iter();
-    findings.extend(trouble.map(|why| Finding::new(FindingCode::TelemetryBlocked, why)));
+    let read_error = snapshot.read_error.iter();
+    findings.extend(read_error.map(|why| Finding::new(FindingCode::TelemetryBlocked, why)));
     findings
-        .extend(vitals.not_checked.iter().map(|why| Finding::new(FindingCode::NotChecked, why)));
+        .extend(snapshot.not_checked.iter().map(|why| Finding::new(FindingCode::NotChecked, why)));
     findings
 }
 
 /// Why too little of a GPU can be read for it to count as healthy.
-pub(crate) fn blind_spot(board: Option<&Reading>) -> Option<Finding> {
+pub(crate) fn blind_spot(board: Option<&BoardReading>) -> Option<Finding> {
     let message = match board {
         None => "no source of telemetry knows the GPU, so its heat and ECC errors go unseen".into(),
         Some(board) => {
@@ -138,11 +138,11 @@ fn state(state: BoardState) -> Option<Finding> {
     Some(Finding::new(code, message))
 }
 
-fn from_table(board: &Reading) -> impl Iterator<Item = Finding> {
+fn from_table(board: &BoardReading) -> impl Iterator<Item = Finding> {
     let nonzero = board.gauges.iter().filter(|(_, value)| **value > 0.0);
     nonzero.filter_map(|(&gauge, &value)| match Rule::of(gauge) {
         Rule::Above { limit, code, text } if value > limit => {
-            Some(Finding::new(code, text.replace("{}", &format_figure(value))))
+            Some(Finding::new(code, text.replace("{}", &format_number(value))))
         }
         Rule::Rise { code, noun, stands: true } => Some(Finding::new(
             code,
@@ -156,7 +156,7 @@ fn from_table(board: &Reading) -> impl Iterator<Item = Finding> {
     })
 }
 
-fn heat(board: &Reading) -> Option<Finding> {
+fn heat(board: &BoardReading) -> Option<Finding> {
     let sensors = [
         ("the GPU", Gauge::Temperature, Gauge::SlowdownTemperature),
         ("its memory", Gauge::MemoryTemperature, Gauge::MemorySlowdownTemperature),
@@ -168,18 +168,18 @@ fn heat(board: &Reading) -> Option<Finding> {
     })
 }
 
-fn links(board: &Reading, expected: &Expected) -> Option<Finding> {
+fn links(board: &BoardReading, expected: &Expected) -> Option<Finding> {
     let is_read =
         board.state == BoardState::Answering && !board.unread.contains_key(&Gauge::LinksUp);
     // A board that claims to have no links has none up.
     let up = board.get(Gauge::LinksUp).or(is_read.then_some(0.0))?;
     let target = expected.links.filter(|target| up < target.value)?;
-    let is_weak = target.source == Source::Fleet;
+    let is_weak = target.source == Source::FleetSnapshot;
     let code = if is_weak { FindingCode::FewerLinks } else { FindingCode::LinkDown };
     Some(Finding::new(code, format!("{up} links are up, where {target}")))
 }
 
-fn power_limit(board: &Reading, expected: &Expected) -> Option<Finding> {
+fn power_limit(board: &BoardReading, expected: &Expected) -> Option<Finding> {
     let limit = board.get(Gauge::PowerLimit)?;
     let is_below = |watts: f64| limit < watts * POWER_TOLERANCE;
     match (expected.power_limit, board.get(Gauge::DefaultPowerLimit)) {
@@ -187,7 +187,7 @@ fn power_limit(board: &Reading, expected: &Expected) -> Option<Finding> {
             let message = format!("its power limit is {limit} W, where {target} W");
             Some(Finding::new(FindingCode::LowPowerLimit, message))
         }
-        (Some(Target { source: Source::Inventory, .. }), _) => None,
+        (Some(Target { source: Source::DeviceList, .. }), _) => None,
         (_, Some(default)) if is_below(default) => {
             let message = format!("the power limit is {limit} W, and the default {default} W");
             Some(Finding::new(FindingCode::PowerLimitLowered, message))
@@ -196,15 +196,15 @@ fn power_limit(board: &Reading, expected: &Expected) -> Option<Finding> {
     }
 }
 
-fn narrow_slot(board: &Reading, expected: &Expected) -> Option<Finding> {
+fn narrow_slot(board: &BoardReading, expected: &Expected) -> Option<Finding> {
     let (width, best) = board.get(Gauge::PcieWidth).zip(board.get(Gauge::PcieBestWidth))?;
-    let is_declared = expected.pcie_width.is_some_and(|target| target.source == Source::Inventory);
+    let is_declared = expected.pcie_width.is_some_and(|target| target.source == Source::DeviceList);
     let is_odd = board.shows(Gauge::SlotHidden) && !expected.pcie_unused && !is_declared;
     let message = || format!("PCIe is at x{width} of x{best}, and the slot's own width is unknown");
     (is_odd && width < best).then(|| Finding::new(FindingCode::PcieNarrow, message()))
 }
 
-fn unread(board: &Reading) -> impl Iterator<Item = Finding> {
+fn unread(board: &BoardReading) -> impl Iterator<Item = Finding> {
     let mut by_reason = BTreeMap::<Unread, Vec<Gauge>>::new();
     board.unread.iter().for_each(|(&gauge, &why)| by_reason.entry(why).or_default().push(gauge));
     by_reason.into_iter().map(|(why, gauges)| {
@@ -233,16 +233,16 @@ fn reason(why: Unread) -> &'static str {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use gpufarm_model::Worded;
+    use gpufarm_model::StrEnum;
 
     use super::*;
 
-    pub fn board(state: BoardState, gauges: &[(Gauge, f64)]) -> Reading {
+    pub fn board(state: BoardState, gauges: &[(Gauge, f64)]) -> BoardReading {
         let gauges = gauges.iter().copied().collect();
-        Reading { state, gauges, ..Reading::new("3b:00.0".parse().unwrap()) }
+        BoardReading { state, gauges, ..BoardReading::new("3b:00.0".parse().unwrap()) }
     }
 
-    fn codes(board: &Reading) -> String {
+    fn codes(board: &BoardReading) -> String {
         let findings = board_findings(board, &Expected::default());
         let all = findings.into_iter().chain(blind_spot(Some(board)));
         all.map(|finding| finding.code.to_string()).collect::<Vec<_>>().join(" ")
@@ -273,7 +273,10 @@ pub(super) mod tests {
     #[test]
     fn no_unread_gauge_passes_in_silence() {
         let found = |gauge, why| {
-            codes(&Reading { unread: [(gauge, why)].into(), ..board(BoardState::Answering, &[]) })
+            codes(&BoardReading {
+                unread: [(gauge, why)].into(),
+                ..board(BoardState::Answering, &[])
+            })
         };
         assert_eq!(found(Gauge::Temperature, Unread::Failed), "unresponsive");
         assert_eq!(found(Gauge::Power, Unread::Failed), "reading_failed");

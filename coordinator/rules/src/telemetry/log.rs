@@ -1,6 +1,6 @@
 //! The finding for each kind of line in the kernel's log.
 
-use gpufarm_model::{Finding, FindingCode, LogKind, LogLine, Severities, Vitals};
+use gpufarm_model::{Finding, FindingCode, LogKind, LogLine, Severities, TelemetrySnapshot};
 
 use super::xid;
 use crate::evidence::Incident;
@@ -12,9 +12,13 @@ impl Incident {
     }
 }
 
-pub(crate) fn meaning(line: &LogLine, vitals: &Vitals, site: &Severities) -> Option<FindingCode> {
+pub(crate) fn meaning(
+    line: &LogLine,
+    snapshot: &TelemetrySnapshot,
+    site: &Severities,
+) -> Option<FindingCode> {
     use FindingCode as Code;
-    let is_listed = || vitals.boards.iter().any(|board| board.pci.same_board(line.pci));
+    let is_listed = || snapshot.boards.iter().any(|board| board.pci.same_board(line.pci));
     Some(match line.kind {
         LogKind::Xid => {
             let xid = line.xid?;

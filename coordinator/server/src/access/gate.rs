@@ -9,7 +9,7 @@ use gpufarm_pki::Certificate;
 use gpufarm_rules::access::Denial;
 use tonic::{Request, Status};
 
-use super::Access;
+use super::AccessControl;
 use crate::now;
 
 /// Time enough to enrol, or to be told why not.
@@ -49,7 +49,7 @@ fn roles(path: &str) -> Option<&'static [Role]> {
 
 /// What the other end of a connection has shown.
 #[derive(Debug)]
-pub enum Standing {
+pub enum PeerAuth {
     /// On plain loopback, the coordinator's own user or root. Or else this very process.
     Local,
     /// On plain loopback, any other user of the host.
@@ -57,31 +57,31 @@ pub enum Standing {
     /// It spoke plain text to a coordinator that wants TLS.
     Unencrypted,
     /// It showed no certificate that makes it anybody, for this reason.
-    Stranger(String),
+    Anonymous(String),
     Member {
         claim: Claim,
         public_key: Vec<u8>,
     },
 }
 
-impl Standing {
+impl PeerAuth {
     /// From a certificate that TLS has verified.
     pub fn of(certificate: Option<&rustls::pki_types::CertificateDer<'_>>) -> Self {
         let Some(certificate) = certificate else {
-            return Self::Stranger("this call needs a certificate: see `farmctl pki join`".into());
+            return Self::Anonymous("this call needs a certificate: see `farmctl pki join`".into());
         };
         let member = |certificate: Certificate| {
             Ok(Self::Member { claim: certificate.claim()?, public_key: certificate.public_key })
         };
         (Certificate::parse(certificate).and_then(member))
-            .unwrap_or_else(|error| Self::Stranger(error.to_string()))
+            .unwrap_or_else(|error| Self::Anonymous(error.to_string()))
     }
 }
 
 /// The listener puts one in each request.
 #[derive(Debug)]
 pub struct Peer {
-    pub standing: Standing,
+    pub standing: PeerAuth,
     pub address: IpAddr,
 }
 
@@ -95,7 +95,7 @@ impl Peer {
     }
 
     pub fn claim(&self) -> Option<&Claim> {
-        if let Standing::Member { claim, .. } = &self.standing { Some(claim) } else { None }
+        if let PeerAuth::Member { claim, .. } = &self.standing { Some(claim) } else { None }
     }
 
     pub fn actor(&self) -> Actor {
@@ -128,25 +128,25 @@ pub fn denied(denial: Denial) -> Status {
     }
 }
 
-impl Access {
+impl AccessControl {
     pub(crate) fn check(&self, peer: &Peer, path: &str) -> Result<(), Status> {
         let claim = match &peer.standing {
-            Standing::Local => return Ok(()),
-            Standing::OtherUser => {
+            PeerAuth::Local => return Ok(()),
+            PeerAuth::OtherUser => {
                 return Err(Status::permission_denied(
                     "without TLS it admits only its own user and root: to let others in, run \
                      `farmctl pki init`, and start it with --pki",
                 ));
             }
-            Standing::Unencrypted => {
+            PeerAuth::Unencrypted => {
                 return Err(Status::unauthenticated(
                     "it takes only TLS: give --credentials, or get some with `farmctl pki join` \
                      or `farmctl agent --join`",
                 ));
             }
             _ if path == ENROL => return Ok(()),
-            Standing::Stranger(why) => return Err(Status::unauthenticated(why)),
-            Standing::Member { claim, .. } => claim,
+            PeerAuth::Anonymous(why) => return Err(Status::unauthenticated(why)),
+            PeerAuth::Member { claim, .. } => claim,
         };
         self.registry().admits(claim, now()).map_err(denied)?;
         match roles(path) {
@@ -163,7 +163,7 @@ impl Access {
     pub(crate) async fn dismissal(&self, peer: &Peer) {
         let mut revocations = self.revocations.subscribe();
         let time_left = || Some(self.registry().admits(peer.claim()?, now()).ok()?.since(now()));
-        if matches!(peer.standing, Standing::Local) {
+        if matches!(peer.standing, PeerAuth::Local) {
             return std::future::pending().await;
         } else if time_left().is_none() {
             return tokio::time::sleep(STRANGERS_STAY).await;

@@ -5,8 +5,10 @@ use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
-use gpufarm_model::Digest;
-use gpufarm_pki::{Authority, Credentials, Folder, Issued, Result, Subject, Validity, tls};
+use gpufarm_model::SecretHash;
+use gpufarm_pki::{
+    Authority, CertificateSubject, Credentials, Folder, Issued, Result, Validity, tls,
+};
 use rustls::ServerConfig;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -27,7 +29,7 @@ pub struct Current {
     pub authority: Option<Authority>,
     pub grpc: Arc<ServerConfig>,
     /// Of the files that this was read from.
-    stamp: [Option<Digest>; 4],
+    stamp: [Option<SecretHash>; 4],
 }
 
 impl Current {
@@ -36,8 +38,11 @@ impl Current {
         let (mut credentials, authority) = (folder.credentials()?, folder.authority()?);
         if let Some(authority) = authority.as_ref().filter(|by| is_due(&credentials, by)) {
             let (own, validity) = (&credentials.certificate, Validity::starting(now(), lifetime));
-            let certificate =
-                authority.sign(Subject::Coordinator(&own.hosts), &own.public_key, validity)?;
+            let certificate = authority.sign(
+                CertificateSubject::Coordinator(&own.hosts),
+                &own.public_key,
+                validity,
+            )?;
             let issued = Issued { certificate, trusted: credentials.trusted.clone() };
             // A folder that is mounted read-only costs only a renewal at each start.
             if let Err(error) = folder.keep(&issued) {

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use self::keys::Keys;
 
 #[derive(Debug, Clone, Default)]
-pub struct Access {
+pub struct AccessControl {
     /// Unset on plain loopback.
     keys: Option<Arc<Keys>>,
     /// The engine alone writes it, so its changes are stored in their order.
@@ -26,7 +26,7 @@ pub struct Access {
     revocations: watch::Sender<()>,
 }
 
-impl Access {
+impl AccessControl {
     /// No TLS, for a listener on loopback. The coordinator's own user and root may do everything.
     pub fn plain() -> Self {
         Self::default()

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use gpufarm_model::{Actor, Claim, Identity, NodeName, Revocation, Role, TokenRequest};
-use gpufarm_pki::{Certificate, Issued, JoinToken, Secret, Subject, digest};
+use gpufarm_pki::{Certificate, CertificateSubject, Issued, JoinToken, Secret, digest};
 use gpufarm_wire::{Wire, pb};
 use tonic::{Request, Response, Status};
 
-use super::Access;
-use super::gate::{Peer, Standing, denied};
+use super::AccessControl;
+use super::gate::{Peer, PeerAuth, denied};
 use super::keys::Keys;
 use crate::engine::Engine;
 use crate::now;
@@ -16,11 +16,11 @@ use crate::reader::Reader;
 use crate::streams::{Items, Reply, stream};
 
 /// Strangers reach this service, so it takes little more than the largest hostlist.
-pub const LARGEST_REQUEST: usize = 256 << 10;
+pub const MAX_REQUEST_BYTES: usize = 256 << 10;
 const ENTRIES_PER_PAGE: usize = 256;
 
 pub struct Security {
-    pub access: Access,
+    pub access: AccessControl,
     pub engine: Engine,
     pub reader: Reader,
 }
@@ -47,7 +47,7 @@ impl Security {
         let current = keys.current();
         let authority = current.authority.as_ref().ok_or_else(no_authority)?;
         let certificate = authority
-            .sign(Subject::Member(identity), public_key, keys.validity())
+            .sign(CertificateSubject::Member(identity), public_key, keys.validity())
             .map_err(cannot)?;
         let claim = Certificate::parse(&certificate).and_then(|c| c.claim()).map_err(cannot)?;
         Ok((Issued { certificate, trusted: current.credentials.trusted.clone() }, claim))
@@ -81,7 +81,7 @@ impl pb::security_server::Security for Security {
 
     async fn renew(&self, request: Request<pb::RenewRequest>) -> Reply<pb::Issued> {
         let peer = Peer::of(&request)?;
-        let Standing::Member { claim: old, public_key } = &peer.standing else {
+        let PeerAuth::Member { claim: old, public_key } = &peer.standing else {
             return Err(no_authority());
         };
         let (issued, new) = self.issue(&old.identity, public_key)?;

@@ -1,6 +1,6 @@
 //! What a coordinator does unasked, if its config says so.
 
-mod herald;
+mod drain_hook;
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use gpufarm_rules::{Event, Sweep};
 use tokio::task::JoinSet;
 
-pub use self::herald::OnChange;
+pub use self::drain_hook::OnChange;
 use crate::engine::Engine;
 use crate::reader::Reader;
 
@@ -26,7 +26,7 @@ impl Automation {
             tasks.spawn(keep_sweeping(engine.clone(), sweep));
         }
         if let Some(on_change) = self.on_change {
-            tasks.spawn(herald::keep_announcing(on_change, engine, reader));
+            tasks.spawn(drain_hook::keep_announcing(on_change, engine, reader));
         }
         std::future::pending().await
     }

@@ -10,13 +10,13 @@ use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
 use gpufarm_model::{CaseResult, ResultFilter, ResultId, RunId, RunSummary};
-use gpufarm_report::export::{Csv, Depth, Digest, Export, Junit, Ocp, html};
+use gpufarm_report::export::{Csv, Depth, Export, Junit, Ocp, RunTotals, html};
 use gpufarm_store::Store;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Refusal, Site};
+use super::{Dashboard, Refusal};
 
 /// A client that takes nothing for this long loses its turn.
 const STALL: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ const STALL: Duration = Duration::from_secs(30);
 type Format = Option<Box<dyn Export + Send>>;
 
 pub async fn export(
-    Extension(site): Extension<Arc<Site>>,
+    Extension(dashboard): Extension<Arc<Dashboard>>,
     Path((id, file)): Path<(String, String)>,
 ) -> Result<impl IntoResponse, Refusal> {
     let (kind, format): (_, Format) = match &*file {
@@ -34,14 +34,14 @@ pub async fn export(
         "ocp.jsonl" => ("application/jsonl", Some(Box::<Ocp>::default())),
         _ => return Err(Refusal::not_found("There is no such export.")),
     };
-    let turn = site.exports.enter().await?;
-    let run = site.reader.run(id.parse()?).await?;
+    let turn = dashboard.exports.enter().await?;
+    let run = dashboard.reader.run(id.parse()?).await?;
     let name = format!("attachment; filename=\"run-{}-{file}\"", run.id);
     let (sender, receiver) = mpsc::channel(2);
     tokio::spawn(async move {
-        let (reader, out) = (site.reader.clone(), Out(sender.clone(), Handle::current()));
+        let (reader, out) = (dashboard.reader.clone(), Out(sender.clone(), Handle::current()));
         let written =
-            turn.work(&reader, move |store| Ok(write(&site, store, run, format, &out))).await;
+            turn.work(&reader, move |store| Ok(write(&dashboard, store, run, format, &out))).await;
         drop((turn, reader));
         // This breaks the connection, so that half a file never passes for a whole one.
         if !matches!(written, Ok(Ok(()))) {
@@ -63,12 +63,18 @@ impl Out {
     }
 }
 
-fn write(site: &Site, store: &Store, run: RunSummary, format: Format, out: &Out) -> io::Result<()> {
+fn write(
+    dashboard: &Dashboard,
+    store: &Store,
+    run: RunSummary,
+    format: Format,
+    out: &Out,
+) -> io::Result<()> {
     let id = run.id;
     let depth = format.as_ref().map_or(Depth::Everything, |format| format.depth());
-    let catalogue = site.reader.all_cases().map_err(io::Error::other)?;
-    let mut digest = Digest::new(run, catalogue).limited_to(depth);
-    for page in pages(site, store, id) {
+    let catalogue = dashboard.reader.all_cases().map_err(io::Error::other)?;
+    let mut digest = RunTotals::new(run, catalogue).limited_to(depth);
+    for page in pages(dashboard, store, id) {
         // Nothing is sent in this pass, so nothing else would notice that the client has gone.
         if out.0.is_closed() {
             return Err(io::ErrorKind::BrokenPipe.into());
@@ -77,7 +83,7 @@ fn write(site: &Site, store: &Store, run: RunSummary, format: Format, out: &Out)
     }
     let Some(mut format) = format else { return out.send(html::document(&digest)) };
     out.send(format.head(&digest))?;
-    for page in pages(site, store, id) {
+    for page in pages(dashboard, store, id) {
         let page = page?;
         let cells = page.iter().filter(|result| digest.covers(result));
         out.send(cells.map(|result| format.cell(&digest, result)).collect())?;
@@ -87,14 +93,14 @@ fn write(site: &Site, store: &Store, run: RunSummary, format: Format, out: &Out)
 
 /// They end with the term, since the next cannot begin while this one's store is held.
 fn pages(
-    site: &Site,
+    dashboard: &Dashboard,
     store: &Store,
     run: RunId,
 ) -> impl Iterator<Item = io::Result<Vec<CaseResult>>> {
     let mut after = Some(ResultId::default());
     std::iter::from_fn(move || {
         let cursor = after.take()?;
-        if !site.reader.is_current() {
+        if !dashboard.reader.is_current() {
             return Some(Err(io::ErrorKind::Interrupted.into()));
         }
         let page = store.results(run, &ResultFilter::default(), cursor);

@@ -52,7 +52,7 @@ fn is_loopback(host: &str) -> bool {
 /// Around every route that tells of the farm. It hands them the term's site.
 pub async fn admit(State(web): State<Web>, mut request: Request, next: Next) -> Response {
     // A standby cannot check a password, and has nothing to tell but that it is one.
-    let Some(site) = web.site() else {
+    let Some(dashboard) = web.dashboard() else {
         if request.uri().path() == "/metrics" {
             let kind = [(header::CONTENT_TYPE, metrics::MEDIA_TYPE)];
             return (kind, metrics::of_standby()).into_response();
@@ -75,7 +75,7 @@ pub async fn admit(State(web): State<Web>, mut request: Request, next: Next) -> 
                    in, run `farmctl pki init`, and start the coordinator with --pki.";
         return Refusal::new(StatusCode::FORBIDDEN, "Not your farm", why).into_response();
     }
-    request.extensions_mut().insert(site);
+    request.extensions_mut().insert(dashboard);
     next.run(request).await
 }
 

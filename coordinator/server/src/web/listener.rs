@@ -20,7 +20,7 @@ use crate::access::local_user::is_own_user_or_root;
 use crate::connections::Connections;
 
 /// For a handshake, and for each request to come.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// Then a connection takes no further request, and has as long again for the one in hand.
 const LIFETIME: Duration = Duration::from_secs(1800);
 
@@ -65,11 +65,11 @@ async fn receive(
     stream.set_nodelay(true)?;
     match tls {
         Some(tls) => {
-            let stream = timeout(PATIENCE, TlsAcceptor::from(tls).accept(stream)).await??;
+            let stream = timeout(TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await??;
             converse(stream, IsOwner(false), routes).await;
         }
         None => {
-            timeout(PATIENCE, stream.readable()).await??;
+            timeout(TIMEOUT, stream.readable()).await??;
             let is_owner = IsOwner(is_own_user_or_root(&stream).await);
             converse(stream, is_owner, routes).await;
         }
@@ -87,7 +87,7 @@ async fn converse(
         routes.clone().oneshot(request)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(64 << 10);
+    builder.timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_buf_size(64 << 10);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     if timeout(LIFETIME, connection.as_mut()).await.is_err() {
         connection.as_mut().graceful_shutdown();

@@ -1,11 +1,11 @@
 //! The dashboard and the metrics, over HTTP. It only reads, and it outlasts any one term, so that a
 //! standby can say that it is one.
 
+mod dashboard;
 mod exports;
 mod guard;
 mod listener;
 mod pages;
-mod site;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -21,24 +21,24 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tonic::{Code, Status};
 
-pub use self::site::Site;
-use crate::access::Access;
+pub use self::dashboard::Dashboard;
+use crate::access::AccessControl;
 use crate::now;
 
 /// The site of the present term, unless the coordinator stands by.
-pub type Sites = watch::Receiver<Option<Arc<Site>>>;
+pub type Dashboards = watch::Receiver<Option<Arc<Dashboard>>>;
 
 #[derive(Clone)]
 struct Web {
-    sites: Sites,
-    access: Access,
+    sites: Dashboards,
+    access: AccessControl,
     has_tls: bool,
 }
 
 impl Web {
     /// A leader that may have been replaced counts as a standby.
-    fn site(&self) -> Option<Arc<Site>> {
-        self.sites.borrow().clone().filter(|site| site.reader.is_current())
+    fn dashboard(&self) -> Option<Arc<Dashboard>> {
+        self.sites.borrow().clone().filter(|dashboard| dashboard.reader.is_current())
     }
 }
 
@@ -46,12 +46,12 @@ impl Web {
 pub async fn serve(
     socket: TcpListener,
     capacity: usize,
-    sites: Sites,
-    access: Access,
+    sites: Dashboards,
+    access: AccessControl,
 ) -> Infallible {
     let tls = access.web_tls();
     let web = Web { sites, access, has_tls: tls.is_some() };
-    let readiness = async |State(web): State<Web>| match web.site() {
+    let readiness = async |State(web): State<Web>| match web.dashboard() {
         Some(_) => (StatusCode::OK, "leading\n"),
         None => (StatusCode::SERVICE_UNAVAILABLE, "standing by\n"),
     };

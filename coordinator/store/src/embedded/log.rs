@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpufarm_model::{CaseResult, ResultId, RunId};
 use gpufarm_rules::Batch;
 
-use super::pages::{Pages, Place, Tail};
+use super::pages::{PageLocation, Pages, Tail};
 use crate::codec::{self, Packer};
 use crate::key::{self, Key, Table};
 use crate::layout::Writes;
@@ -23,28 +23,28 @@ fn index_key(run: RunId, page: u64) -> Key {
 struct Page {
     packer: Packer,
     /// For each run in it, whether any of its results is trouble.
-    troubled: BTreeMap<RunId, bool>,
+    unreadable: BTreeMap<RunId, bool>,
 }
 
 impl Page {
     fn new() -> Self {
-        Self { packer: Packer::with_capacity(PAGE_BYTES + (4 << 10)), troubled: BTreeMap::new() }
+        Self { packer: Packer::with_capacity(PAGE_BYTES + (4 << 10)), unreadable: BTreeMap::new() }
     }
 
     fn push(&mut self, result: &CaseResult) -> Result<()> {
         let attempt = &result.attempt;
-        *self.troubled.entry(attempt.run).or_default() |= attempt.outcome().is_trouble();
+        *self.unreadable.entry(attempt.run).or_default() |= attempt.outcome().is_problem();
         self.packer.push(result)
     }
 
     fn write(self, number: u64, tail: &mut Tail, writes: &mut Writes) -> Result<()> {
         let key = Table::Log.key().number(number);
-        if self.troubled.is_empty() {
+        if self.unreadable.is_empty() {
             writes.remove(key);
             return Ok(());
         }
-        for (run, troubled) in self.troubled {
-            writes.values.insert(index_key(run, number), Some(vec![u8::from(troubled)]));
+        for (run, unreadable) in self.unreadable {
+            writes.values.insert(index_key(run, number), Some(vec![u8::from(unreadable)]));
         }
         writes.put(key, &tail.push(&self.packer.finish()))
     }
@@ -70,20 +70,20 @@ pub struct Log<'a> {
 
 impl Log<'_> {
     /// The pages that may hold `first` and what follows it, each with its number.
-    fn places(&self, first: u64) -> impl Iterator<Item = Result<(u64, Place)>> {
+    fn places(&self, first: u64) -> impl Iterator<Item = Result<(u64, PageLocation)>> {
         self.tree.range(Table::Log.key().number(first)..Table::Log.key().end()).map(|entry| {
             let (key, value) = entry?;
             Ok((key::last_number(&key), codec::decode(&value)?))
         })
     }
 
-    fn read(&self, place: Place) -> Result<Vec<CaseResult>> {
+    fn read(&self, place: PageLocation) -> Result<Vec<CaseResult>> {
         codec::decode(&self.pages.read(place)?)
     }
 
     /// Syncs the pages that the batch makes, and adds their places to `writes`. Returns those of
     /// the pages that they replace, which may be freed after the commit.
-    pub fn prepare(&self, batch: &Batch, writes: &mut Writes) -> Result<Vec<Place>> {
+    pub fn prepare(&self, batch: &Batch, writes: &mut Writes) -> Result<Vec<PageLocation>> {
         let mut tail = self.pages.tail()?;
         let replaced = self.forget(&batch.forgotten, &mut tail, writes)?;
         pack(&batch.results, &mut tail, writes)?;
@@ -109,9 +109,9 @@ impl Log<'_> {
             if pages_read == PAGES_PER_QUERY {
                 return Ok(ResultPage { is_last: false, ..found });
             }
-            let (key, troubled) = entry?;
+            let (key, unreadable) = entry?;
             found.cursor = ResultId(key::last_number(&key));
-            if only_trouble && *troubled == [0] {
+            if only_trouble && *unreadable == [0] {
                 continue;
             }
             let page = match self.tree.get(Table::Log.key().number(found.cursor.0))? {
@@ -132,7 +132,7 @@ impl Log<'_> {
         ids: &BTreeSet<ResultId>,
         tail: &mut Tail,
         writes: &mut Writes,
-    ) -> Result<Vec<Place>> {
+    ) -> Result<Vec<PageLocation>> {
         let (mut next, mut replaced) = (ids.first(), Vec::new());
         while let Some(id) = next
             && let Some((number, place)) = self.places(id.0).next().transpose()?

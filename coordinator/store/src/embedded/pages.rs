@@ -12,9 +12,9 @@ use crate::{Error, Result};
 
 /// Where a page lies: its offset, its length and its checksum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place(u64, usize, u32);
+pub struct PageLocation(u64, usize, u32);
 
-impl Place {
+impl PageLocation {
     pub fn end(self) -> u64 {
         self.0 + self.1 as u64
     }
@@ -34,10 +34,10 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn push(&mut self, page: &[u8]) -> Place {
+    pub fn push(&mut self, page: &[u8]) -> PageLocation {
         let offset = self.start + self.bytes.len() as u64;
         self.bytes.extend_from_slice(page);
-        Place(offset, page.len(), crc32fast::hash(page))
+        PageLocation(offset, page.len(), crc32fast::hash(page))
     }
 }
 
@@ -51,7 +51,7 @@ impl PageFile {
     }
 
     /// Gives back the space of pages that nothing refers to, where the file system can.
-    pub fn free(&self, mut places: Vec<Place>) {
+    pub fn free(&self, mut places: Vec<PageLocation>) {
         places.sort();
         // Only whole blocks are freed, so neighbours go together.
         for run in places.chunk_by(|left, right| left.end() == right.0) {
@@ -68,7 +68,7 @@ impl PageFile {
 }
 
 impl Pages<'_> {
-    pub fn read(&self, Place(offset, length, checksum): Place) -> Result<Vec<u8>> {
+    pub fn read(&self, PageLocation(offset, length, checksum): PageLocation) -> Result<Vec<u8>> {
         let mut page = vec![0; length];
         let why = match self.0.read_exact_at(&mut page, offset) {
             Ok(()) if crc32fast::hash(&page) == checksum => return Ok(page),

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::copy::read_copy;
 use super::folder::{Folder, JOURNALS, RESULTS};
 use super::journal::{self, Mark};
-use super::pages::{PageFile, Place};
+use super::pages::{PageFile, PageLocation};
 use super::seal::{Head, Seal};
 use crate::key::{Key, Table};
 use crate::{Error, Result, codec};
@@ -84,7 +84,7 @@ impl Remains {
 
     /// The pages of results that can be read, in the order of their ids.
     pub fn pages(&self) -> impl Iterator<Item = Vec<CaseResult>> {
-        self.records::<Place>(Table::Log).filter_map(|place| {
+        self.records::<PageLocation>(Table::Log).filter_map(|place| {
             codec::decode(&self.results.as_ref()?.pages().read(place).ok()?).ok()
         })
     }

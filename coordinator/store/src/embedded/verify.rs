@@ -3,7 +3,7 @@
 use super::copy::{damage, read_copy};
 use super::folder::{Folder, HEAD, JOURNALS, RESULTS};
 use super::journal::{self, Journal, Mark};
-use super::pages::Place;
+use super::pages::PageLocation;
 use super::seal::{Head, Seal};
 use crate::key::Table;
 use crate::{Error, Result, codec};
@@ -34,7 +34,8 @@ impl Contents {
             if is_in(Table::Journal) {
                 found.journal = codec::decode(&value)?;
             } else if is_in(Table::Log) {
-                found.results_end = found.results_end.max(codec::decode::<Place>(&value)?.end());
+                found.results_end =
+                    found.results_end.max(codec::decode::<PageLocation>(&value)?.end());
             }
         }
         Ok(found)

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 /// "gpufarm" in ASCII. Advisory locks are per database.
 const LOCK: i64 = 0x0067_7075_6661_726d;
 /// The database takes the lock from a leader that has been silent for this long.
-const SILENCE: Duration = Duration::from_secs(8);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(8);
 const PULSE: Duration = Duration::from_secs(1);
 
 /// A writer that was frozen in mid-transaction would keep the epoch from being raised.
@@ -39,7 +39,7 @@ pub struct Lock {
 impl Lock {
     pub async fn take(session: ClientWrapper) -> Result<Self> {
         session
-            .batch_execute(&format!("SET idle_session_timeout = {}", SILENCE.as_millis()))
+            .batch_execute(&format!("SET idle_session_timeout = {}", SILENCE_TIMEOUT.as_millis()))
             .await?;
         let (confirm, confirmed) = watch::channel(Instant::now());
         if !session.query_one("SELECT pg_try_advisory_lock($1)", &[&LOCK]).await?.try_get(0)? {
@@ -48,7 +48,7 @@ impl Lock {
         let keeper = tokio::spawn(async move {
             loop {
                 sleep(PULSE).await;
-                let (sent, limit) = (Instant::now(), *confirm.borrow() + SILENCE);
+                let (sent, limit) = (Instant::now(), *confirm.borrow() + SILENCE_TIMEOUT);
                 if sent >= limit
                     || !matches!(timeout_at(limit, session.batch_execute("")).await, Ok(Ok(())))
                 {
@@ -62,7 +62,7 @@ impl Lock {
 
     /// False from before the database could give it to another, even if this process was frozen.
     pub fn is_held(&self) -> bool {
-        !self.keeper.is_finished() && self.confirmed.borrow().elapsed() < SILENCE
+        !self.keeper.is_finished() && self.confirmed.borrow().elapsed() < SILENCE_TIMEOUT
     }
 
     /// Breaks `work` off if the lock is lost. On a link that has gone silent it would not end.
@@ -82,7 +82,7 @@ impl Lock {
 
 /// Once this returns, no earlier leader can commit.
 pub async fn raise_epoch(writer: &mut Client) -> Result<Epoch> {
-    let silence = SILENCE.as_millis();
+    let silence = SILENCE_TIMEOUT.as_millis();
     writer
         .batch_execute(&format!(
             "SET idle_session_timeout = 0;

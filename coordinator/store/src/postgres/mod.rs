@@ -32,7 +32,7 @@ use crate::{Error, Result, ResultPage, codec};
 const READERS: usize = 4;
 const RESULTS_PER_QUERY: usize = 512;
 /// Far more than the largest commit takes, which is that of a run for ten thousand nodes.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Postgres {
     epoch: Epoch,
@@ -58,7 +58,7 @@ impl Driver {
     }
 
     fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let ended = self.handle.block_on(async { tokio::time::timeout(PATIENCE, work).await });
+        let ended = self.handle.block_on(async { tokio::time::timeout(TIMEOUT, work).await });
         ended.unwrap_or_else(|_| Err(Error::Unreachable("it gave no answer for a minute".into())))
     }
 }
@@ -201,10 +201,10 @@ impl Backend for Postgres {
     }
 
     fn results(&self, run: RunId, only_trouble: bool, after: ResultId) -> Result<ResultPage> {
-        let trouble = if only_trouble { "AND outcome NOT IN ('pass', 'unsupported')" } else { "" };
+        let problem = if only_trouble { "AND outcome NOT IN ('pass', 'unsupported')" } else { "" };
         // Given `run = $1`, the planner may walk the primary key through every other run's results.
         let statement = format!(
-            "SELECT record FROM gpufarm.results WHERE (run, id) > ($1, $2) AND run <= $1 {trouble}
+            "SELECT record FROM gpufarm.results WHERE (run, id) > ($1, $2) AND run <= $1 {problem}
              ORDER BY run, id LIMIT {RESULTS_PER_QUERY}"
         );
         let results = self.select_results(&statement, &[&run.0.cast_signed(), &bigint(after.0)])?;

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::{Duration, UNIX_EPOCH};
 
 use deadpool_postgres::Transaction;
-use gpufarm_model::{CaseResult, NodeName, Worded};
+use gpufarm_model::{CaseResult, NodeName, StrEnum};
 use gpufarm_rules::Batch;
 use serde_json::{Value, json};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
@@ -58,11 +58,11 @@ pub async fn copy_results(transaction: &Transaction<'_>, results: &[CaseResult])
                 &result.late,
                 &result.node.as_ref().map(NodeName::as_str),
                 &attempt.device().map(|device| device.as_str()),
-                &attempt.backend.map(Worded::word),
+                &attempt.backend.map(StrEnum::word),
                 &attempt.case.as_str(),
                 &attempt.purpose.word(),
                 &seen.outcome.word(),
-                &seen.cause.map(Worded::word),
+                &seen.cause.map(StrEnum::word),
                 &text(&seen.message),
                 &metrics,
                 &codec::encode(result)?,
@@ -138,7 +138,7 @@ pub fn for_people(batch: &Batch) -> [Rows; 5] {
             json!({
                 "number": entry.number, "at": entry.at.to_string(),
                 "who": entry.actor.identity.as_ref().map(ToString::to_string), "address": entry.actor.address,
-                "act": entry.deed.act, "subject": entry.deed.subject, "detail": entry.deed.detail,
+                "act": entry.audit_event.act, "subject": entry.audit_event.subject, "detail": entry.audit_event.detail,
             })
         }),
     ]

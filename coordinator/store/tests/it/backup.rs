@@ -66,8 +66,13 @@ fn a_farm_goes_from_sled_to_postgres_and_back_and_its_run_goes_on() {
     assert!(again.id.0 > shards[1].id.0 + 1_000_000, "an id that the original may have given out");
     copy.finish("b", &again);
     assert_eq!(copy.store.run(again.run).unwrap().unwrap().counts.total(), 2 * CASES as u64);
-    let acts: Vec<_> =
-        copy.store.audit(None, 10).unwrap().into_iter().map(|entry| entry.deed.act).collect();
+    let acts: Vec<_> = copy
+        .store
+        .audit(None, 10)
+        .unwrap()
+        .into_iter()
+        .map(|entry| entry.audit_event.act)
+        .collect();
     assert_eq!(acts, ["restore", "restore", "hold"]);
 }
 

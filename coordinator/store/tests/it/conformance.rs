@@ -1,7 +1,7 @@
 //! What every store must do.
 
 use gpufarm_model::*;
-use gpufarm_rules::{Batch, Fleet, Retention};
+use gpufarm_rules::{Batch, FleetSnapshot, Retention};
 use gpufarm_store::{Error, Location, Store};
 
 use crate::coordinator::{CASES, Coordinator, busy_farm, name};
@@ -62,7 +62,7 @@ fn results_come_in_bounded_pages_and_troubles_without_a_scan(location: &Location
     assert!(all.iter().map(|result| result.id.0).eq(1..=CASES as u64));
     assert_eq!(all[0].attempt.observation.metrics["rate\0"], f64::INFINITY);
     assert_eq!(
-        coordinator.results(shard.run, &ResultFilter::troubles()),
+        coordinator.results(shard.run, &ResultFilter::problems()),
         (vec![all[900].clone()], 1)
     );
     assert_eq!(coordinator.store.result(all[77].id).unwrap().as_ref(), Some(&all[77]));
@@ -96,7 +96,7 @@ fn a_credential_is_replaced_by_key_and_the_audit_log_counts_on_after_reopening(
     let member = |since| {
         Credential::Member(Member {
             identity: Identity::agent(&name("a")),
-            proof: Some(Proof::Key(Digest("00".into()))),
+            proof: Some(Proof::Key(SecretHash("00".into()))),
             since: Timestamp(since),
             expires: None,
             revoked: None,
@@ -104,8 +104,8 @@ fn a_credential_is_replaced_by_key_and_the_audit_log_counts_on_after_reopening(
     };
     for time in 1..=4 {
         let Coordinator { store, mut farm, .. } = Coordinator::open(location);
-        let deed = Deed::new("enrol", "agent a", "");
-        farm.record(Timestamp(time), Actor::default(), deed, vec![member(time)]);
+        let audit_event = AuditEvent::new("enrol", "agent a", "");
+        farm.record(Timestamp(time), Actor::default(), audit_event, vec![member(time)]);
         store.commit(&farm.take_batch()).unwrap();
     }
     let store = Coordinator::open(location).store;
@@ -119,7 +119,7 @@ fn retention_keeps_failures_and_what_a_standing_rests_on(location: &Location) {
     // Returns each node's results of run 1, and how many are said to be gone.
     let sweep = |coordinator: &Coordinator, horizon| {
         let (store, mut fleet, mut retention) =
-            (&coordinator.store, Fleet::default(), Retention::new(horizon));
+            (&coordinator.store, FleetSnapshot::default(), Retention::new(horizon));
         fleet.apply(&store.load().unwrap());
         fleet.nodes.values().for_each(|node| retention.spare(node));
         let (mut run, all) = (store.run(RunId(1)).unwrap().unwrap(), ResultFilter::default());
@@ -142,7 +142,7 @@ fn retention_keeps_failures_and_what_a_standing_rests_on(location: &Location) {
     coordinator.finish("b", &second[1]);
     assert_eq!(sweep(&coordinator, late), (1, 1, 2 * CASES - 2));
 
-    let failures = coordinator.results(RunId(1), &ResultFilter::troubles()).0;
+    let failures = coordinator.results(RunId(1), &ResultFilter::problems()).0;
     assert_eq!(failures.len(), 2);
     assert_eq!(coordinator.store.result(failures[1].id).unwrap().as_ref(), Some(&failures[1]));
     assert_eq!(coordinator.store.result(ResultId(1)).unwrap(), None);

@@ -44,8 +44,8 @@ fn gpu(node: &str) -> Device {
         driver: "1".into(),
         memory_bytes: 1,
         compute_units: 1,
-        access: vec![Access { backend: Backend::Hip, runtime: String::new() }],
-        obstacle: None,
+        access: vec![BackendAccess { backend: Backend::Hip, runtime: String::new() }],
+        unusable_reason: None,
     }
 }
 
@@ -72,7 +72,7 @@ impl Coordinator {
             node: name(node),
             agent_version: String::new(),
             labels: [("rack\0".into(), "'); --\0".into())].into(),
-            inventory: Inventory { devices: vec![gpu(node)], ..Inventory::default() },
+            inventory: DeviceList { devices: vec![gpu(node)], ..DeviceList::default() },
             catalogue: Some(catalogue()),
             transient: false,
             instance: 1,
@@ -140,7 +140,12 @@ pub fn busy_farm(location: &Location) -> (Coordinator, Vec<Shard>) {
     for (node, shard) in ["a", "b"].into_iter().zip(coordinator.submit("first")) {
         coordinator.finish(node, &shard);
     }
-    coordinator.farm.record(Timestamp(3), Actor::default(), Deed::new("hold", "a", ""), vec![]);
+    coordinator.farm.record(
+        Timestamp(3),
+        Actor::default(),
+        AuditEvent::new("hold", "a", ""),
+        vec![],
+    );
     let shards = coordinator.submit("second");
     (coordinator, shards)
 }

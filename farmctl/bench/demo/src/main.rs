@@ -62,7 +62,7 @@ async fn serve(
         sender.send(pb::AgentMessage { kind: Some(kind) }).await.context("the stream closed")
     };
     send(Kind::Hello(node.hello()?.to_wire())).await?;
-    send(Kind::Vitals(node.vitals().to_wire())).await?;
+    send(Kind::Vitals(node.snapshot().to_wire())).await?;
     let mut client = AgentClient::new(coordinators.connect().await?.channel);
     let mut orders = client.attach(ReceiverStream::new(receiver)).await?.into_inner();
     on_connect();

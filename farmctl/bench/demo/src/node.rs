@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpufarm_model::{
-    Access, Attempt, Backend, Better, CaseSpec, Catalogue, Device, DeviceKind, Family, Gauge,
-    Hello, Inventory, Labels, Level, Mismatch, Mismatches, Observation, Outcome, PciAddress,
-    Reading, Record, Setup, Shard, ShardEnd, SpoolId, Task, Trace, Vitals,
+    Attempt, Backend, BackendAccess, Better, BoardReading, CaseSpec, Catalogue, Device, DeviceKind,
+    DeviceList, Family, Gauge, Hello, Labels, Level, Mismatch, Mismatches, Observation, Outcome,
+    PciAddress, Record, Setup, Shard, ShardEnd, SpoolId, Task, TelemetrySnapshot, Trace,
 };
 
 const BUSES: [u8; 8] = [0x18, 0x2a, 0x3a, 0x5d, 0x9a, 0xab, 0xba, 0xdb];
@@ -59,8 +59,8 @@ impl Node {
                 driver: "580.0".into(),
                 memory_bytes: if is_new { 141 } else { 80 } << 30,
                 compute_units: 132,
-                access: vec![Access { backend: Backend::Hip, runtime: "simulated".into() }],
-                obstacle: None,
+                access: vec![BackendAccess { backend: Backend::Hip, runtime: "simulated".into() }],
+                unusable_reason: None,
             })
         };
         let rare = [BadMemory, Slow, Hangs, Slow, RemapPending, Leaves, Slow];
@@ -89,7 +89,7 @@ impl Node {
                 ("rack".into(), format!("r{:02}", rack + 1)),
                 ("row".into(), format!("row{}", rack / 12 + 1)),
             ]),
-            inventory: Inventory { devices: self.devices.clone(), ..Inventory::default() },
+            inventory: DeviceList { devices: self.devices.clone(), ..DeviceList::default() },
             catalogue: Some((*self.catalogue).clone()),
             transient: false,
             instance: 1,
@@ -104,7 +104,7 @@ impl Node {
         self.ailment.filter(|_| gpu == self.sick)
     }
 
-    pub fn vitals(&self) -> Vitals {
+    pub fn snapshot(&self) -> TelemetrySnapshot {
         let reading = |(gpu, device): (usize, &Device)| {
             let gauges = [
                 (Gauge::Temperature, 31.0 + 6.0 * chance(&device.id)),
@@ -127,9 +127,9 @@ impl Node {
                 Gauge::LinkErrors,
             ];
             let gauges = gauges.into_iter().chain(counters.map(|gauge| (gauge, 0.0))).collect();
-            Some(Reading { gauges, ..Reading::new(device.pci?) })
+            Some(BoardReading { gauges, ..BoardReading::new(device.pci?) })
         };
-        Vitals::new(self.devices.iter().enumerate().filter_map(reading).collect())
+        TelemetrySnapshot::new(self.devices.iter().enumerate().filter_map(reading).collect())
     }
 
     pub fn run(&mut self, shard: &Shard) -> Vec<Record> {
@@ -211,7 +211,7 @@ impl Node {
         let warmth = 1.0 - (-self.loaded[gpu] / 90.0).exp();
         let rise = if is_hot { 58.0 } else { 36.0 + 7.0 * own };
         let celsius = 36.0 + rise * (0.3 + 0.7 * warmth) * (0.5 + effort / 2.0) + fastrand::f64();
-        let level = |most| Level { least: most, mean: most, most };
+        let level = |max| Level { min: max, mean: max, max };
         let levels = [
             (Gauge::Temperature, level(celsius)),
             (Gauge::Power, level(700.0 * effort * (0.96 + 0.05 * own))),

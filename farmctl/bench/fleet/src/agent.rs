@@ -27,7 +27,7 @@ struct Sent {
     #[prost(message, optional, tag = "2")]
     delivery: Option<Delivery>,
     #[prost(bytes, optional, tag = "4")]
-    vitals: Option<Vec<u8>>,
+    snapshot: Option<Vec<u8>>,
 }
 
 #[derive(Message)]
@@ -77,13 +77,13 @@ pub struct Agent {
     spool: VecDeque<Step>,
     acknowledged: u64,
     is_introduced: bool,
-    vitals: Vec<u8>,
+    snapshot: Vec<u8>,
 }
 
 impl Agent {
     pub fn new(node: Node, shared: Arc<Shared>) -> Self {
-        let (running, spool, vitals) = (VecDeque::new(), VecDeque::new(), node.vitals());
-        Self { node, shared, running, spool, acknowledged: 0, is_introduced: false, vitals }
+        let (running, spool, snapshot) = (VecDeque::new(), VecDeque::new(), node.snapshot());
+        Self { node, shared, running, spool, acknowledged: 0, is_introduced: false, snapshot }
     }
 
     pub async fn live(mut self, dialler: Dialler) {
@@ -118,7 +118,7 @@ impl Agent {
         let mut orders = orders.await?.into_inner();
         presence.enter();
         self.is_introduced = true;
-        sender.send(Sent { vitals: Some(self.vitals.clone()), ..Sent::default() }).await?;
+        sender.send(Sent { snapshot: Some(self.snapshot.clone()), ..Sent::default() }).await?;
 
         let (mut sent, mut heartbeat) = (self.acknowledged, Instant::now() + HEARTBEAT);
         loop {

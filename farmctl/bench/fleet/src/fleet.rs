@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::agent::Agent;
 use crate::node::{Common, Node};
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Shared {
     pub common: Common,
@@ -63,7 +63,7 @@ impl Shared {
 pub async fn reach(counter: &AtomicUsize, goal: usize) -> Result<()> {
     let began = Instant::now();
     while counter.load(Relaxed) < goal {
-        ensure!(began.elapsed() < PATIENCE, "only {} of {goal} came", counter.load(Relaxed));
+        ensure!(began.elapsed() < TIMEOUT, "only {} of {goal} came", counter.load(Relaxed));
         sleep(Duration::from_millis(10)).await;
     }
     Ok(())

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use gpufarm_model::{
-    Access, Backend, CaseName, CaseSpec, Catalogue, Device, DeviceKind, Gauge, GaugeKind, Hello,
-    Inventory, Labels, Level, NodeName, Observation, Params, PciAddress, Reading, Setup, Shard,
-    ShardId, SpoolId, Task, Trace, Vitals, Worded,
+    Backend, BackendAccess, BoardReading, CaseName, CaseSpec, Catalogue, Device, DeviceKind,
+    DeviceList, Gauge, GaugeKind, Hello, Labels, Level, NodeName, Observation, Params, PciAddress,
+    Setup, Shard, ShardId, SpoolId, StrEnum, Task, TelemetrySnapshot, Trace,
 };
 use gpufarm_wire::{Wire, pb};
 use prost::Message;
@@ -68,13 +68,10 @@ fn trace() -> Trace {
     let of_kind =
         |kind| Gauge::ALL.iter().copied().filter(move |&it| it.kind() == kind && !is_rate(it));
     let level = |gauge| {
-        let (least, spread) = usual(gauge);
-        let mut samples = [(); 3].map(|()| (least + spread * fastrand::f64()).round());
+        let (min, spread) = usual(gauge);
+        let mut samples = [(); 3].map(|()| (min + spread * fastrand::f64()).round());
         samples.sort_by(f64::total_cmp);
-        (
-            gauge,
-            Level { least: samples[0], mean: samples.iter().sum::<f64>() / 3.0, most: samples[2] },
-        )
+        (gauge, Level { min: samples[0], mean: samples.iter().sum::<f64>() / 3.0, max: samples[2] })
     };
     Trace {
         samples: 3,
@@ -93,7 +90,7 @@ pub struct Node {
 impl Node {
     pub fn new(number: usize) -> Result<Self> {
         let gpu = |bus| {
-            let access = |&backend| Access { backend, runtime: "simulated 13.0".into() };
+            let access = |&backend| BackendAccess { backend, runtime: "simulated 13.0".into() };
             Ok(Device {
                 id: format!("GPU-{number:06x}{bus:02x}-5a1e-4c7d-9b30-2f8e6d41c0a7").parse()?,
                 kind: DeviceKind::Gpu,
@@ -105,7 +102,7 @@ impl Node {
                 memory_bytes: 80 << 30,
                 compute_units: 132,
                 access: Backend::ALL.iter().map(access).collect(),
-                obstacle: None,
+                unusable_reason: None,
             })
         };
         let devices = (0..GPUS).map(gpu).collect::<Result<_>>()?;
@@ -122,7 +119,7 @@ impl Node {
             node: self.name.clone(),
             agent_version: "simulated".into(),
             labels: Labels::from([("rack".into(), (self.number / 32).to_string())]),
-            inventory: Inventory { devices: self.devices.clone(), ..Inventory::default() },
+            inventory: DeviceList { devices: self.devices.clone(), ..DeviceList::default() },
             catalogue,
             transient: false,
             instance: 1,
@@ -135,20 +132,20 @@ impl Node {
         hello.encode_to_vec()
     }
 
-    pub fn vitals(&self) -> Vec<u8> {
+    pub fn snapshot(&self) -> Vec<u8> {
         let reading = |device: &Device| {
-            Some(Reading {
+            Some(BoardReading {
                 uuid: Some(device.id.to_string()),
                 model: Some(device.model.clone()),
                 serial: device.serial.clone(),
                 vbios: device.vbios.clone(),
                 driver: Some(device.driver.clone()),
                 gauges: Gauge::ALL.iter().map(|&gauge| (gauge, usual(gauge).0)).collect(),
-                ..Reading::new(device.pci?)
+                ..BoardReading::new(device.pci?)
             })
         };
-        let vitals = Vitals::new(self.devices.iter().filter_map(reading).collect());
-        Wire::<pb::Vitals>::to_wire(vitals).encode_to_vec()
+        let snapshot = TelemetrySnapshot::new(self.devices.iter().filter_map(reading).collect());
+        Wire::<pb::Vitals>::to_wire(snapshot).encode_to_vec()
     }
 
     /// For each of a shard's devices, what all of its attempts begin with.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use gpufarm_model::{Identity, NodeName};
-use gpufarm_pki::{Authority, Folder, LIFETIME, Subject, Validity};
+use gpufarm_pki::{Authority, CertificateSubject, Folder, LIFETIME, Validity};
 use gpufarm_store::Location;
 use gpufarm_testkit::Postgres;
 use gpufarm_wire::{Client, Coordinators};
@@ -101,7 +101,11 @@ impl Site {
     pub fn certify(&self, node: &NodeName) -> Result<Folder> {
         let folder = Folder(self.keys.path().join(node.as_str()));
         let validity = Validity::starting(SystemTime::now().into(), LIFETIME);
-        folder.issue(&self.authority, Subject::Member(&Identity::agent(node)), validity)?;
+        folder.issue(
+            &self.authority,
+            CertificateSubject::Member(&Identity::agent(node)),
+            validity,
+        )?;
         Ok(folder)
     }
 

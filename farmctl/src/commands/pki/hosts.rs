@@ -1,5 +1,5 @@
 use clap::Args;
-use gpufarm_pki::Subject;
+use gpufarm_pki::CertificateSubject;
 
 use super::{Files, host, validity};
 use crate::config::Context;
@@ -30,7 +30,7 @@ impl Hosts {
         hosts.extend(self.add.into_iter().filter(|host| !before.contains(host)));
         if hosts != before {
             let (folder, authority) = self.files.authority(context)?;
-            folder.issue(&authority, Subject::Coordinator(&hosts), validity(context))?;
+            folder.issue(&authority, CertificateSubject::Coordinator(&hosts), validity(context))?;
         }
         print(
             &hosts.iter().map(|host| gpufarm_report::text::safe(host) + "\n").collect::<String>(),

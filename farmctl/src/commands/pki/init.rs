@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use gpufarm_model::{Identity, MemberName, Role};
-use gpufarm_pki::{Authority, Subject};
+use gpufarm_pki::{Authority, CertificateSubject};
 use gpufarm_report::text::quoted;
 
 use super::{Files, host, now, validity};
@@ -64,9 +64,13 @@ impl Init {
         let operator = Identity { role: Role::Operator, name: name.map_err(Failure::input)? };
 
         pki.found(&authority, &hosts, validity(context))?;
-        own.issue(&authority, Subject::Member(&operator), validity(context)).map_err(|error| {
-            Failure::input(format!("the CA is made, but {error}; go on with `farmctl pki issue`"))
-        })?;
+        own.issue(&authority, CertificateSubject::Member(&operator), validity(context)).map_err(
+            |error| {
+                Failure::input(format!(
+                    "the CA is made, but {error}; go on with `farmctl pki issue`"
+                ))
+            },
+        )?;
         print(&format!(
             "{} holds the CA, and the coordinator's certificate for {}. Keep a copy of it.\n\
              {} holds your credentials as {operator}.\n\n\

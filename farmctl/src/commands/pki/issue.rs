@@ -1,6 +1,6 @@
 use clap::Args;
 use gpufarm_model::{Identity, MemberName, Role};
-use gpufarm_pki::Subject;
+use gpufarm_pki::CertificateSubject;
 
 use super::{Files, validity};
 use crate::config::Context;
@@ -35,7 +35,7 @@ impl Issue {
                 folder.0.display()
             )));
         }
-        folder.issue(&authority, Subject::Member(&identity), validity(context))?;
+        folder.issue(&authority, CertificateSubject::Member(&identity), validity(context))?;
         print(&format!("{} holds the credentials of {identity}.\n", folder.0.display()))?;
         Ok(Exit::Pass)
     }

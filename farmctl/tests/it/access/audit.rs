@@ -9,7 +9,7 @@ fn every_change_is_logged_once_with_who_and_when_and_nothing_else_is() {
     farm.add("@1", Runtimes::none(), &format!("--join {}", token(&farm, "")));
     farm.write("fleet.csv", "node,gpus\n@[1-2],8\n");
     let mut expected = Vec::new();
-    for (words, exit, deed) in [
+    for (words, exit, audit_event) in [
         ("inventory import fleet.csv", 0, "import @[1-2]"),
         ("clear @1 --reason reseated", 0, "clear @1"),
         ("clear @9 --reason reseated", 2, ""),
@@ -26,7 +26,8 @@ fn every_change_is_logged_once_with_who_and_when_and_nothing_else_is() {
         ("health", 0, ""),
     ] {
         farm.ctl(&format!("{words} --credentials bob")).exits(exit);
-        expected.extend((!deed.is_empty()).then(|| farm.named(&format!("bob {deed}"))));
+        expected
+            .extend((!audit_event.is_empty()).then(|| farm.named(&format!("bob {audit_event}"))));
     }
     farm.kill_coordinator();
     farm.start_coordinator();
@@ -39,7 +40,7 @@ fn every_change_is_logged_once_with_who_and_when_and_nothing_else_is() {
     for (entry, number) in items(&log["entries"]).iter().rev().zip(1..) {
         assert_eq!(entry["number"], format!("{number}"));
         assert!((&*began..=&*now().to_string()).contains(&text(&entry["at"])), "{entry}");
-        assert!(gpufarm_model::Deed::acts().any(|act| entry["act"] == act), "{entry}");
+        assert!(gpufarm_model::AuditEvent::acts().any(|act| entry["act"] == act), "{entry}");
     }
     farm.ctl("audit --act waive").says("operator bob").says("\\u{1b}[2Jbridge").says("owner ops");
     assert_eq!(deeds(&farm, "--since 2999-01-01"), [""; 0]);

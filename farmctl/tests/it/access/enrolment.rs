@@ -141,7 +141,7 @@ fn mistakes_in_setting_up_name_their_cure() {
     let (farm, plain) = (secure_farm(), farm(0, 0));
     farm.write("torn/tls.crt", "-----BEGIN CERTIFICATE-----\nMIIB");
     let to_plain = format!("nodes --coordinator {}", plain.address());
-    for (words, exit, cure) in [
+    for (words, exit, hint) in [
         ("pki init", 2, "nothing is overwritten"),
         ("pki init --pki new --credentials new", 2, "different folders"),
         ("pki init --host head:7420", 2, "with no port"),
@@ -154,7 +154,7 @@ fn mistakes_in_setting_up_name_their_cure() {
         ("agent --name @1", 4, "--join"),
         (&to_plain, 4, "name it http://"),
     ] {
-        farm.ctl(words).exits(exit).says(cure);
+        farm.ctl(words).exits(exit).says(hint);
     }
     plain.ctl("pki token").exits(4).says("farmctl pki init");
 

@@ -10,7 +10,7 @@ mod table;
 use std::time::{Duration, SystemTime};
 
 use gpufarm_model::{Identity, Role, Timestamp};
-use gpufarm_pki::{Certificate, Folder, Subject, Validity};
+use gpufarm_pki::{Certificate, CertificateSubject, Folder, Validity};
 use gpufarm_testkit::{Ended, Process, eventually};
 
 use super::*;
@@ -67,7 +67,7 @@ fn now() -> Timestamp {
 fn issue(farm: &Farm, place: &str, (role, name): (Role, &str), validity: Validity) {
     let authority = folder(farm, "pki").authority().unwrap().unwrap();
     let identity = Identity { role, name: farm.named(name).parse().unwrap() };
-    folder(farm, place).issue(&authority, Subject::Member(&identity), validity).unwrap();
+    folder(farm, place).issue(&authority, CertificateSubject::Member(&identity), validity).unwrap();
 }
 
 /// The audit log, oldest first, as in `alice submit run 1`.

@@ -19,7 +19,7 @@ fn an_agent_a_person_and_the_coordinator_each_renew_halfway() {
     issue(&farm, "vera", (Role::Viewer, "vera"), nearly_due());
     issue(&farm, "@1/data/credentials", (Role::Agent, "@1"), nearly_due());
     let authority = pki.authority().unwrap().unwrap();
-    pki.issue(&authority, Subject::Coordinator(&hosts), nearly_due()).unwrap();
+    pki.issue(&authority, CertificateSubject::Coordinator(&hosts), nearly_due()).unwrap();
     farm.add("@1", Runtimes::none(), "");
 
     await_renewal(&farm, "pki");

@@ -91,7 +91,9 @@ async fn every_rpc_refuses_all_but_the_roles_in_its_row() {
         let (foreign, stranger) =
             (format!("foreign-{role}"), Identity { role, name: "x".parse().unwrap() });
         let other = gpufarm_pki::Authority::generate(now()).unwrap();
-        folder(&farm, &foreign).issue(&other, Subject::Member(&stranger), current).unwrap();
+        folder(&farm, &foreign)
+            .issue(&other, CertificateSubject::Member(&stranger), current)
+            .unwrap();
         // It trusts the coordinator, so that the refusal is the coordinator's.
         std::fs::copy(folder(&farm, "pki/ca.crt").0, folder(&farm, &foreign).0.join("ca.crt"))
             .unwrap();

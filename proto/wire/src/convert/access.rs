@@ -1,5 +1,5 @@
 use gpufarm_model::{
-    Actor, AuditEntry, CredentialView, Deed, Grant, Identity, Revocation, Role, TokenRequest,
+    Actor, AuditEntry, AuditEvent, CredentialView, Grant, Identity, Revocation, Role, TokenRequest,
 };
 use gpufarm_pki::{Certificate, Issued};
 
@@ -11,8 +11,8 @@ enumeration!(Role => pb::Role { Agent, Viewer, Operator });
 
 message!(Identity => pb::Identity { role, name });
 message!(Actor => pb::Actor { identity, address });
-message!(Deed => pb::Deed { act, subject, detail });
-message!(AuditEntry => pb::AuditEntry { number, at, actor, deed });
+message!(AuditEvent => pb::Deed { act, subject, detail });
+message!(AuditEntry => pb::AuditEntry { number, at, actor, audit_event = deed });
 message!(CredentialView => pb::Credential { kind, name, state, detail, since, expires });
 
 impl Wire<pb::CreateTokenRequest> for TokenRequest {

@@ -1,17 +1,18 @@
 use gpufarm_model::{
-    Act, BoardEvent, Decided, Decision, Declaration, DeviceStanding, EventKind, Expectation, Floor,
-    FloorUse, History, NodeStanding, Note, Qualification, QualifyRequest, Waiver, WaiverTerms,
+    AdminAction, BoardEvent, Decided, Decision, Declaration, DeviceQualification, EventKind,
+    ExpectedNode, Floor, FloorUse, History, NodeQualification, Note, Qualification, QualifyRequest,
+    Waiver, WaiverTerms,
 };
 
 use super::{enumeration, message};
 use crate::pb;
 
-enumeration!(Act => pb::Act { Clear, Hold, Release, Retire, Reinstate, Waive, RevokeWaiver });
+enumeration!(AdminAction => pb::Act { Clear, Hold, Release, Retire, Reinstate, Waive, RevokeWaiver });
 enumeration!(EventKind => pb::EventKind {
     Arrived, Vanished, Changed, Tested, Failed, Diagnosed, Logged, Alarmed, Decided
 });
 
-message!(Expectation => pb::Expectation { gpus, model, driver, vbios, serials, labels });
+message!(ExpectedNode => pb::Expectation { gpus, model, driver, vbios, serials, labels });
 message!(Declaration => pb::Declaration { nodes, expectation, blank });
 message!(WaiverTerms => pb::WaiverTerms { owner, expires, suites, codes });
 message!(Decision => pb::Decision { act, subject, reason, terms });
@@ -21,10 +22,10 @@ message!(Waiver => pb::Waiver { number, device, reason, terms });
 message!(BoardEvent => pb::BoardEvent { at, node, kind, message, run, results, reading });
 message!(History => pb::History { device, node, events });
 message!(QualifyRequest => pb::QualifyRequest { selection, nodes, since });
-message!(DeviceStanding => pb::DeviceStanding {
+message!(DeviceQualification => pb::DeviceStanding {
     id, kind, model, serial, passed, unsupported, waived, open, load, has_baseline, reasons,
 });
-message!(NodeStanding => pb::NodeStanding { name, verdict, reasons, devices, waivers, notices });
-message!(Floor => pb::Floor { model, units, cases, metric, least, most });
+message!(NodeQualification => pb::NodeStanding { name, verdict, reasons, devices, waivers, notices });
+message!(Floor => pb::Floor { model, units, cases, metric, min = least, max = most });
 message!(FloorUse => pb::FloorUse { floor, devices, is_model_known });
 message!(Qualification => pb::Qualification { title, hash, cases, fabric, duration, at, floors, models, nodes });

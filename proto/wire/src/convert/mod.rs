@@ -33,17 +33,21 @@ pub trait Wire<P>: Sized {
     fn from_wire(wire: P) -> Result<Self, Malformed>;
 }
 
-/// Converts a message field by field. A field that either side lacks does not compile.
+/// Converts a message field by field. A field that either side lacks does not compile. A field is
+/// named twice where its names differ, the model's first.
 macro_rules! message {
-    ($model:ty => $wire:ty { $($field:ident),* $(,)? }) => {
+    ($model:ty => $wire:ty { $($field:ident $(= $other:ident)?),* $(,)? }) => {
+        message!(@pairs $model, $wire, $(($field, $($other)? $field))*);
+    };
+    (@pairs $model:ty, $wire:ty, $(($field:ident, $on_wire:ident $($unused:ident)?))*) => {
         impl $crate::Wire<$wire> for $model {
             fn to_wire(self) -> $wire {
                 type Message = $wire;
-                Message { $($field: $crate::Wire::to_wire(self.$field)),* }
+                Message { $($on_wire: $crate::Wire::to_wire(self.$field)),* }
             }
 
             fn from_wire(wire: $wire) -> Result<Self, $crate::Malformed> {
-                Ok(Self { $($field: $crate::Wire::from_wire(wire.$field)?),* })
+                Ok(Self { $($field: $crate::Wire::from_wire(wire.$on_wire)?),* })
             }
         }
 
@@ -78,7 +82,7 @@ macro_rules! enumeration {
 
             fn from_wire(number: i32) -> Result<Self, $crate::Malformed> {
                 $(if number == 0 { return Ok(Self::$default) })?
-                let mut all = <Self as gpufarm_model::Worded>::ALL.iter().copied();
+                let mut all = <Self as gpufarm_model::StrEnum>::ALL.iter().copied();
                 all.find(|variant| $crate::Wire::<i32>::to_wire(*variant) == number).ok_or_else(|| {
                     let name = stringify!($model);
                     $crate::convert::Malformed(format!("{name} is unset, or unknown ({number})"))

@@ -1,6 +1,6 @@
 use gpufarm_model::{
-    Access, Backend, BoardState, Device, DeviceKind, Inventory, Level, LibraryAttempt, LogKind,
-    LogLine, Reading, Runtime, RuntimeState, Unread, Vitals,
+    Backend, BackendAccess, BoardReading, BoardState, Device, DeviceKind, DeviceList, Level,
+    LibraryAttempt, LogKind, LogLine, Runtime, RuntimeState, TelemetrySnapshot, Unread,
 };
 
 use super::{enumeration, message};
@@ -16,16 +16,16 @@ enumeration!(LogKind => pb::LogKind {
 });
 enumeration!(Unread => pb::Unread { Failed, Denied, Missing, UnknownFormat, Busy, HostOnly });
 
-message!(Access => pb::Access { backend, runtime });
+message!(BackendAccess => pb::Access { backend, runtime });
 message!(Device => pb::Device {
-    id, kind, model, pci, serial, vbios, driver, memory_bytes, compute_units, access, obstacle,
+    id, kind, model, pci, serial, vbios, driver, memory_bytes, compute_units, access, unusable_reason = obstacle,
 });
-message!(LibraryAttempt => pb::LibraryAttempt { library, answer, cure });
+message!(LibraryAttempt => pb::LibraryAttempt { library, answer, hint = cure });
 message!(Runtime => pb::Runtime { backend, state, attempts });
-message!(Inventory => pb::Inventory { devices, runtimes, masks, cpus_left_out });
-message!(Reading => pb::Reading {
+message!(DeviceList => pb::Inventory { devices, runtimes, masks, cpus_left_out });
+message!(BoardReading => pb::Reading {
     pci, uuid, model, serial, vbios, driver, state, gauges, unread, device_files,
 });
-message!(Vitals => pb::Vitals { boards, trouble, unnamed, not_checked, host });
-message!(Level => pb::Level { least, mean, most });
+message!(TelemetrySnapshot => pb::Vitals { boards, read_error = trouble, unnamed, not_checked, host });
+message!(Level => pb::Level { min = least, mean, max = most });
 message!(LogLine => pb::LogLine { boot, sequence, pci, kind, xid, text });

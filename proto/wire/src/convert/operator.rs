@@ -1,7 +1,7 @@
 use gpufarm_model::{
-    Class, Coverage, DeviceHealth, Diagnosis, Figure, Finding, Health, NodeFilter, NodeHealth,
+    Class, Coverage, DeviceHealth, Diagnosis, Finding, Health, MetricValue, NodeFilter, NodeHealth,
     NodeView, Pacing, ProfileSource, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate,
-    Selection, SuiteStanding, Verdict,
+    Selection, SuiteStatus, Verdict,
 };
 
 use super::{Malformed, Wire, enumeration, message, nested};
@@ -17,7 +17,7 @@ enumeration!(Class => pb::Class { Hardware, Intermittent, Software, Inconclusive
 message!(Quota => pb::Quota { label, nodes });
 message!(Pacing => pb::Pacing { max_parallel, canary });
 message!(Diagnosis => pb::Diagnosis { triage, node, device, case, message, result, attempts });
-message!(Figure => pb::Figure { case, backend, metric, unit, value, peers, median, relative, slow });
+message!(MetricValue => pb::Figure { case, backend, metric, unit, value, peers, median, relative, slow });
 message!(Selection => pb::Selection {
     profile, suites, backend, devices, seed, params, duration, case_timeout, force, no_triage,
 });
@@ -27,10 +27,10 @@ message!(RunSummary => pb::Run {
     duration, created, deadline, ended, notes, inquiries, diagnoses, pruning,
 });
 message!(Pruning => pb::Pruning { removed, spared });
-message!(RunUpdate => pb::RunUpdate { run, troubles });
+message!(RunUpdate => pb::RunUpdate { run, problems = troubles });
 message!(NodeView => pb::Node { name, connected, occupied, last_seen, agent_version, labels, inventory, expected, hold, retired, retired_devices, waivers });
 message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage });
-message!(SuiteStanding => pb::SuiteStanding { suite, outcome, at });
+message!(SuiteStatus => pb::SuiteStanding { suite, outcome, at });
 message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load });
 message!(NodeHealth => pb::NodeHealth { name, state, connected, last_seen, labels, findings, devices, hold, notices });
 

@@ -1,7 +1,7 @@
 //! `Trace`, by hand. A map travels as a list of entries, and read as one it needs no tree and no
 //! copy of its keys. With the generated type, telemetry was most of the cost of reading a result.
 
-use gpufarm_model::{ByGauge, Worded};
+use gpufarm_model::{ByGauge, StrEnum};
 use prost::Message;
 use prost::bytes::Bytes;
 

@@ -23,7 +23,7 @@ use crate::framework::{Case, Result, Trial};
 /// How long a load goes on after a unit was first outvoted, to find any other bad unit.
 const SEARCH_TIME: Duration = Duration::from_secs(10);
 /// A shorter load ends before the clocks settle, so its rate is unfit to compare with a peer's.
-const SHORTEST_TIMED: Duration = Duration::from_millis(100);
+const MIN_TIMED_LOAD: Duration = Duration::from_millis(100);
 
 /// The sizes that a kernel and the host agree on.
 #[derive(Clone, Copy, Debug)]
@@ -134,7 +134,7 @@ fn keep_busy(trial: &mut Trial<'_>, session: &mut Session) -> Result {
         }
         session.judge(trial, &finished)?;
     }
-    if time >= SHORTEST_TIMED && !pace.spent.is_zero() {
+    if time >= MIN_TIMED_LOAD && !pace.spent.is_zero() {
         pace.report(trial, Rate::Operations);
     }
     Ok(())

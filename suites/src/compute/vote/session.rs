@@ -23,11 +23,11 @@ use crate::{
 };
 
 /// While a launch misses some unit, the next has one more group for each unit, up to this many.
-const MOST_GROUPS_PER_UNIT: usize = 6;
+const MAX_GROUPS_PER_UNIT: usize = 6;
 /// Lets a CPU with few cores outvote two bad groups.
-const FEWEST_GROUPS: usize = 2 * QUORUM;
+const MIN_GROUPS: usize = 2 * QUORUM;
 /// Leaves room for a result's other details.
-const MOST_UNITS_IN_DETAILS: usize = 48;
+const MAX_UNITS_IN_DETAILS: usize = 48;
 
 /// Which rounds a launch runs, and which work-items trace the last of them.
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +108,7 @@ impl Session {
 
     /// The most groups that any launch has.
     pub fn most_groups(trial: &Trial<'_>) -> usize {
-        group_count(trial, if trial.is_cpu() { 1 } else { MOST_GROUPS_PER_UNIT })
+        group_count(trial, if trial.is_cpu() { 1 } else { MAX_GROUPS_PER_UNIT })
     }
 
     /// The units that have done work.
@@ -272,7 +272,7 @@ impl Session {
         let mut bad_units = BTreeSet::new();
         for (when, dissent) in &dissents {
             let Some(unit) = dissent.voter.unit() else { continue };
-            if bad_units.insert(unit) && bad_units.len() <= MOST_UNITS_IN_DETAILS {
+            if bad_units.insert(unit) && bad_units.len() <= MAX_UNITS_IN_DETAILS {
                 trial.detail(
                     &format!("wrong_unit.{unit}"),
                     format_args!("after {:.3} s", when.as_secs_f64()),
@@ -301,7 +301,7 @@ impl Session {
 
 /// Even, since a cluster is a pair of groups.
 fn group_count(trial: &Trial<'_>, per_unit: usize) -> usize {
-    (trial.device.info().compute_units as usize * per_unit).max(FEWEST_GROUPS).next_multiple_of(2)
+    (trial.device.info().compute_units as usize * per_unit).max(MIN_GROUPS).next_multiple_of(2)
 }
 
 pub(super) fn name_item(trial: &Trial<'_>, item: usize) -> String {

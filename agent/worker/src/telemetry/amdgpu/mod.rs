@@ -7,7 +7,7 @@ mod ras;
 use std::cell::Cell;
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{BoardState, Gauge, LibraryAttempt, PciAddress, Reading, Unread};
+use gpufarm_model::{BoardReading, BoardState, Gauge, LibraryAttempt, PciAddress, Unread};
 
 use self::kfd::{Partition, Topology};
 use self::metrics::{Metrics, Residency};
@@ -59,7 +59,7 @@ pub(super) fn source(root: &SysPath) -> Source {
     let boards: Vec<_> = by_board.map(board).collect();
     let (library, answer) =
         (cards.full().display().to_string(), counted(boards.len(), "amdgpu board"));
-    Source { boards, attempt: LibraryAttempt { library, answer, cure: None }, trouble: None }
+    Source { boards, attempt: LibraryAttempt { library, answer, hint: None }, read_error: None }
 }
 
 /// A card or a render node of amdgpu's.
@@ -222,7 +222,7 @@ impl Board for AmdBoard {
         self.pci.to_string()
     }
 
-    fn identify(&self) -> Result<Reading, Unnamed> {
+    fn identify(&self) -> Result<BoardReading, Unnamed> {
         let word = |file| self.folder.join(file).word();
         // The kernel's own amdgpu has no version but the kernel's.
         let driver = ["sys/module/amdgpu/version", "proc/sys/kernel/osrelease"];
@@ -231,18 +231,18 @@ impl Board for AmdBoard {
             .partitions
             .iter()
             .map(|it| (format!("/dev/dri/renderD{}", it.render_minor), it.pci));
-        Ok(Reading {
+        Ok(BoardReading {
             uuid: word("unique_id").map(|id| format!("GPU-{:0>16}", id.to_lowercase())),
             model: word("product_name"),
             serial: word("serial_number"),
             vbios: word("vbios_version"),
             driver: driver.into_iter().find_map(|file| self.root.join(file).word()),
             device_files: own_nodes.chain(partitions).collect(),
-            ..Reading::new(self.pci)
+            ..BoardReading::new(self.pci)
         })
     }
 
-    fn read(&self, reading: &mut Reading) {
+    fn read(&self, reading: &mut BoardReading) {
         if self.folder.join("uevent").text() == Err(Miss::MISSING) {
             reading.state = BoardState::Lost;
             return;

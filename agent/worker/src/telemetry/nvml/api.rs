@@ -17,7 +17,7 @@ use crate::telemetry::sheet::{Miss, with_retry};
 
 pub const LIBRARY: &str = "libnvidia-ml.so.1";
 /// More processes than this count as this many.
-const MOST_PROCESSES: usize = 256;
+const MAX_PROCESSES: usize = 256;
 
 /// An `nvmlReturn_t` other than success.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -335,8 +335,8 @@ impl Gpu {
         fill: impl Fn(*mut u32, *mut sys::nvmlProcessInfo_t) -> Reply<()>,
     ) -> Reply<Vec<u32>> {
         self.ask(call, &[], || {
-            let mut list = vec![zeroed::<sys::nvmlProcessInfo_t>(); MOST_PROCESSES];
-            let mut count = MOST_PROCESSES as u32;
+            let mut list = vec![zeroed::<sys::nvmlProcessInfo_t>(); MAX_PROCESSES];
+            let mut count = MAX_PROCESSES as u32;
             match fill(&raw mut count, list.as_mut_ptr()) {
                 Ok(()) | Err(Status::INSUFFICIENT_SIZE) => {
                     Ok(list.iter().take(count as usize).map(|process| process.pid).collect())

@@ -7,7 +7,7 @@ use super::api::{Gpu, Reply, Status};
 use super::put;
 use crate::telemetry::sheet::{Miss, Sheet};
 
-const MOST_LINKS: u32 = 36;
+const MAX_LINKS: u32 = 36;
 /// What a board is taken to have if it does not say.
 const USUAL_LINKS: f64 = 18.0;
 const ACTIVE: f64 = 1.0;
@@ -69,7 +69,7 @@ fn first_answer(replies: impl Iterator<Item = Reply<f64>>) -> Reply<f64> {
 /// A link that cannot be read makes them all unknown, since it would pass for one that is down.
 fn links_up(gpu: &Gpu) -> Reply<Vec<u32>> {
     let count = gpu.field(NVML_FI_DEV_NVLINK_LINK_COUNT).unwrap_or(USUAL_LINKS);
-    let links = Vec::from_iter(0..MOST_LINKS);
+    let links = Vec::from_iter(0..MAX_LINKS);
     let fields = gpu.field_of_links(NVML_FI_DEV_NVLINK_GET_STATE, &links);
     let mut up = None::<Vec<u32>>;
     for (link, field) in links.into_iter().zip(fields) {

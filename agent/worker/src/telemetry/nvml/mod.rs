@@ -6,7 +6,7 @@ mod links;
 use std::cell::OnceCell;
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{BoardState, Gauge, LibraryAttempt, PciAddress, Reading};
+use gpufarm_model::{BoardReading, BoardState, Gauge, LibraryAttempt, PciAddress};
 use nvml_wrapper_sys::bindings::{self as sys, field_id};
 
 use self::api::{Gpu, LIBRARY, Nvml, Reply, Status};
@@ -27,29 +27,29 @@ const MPS_SERVER: &str = "nvidia-cuda-mps";
 
 pub(super) fn source(root: &SysPath) -> Source {
     let listed = Nvml::start().and_then(|nvml| Ok((nvml, nvml.count()?)));
-    let (answer, cure) = match listed {
+    let (answer, hint) = match listed {
         Ok((_, count)) => (counted(count, "board"), None),
         Err(status) => {
-            let cure = match status {
+            let hint = match status {
                 Status::LIBRARY_NOT_FOUND => "it comes with NVIDIA's driver",
                 Status::VERSION_MISMATCH => {
                     "reboot, or in a container restart that, to load the new driver"
                 }
                 _ => "see what `nvidia-smi` says",
             };
-            (status.to_string(), Some(cure))
+            (status.to_string(), Some(hint))
         }
     };
     let is_absent = matches!(listed, Err(Status::LIBRARY_NOT_FOUND | Status::DRIVER_NOT_LOADED));
-    let trouble =
-        cure.filter(|_| !is_absent).map(|cure| format!("NVML cannot start: {answer}; {cure}"));
+    let read_error =
+        hint.filter(|_| !is_absent).map(|hint| format!("NVML cannot start: {answer}; {hint}"));
     let board = |nvml, index| {
         let (root, upstream, inforom) = (root.clone(), OnceCell::new(), OnceCell::new());
         Box::new(NvidiaBoard { nvml, index, root, upstream, inforom }) as Box<dyn Board>
     };
     let boards = listed.into_iter().flat_map(|(nvml, n)| (0..n).map(move |i| board(nvml, i)));
-    let attempt = LibraryAttempt { library: LIBRARY.into(), answer, cure: cure.map(Into::into) };
-    Source { boards: boards.collect(), attempt, trouble }
+    let attempt = LibraryAttempt { library: LIBRARY.into(), answer, hint: hint.map(Into::into) };
+    Source { boards: boards.collect(), attempt, read_error }
 }
 
 struct NvidiaBoard {
@@ -72,7 +72,7 @@ impl Board for NvidiaBoard {
         format!("NVML's GPU {}", self.index)
     }
 
-    fn identify(&self) -> Result<Reading, Unnamed> {
+    fn identify(&self) -> Result<BoardReading, Unnamed> {
         let unnamed = |status: Status| {
             let why = format!("NVML cannot open GPU {}: {status}", self.index);
             match state_of(|known| known == status) {
@@ -85,18 +85,18 @@ impl Board for NvidiaBoard {
         let [domain, bus, device] = gpu.slot().map_err(unnamed)?;
         let pci = PciAddress { domain, bus: bus as u8, device: device as u8, function: 0 };
         let file = gpu.minor_number().map(|minor| (format!("/dev/nvidia{minor}"), pci));
-        Ok(Reading {
+        Ok(BoardReading {
             uuid: gpu.uuid().ok(),
             model: gpu.name().ok(),
             serial: gpu.serial().ok(),
             vbios: gpu.vbios().ok(),
             driver: self.nvml.driver_version().ok(),
             device_files: file.into_iter().collect(),
-            ..Reading::new(pci)
+            ..BoardReading::new(pci)
         })
     }
 
-    fn read(&self, reading: &mut Reading) {
+    fn read(&self, reading: &mut BoardReading) {
         let gpu = match self.nvml.gpu(self.index) {
             Ok(gpu) => gpu,
             Err(status) => {

@@ -175,9 +175,10 @@ impl World {
                 self.sim.restart();
             }
             9 => self.sim.step(Event::Cancel(*self.random.choice(&self.runs).unwrap())),
-            10 => self
-                .sim
-                .decide(if self.random.bool() { Act::Hold } else { Act::Release }, NODES[node]),
+            10 => self.sim.decide(
+                if self.random.bool() { AdminAction::Hold } else { AdminAction::Release },
+                NODES[node],
+            ),
             _ => self.submit(),
         }
     }

@@ -107,12 +107,12 @@ fn with_no_peers_a_whole_board_under_half_of_its_nominal_bandwidth_is_slow() {
     let state = |rate, partitions| {
         let mut sim = Sim::new(&[("a", 1)]);
         let gauges = [(Gauge::NominalBandwidth, 3000.0), (Gauge::Partitions, partitions)];
-        let board = Reading {
+        let board = BoardReading {
             uuid: Some("a-0".into()),
             gauges: gauges.into_iter().collect(),
-            ..Reading::new("1:00.0".parse().unwrap())
+            ..BoardReading::new("1:00.0".parse().unwrap())
         };
-        sim.step(crate::Event::Sampled(name("a"), Vitals::new(vec![board])));
+        sim.step(crate::Event::Sampled(name("a"), TelemetrySnapshot::new(vec![board])));
         sim.rate = rate;
         sim.run(with(""), all_pass);
         (sim.states("a").remove(0), verdicts(&sim, "")[0])

@@ -7,8 +7,8 @@ fn tested(gpus: usize) -> Sim {
     sim
 }
 
-fn survey(sim: &mut Sim, inventory: Inventory) {
-    sim.step(Event::Surveyed(name("a"), inventory));
+fn enumerate(sim: &mut Sim, inventory: DeviceList) {
+    sim.step(Event::Enumerated(name("a"), inventory));
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_pass_expires_and_belongs_to_its_driver() {
     assert_eq!(sim.states("a"), ["unknown evidence_stale"]);
 
     let mut sim = tested(1);
-    survey(&mut sim, inventory(vec![Device { driver: "2.0".into(), ..gpu("a-0") }]));
+    enumerate(&mut sim, inventory(vec![Device { driver: "2.0".into(), ..gpu("a-0") }]));
     assert_eq!(sim.states("a"), ["unknown driver_changed"]);
 }
 
@@ -83,15 +83,15 @@ fn a_gpu_is_missing_only_if_the_set_up_cannot_explain_it() {
     for (inventory, second) in [
         (one(), "unhealthy device_missing"),
         (
-            Inventory { masks: vec!["CUDA_VISIBLE_DEVICES=0".into()], ..one() },
+            DeviceList { masks: vec!["CUDA_VISIBLE_DEVICES=0".into()], ..one() },
             "unknown device_unreachable",
         ),
         (broken, "unknown device_unreachable"),
     ] {
         let mut sim = tested(2);
-        survey(&mut sim, inventory);
+        enumerate(&mut sim, inventory);
         assert_eq!(sim.states("a")[1], second);
-        survey(&mut sim, hello("a", 2).inventory);
+        enumerate(&mut sim, hello("a", 2).inventory);
         assert_eq!(sim.states("a"), ["healthy"; 2]);
     }
 }
@@ -100,8 +100,8 @@ fn a_gpu_is_missing_only_if_the_set_up_cannot_explain_it() {
 fn a_new_board_in_the_same_slot_starts_unknown() {
     let in_slot = |id| inventory(vec![Device { pci: "3b:00.0".parse().ok(), ..gpu(id) }]);
     let mut sim = tested(1);
-    survey(&mut sim, in_slot("a-0"));
-    survey(&mut sim, in_slot("spare"));
+    enumerate(&mut sim, in_slot("a-0"));
+    enumerate(&mut sim, in_slot("spare"));
     assert_eq!(sim.states("a"), ["unknown untested"]);
 }
 
@@ -129,7 +129,7 @@ fn slotted() -> Sim {
     let in_slot =
         |bus| Device { pci: format!("{bus}:00.0").parse().ok(), ..gpu(&format!("a-{bus}")) };
     let mut sim = tested(2);
-    survey(&mut sim, inventory(vec![in_slot(0), in_slot(1)]));
+    enumerate(&mut sim, inventory(vec![in_slot(0), in_slot(1)]));
     sim
 }
 
@@ -151,7 +151,7 @@ fn a_logged_fault_stands_until_a_later_pass_and_is_not_raised_twice() {
     assert_eq!(sim.states("a"), ["healthy"; 2]);
     let upgraded =
         sim.health("a").devices.into_iter().map(|d| Device { driver: "2.0".into(), ..d.device });
-    survey(&mut sim, inventory(upgraded.collect()));
+    enumerate(&mut sim, inventory(upgraded.collect()));
     assert_eq!(sim.states("a"), ["unknown driver_changed"; 2]);
     xid(&mut sim, "boot-2", 1, 119);
     assert_eq!(sim.health("a").state, Health::Unhealthy);
@@ -170,11 +170,15 @@ fn a_standing_condition_lasts_as_long_as_telemetry_shows_it() {
     let mut sim = slotted();
     for (pending, second) in [(1.0, "degraded remap_pending"), (0.0, "healthy")] {
         let gauges = [(Gauge::RemapPending, pending)].into();
-        let [first, other] = ["0:00.0", "1:00.0"].map(|slot| Reading::new(slot.parse().unwrap()));
-        sim.step(Event::Sampled(name("a"), Vitals::new(vec![first, Reading { gauges, ..other }])));
+        let [first, other] =
+            ["0:00.0", "1:00.0"].map(|slot| BoardReading::new(slot.parse().unwrap()));
+        sim.step(Event::Sampled(
+            name("a"),
+            TelemetrySnapshot::new(vec![first, BoardReading { gauges, ..other }]),
+        ));
         assert_eq!(sim.states("a"), ["healthy", second]);
     }
-    sim.step(Event::Sampled(name("a"), Vitals::default()));
+    sim.step(Event::Sampled(name("a"), TelemetrySnapshot::default()));
     assert_eq!(sim.states("a"), ["unknown telemetry_missing"; 2]);
 }
 
@@ -197,17 +201,17 @@ fn telemetry_fails_a_case_whose_answers_were_right() {
 #[test]
 fn half_a_driver_upgrade_is_an_error_with_its_cure_and_blames_no_gpu() {
     let mut both = gpu("a-0");
-    both.access.push(Access { backend: Backend::OpenCl, runtime: String::new() });
+    both.access.push(BackendAccess { backend: Backend::OpenCl, runtime: String::new() });
     let mut sim = tested(1);
-    survey(&mut sim, inventory(vec![both]));
-    sim.declare("a", Expectation { gpus: 1, ..Expectation::default() });
+    enumerate(&mut sim, inventory(vec![both]));
+    sim.declare("a", ExpectedNode { gpus: 1, ..ExpectedNode::default() });
 
-    let (answer, cure) = ("driver mismatch".into(), Some("reboot".into()));
-    let attempts = vec![LibraryAttempt { library: "libcuda".into(), answer, cure }];
+    let (answer, hint) = ("driver mismatch".into(), Some("reboot".into()));
+    let attempts = vec![LibraryAttempt { library: "libcuda".into(), answer, hint }];
     let hip = Runtime { backend: Backend::Hip, state: RuntimeState::Broken, attempts };
     let opencl =
         Runtime { backend: Backend::OpenCl, state: RuntimeState::Answered, attempts: vec![] };
-    survey(&mut sim, Inventory { runtimes: vec![hip, opencl], ..Inventory::default() });
+    enumerate(&mut sim, DeviceList { runtimes: vec![hip, opencl], ..DeviceList::default() });
     assert_eq!(counts(&sim.run(suite("sort/a"), all_pass)), "error 3");
     assert_eq!(sim.messages(Outcome::Error)[0], "libcuda: driver mismatch; reboot");
     assert_eq!(sim.health("a").state, Health::Unknown);
@@ -217,10 +221,10 @@ fn half_a_driver_upgrade_is_an_error_with_its_cure_and_blames_no_gpu() {
 fn a_board_that_was_pulled_keeps_its_wrong_answer_across_a_restart() {
     let board = || hello("a", 1).inventory;
     let mut sim = tested(1);
-    survey(&mut sim, inventory(vec![]));
+    enumerate(&mut sim, inventory(vec![]));
     sim.connect(Hello { inventory: board(), ..hello("b", 0) });
     sim.run(named("b", suite("sort")), only("a-0", "sort/a", Outcome::Fail));
-    sim.step(Event::Surveyed(name("b"), inventory(vec![])));
+    sim.step(Event::Enumerated(name("b"), inventory(vec![])));
     sim.restart();
     sim.connect(Hello { inventory: board(), ..hello("c", 0) });
     assert_eq!(sim.states("c"), ["unhealthy wrong_answer"]);

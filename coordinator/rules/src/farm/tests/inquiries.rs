@@ -107,7 +107,7 @@ fn a_device_that_fails_everything_is_looked_into_once() {
 #[test]
 fn with_no_peer_to_be_had_it_is_inconclusive_and_held_nodes_are_not_asked() {
     let mut sim = Sim::new(&[("a", 1), ("held", 1)]);
-    sim.decide(Act::Hold, "held");
+    sim.decide(AdminAction::Hold, "held");
     let run =
         sim.run(with_triage(named("a", suite("sort/a"))), everywhere("sort/a", Outcome::Fail));
     assert_eq!(classes(&run), ["a-0 sort/a inconclusive"]);

@@ -30,9 +30,9 @@ fn quotas_hold_throughout_a_burn_in_and_every_node_gets_its_turn() {
         let mut sim = racks();
         let run = sim.submit(paced(quotas, None, burn(500)));
         assert_eq!(working(&sim), first);
-        let most = hostlist::expand(first).unwrap().len();
+        let max = hostlist::expand(first).unwrap().len();
         while !sim.jobs.is_empty() {
-            assert!(hostlist::expand(&working(&sim)).unwrap().len() <= most);
+            assert!(hostlist::expand(&working(&sim)).unwrap().len() <= max);
             let job = sim.jobs.remove(0);
             sim.finish(job, all_pass);
         }

@@ -27,7 +27,7 @@ fn once_runs_each_case_once_for_each_model_and_spreads_them() {
 #[test]
 fn conformance_runs_on_each_back_end_and_hardware_on_hip() {
     let mut both = gpu("a-0");
-    both.access.push(Access { backend: Backend::OpenCl, runtime: String::new() });
+    both.access.push(BackendAccess { backend: Backend::OpenCl, runtime: String::new() });
     let mut sim = Sim::new(&[]);
     sim.connect(Hello { inventory: inventory(vec![both]), ..hello("a", 0) });
     assert_eq!(counts(&sim.run(suite("*/a"), all_pass)), "pass 3");
@@ -129,7 +129,7 @@ fn a_node_that_is_down_is_waited_for_briefly_and_never_skipped() {
 #[test]
 fn a_missing_gpu_is_not_run() {
     let mut sim = Sim::new(&[("a", 2)]);
-    sim.step(Event::Surveyed(name("a"), hello("a", 1).inventory));
+    sim.step(Event::Enumerated(name("a"), hello("a", 1).inventory));
     assert_eq!(counts(&sim.run(profile("quick"), all_pass)), "pass 5, not_run 5");
 }
 
@@ -144,7 +144,7 @@ fn a_repeated_key_gets_the_first_run() {
 #[test]
 fn a_broken_back_end_is_not_made_up_for_by_the_other_unless_that_is_asked_for() {
     let attempts =
-        vec![LibraryAttempt { library: "libOpenCL".into(), answer: "crashed".into(), cure: None }];
+        vec![LibraryAttempt { library: "libOpenCL".into(), answer: "crashed".into(), hint: None }];
     let mut greeting = hello("a", 1);
     greeting.inventory.runtimes.push(Runtime {
         backend: Backend::OpenCl,

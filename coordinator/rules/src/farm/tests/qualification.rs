@@ -48,7 +48,7 @@ fn passes_add_up_across_runs_and_one_untested_cell_blocks() {
 
 #[test]
 fn a_pass_counts_only_for_its_board_node_driver_vbios_and_time() {
-    let changed = |device: Device| Event::Surveyed(name("a"), inventory(vec![device]));
+    let changed = |device: Device| Event::Enumerated(name("a"), inventory(vec![device]));
     let moved =
         Event::Connected(Box::new(Hello { inventory: hello("a", 1).inventory, ..hello("b", 0) }));
     for (change, why) in [
@@ -61,7 +61,7 @@ fn a_pass_counts_only_for_its_board_node_driver_vbios_and_time() {
         sim.run(suite("sort"), all_pass);
         sim.step(change);
         if sim.health("a").state == Health::Unhealthy {
-            sim.decide(Act::Retire, "a-0");
+            sim.decide(AdminAction::Retire, "a-0");
         }
         assert_untested(&sim, suite("sort"), None, why);
     }
@@ -123,7 +123,7 @@ fn a_waiver_excuses_what_it_names_until_it_expires_and_leaves_health_alone() {
             suites: cases,
             codes: codes.into(),
         };
-        sim.try_decide(Act::Waive, subject, Some(terms)).unwrap();
+        sim.try_decide(AdminAction::Waive, subject, Some(terms)).unwrap();
     };
     for (subject, cases, codes, verdict) in [
         ("a-1", &["sort/b"][..], &[][..], Verdict::Pass),
@@ -166,7 +166,7 @@ fn a_node_wide_case_that_had_too_few_devices_has_not_been_tested() {
     sim.run(alone.clone(), only("a-1", "printf/all", Outcome::Unsupported));
     assert_eq!(standing(&sim, profile("quick"), None).0, Verdict::Pass, "the earlier pass stands");
 
-    sim.decide(Act::Clear, "a-1");
+    sim.decide(AdminAction::Clear, "a-1");
     sim.run(alone, only("a-1", "printf/all", Outcome::Unsupported));
     assert_eq!(sim.states("a"), ["healthy"; 2]);
     assert_untested(&sim, profile("quick"), None, "with all of the node's devices");
@@ -180,7 +180,7 @@ fn an_outlier_whose_confirmation_never_ran_does_not_slip_through() {
     sim.take("dead-0");
     sim.drain(all_pass);
     sim.step(Event::Cancel(run));
-    sim.decide(Act::Retire, "dead");
+    sim.decide(AdminAction::Retire, "dead");
     assert_untested(&sim, suite("memory/a"), None, "looks slow");
 }
 

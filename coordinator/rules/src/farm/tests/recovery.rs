@@ -127,8 +127,8 @@ fn a_reboot_in_mid_case_is_the_nodes_finding_and_its_burn_in_goes_on_for_the_tim
     let (node, shard) = sim.take("a-0");
     sim.deliver(&node, vec![Record::Started(shard.id)]);
     let gauges = [(Gauge::Temperature, 81.0), (Gauge::Power, 690.0)].into();
-    let boards = vec![Reading { gauges, ..Reading::new("1:00.0".parse().unwrap()) }];
-    sim.step(Event::Sampled(node.clone(), Vitals::new(boards)));
+    let boards = vec![BoardReading { gauges, ..BoardReading::new("1:00.0".parse().unwrap()) }];
+    sim.step(Event::Sampled(node.clone(), TelemetrySnapshot::new(boards)));
     sim.step(Event::FellSilent(node));
     assert_eq!(sim.health("a").findings[0].code, FindingCode::Silent);
 
@@ -146,7 +146,7 @@ fn a_reboot_in_mid_case_is_the_nodes_finding_and_its_burn_in_goes_on_for_the_tim
             .ends_with("running memory/a, with its GPUs last at up to 81 °C and 690 W in all")
     );
     assert_eq!(sim.qualify(burn(500).selection, None).verdict(), Verdict::Fail);
-    sim.decide(Act::Clear, "a");
+    sim.decide(AdminAction::Clear, "a");
     assert_eq!(sim.health("a").findings, []);
 }
 

@@ -159,7 +159,7 @@ fn burn_ins_that_take_turns_have_the_time_for_it_unless_a_deadline_was_set() {
 fn once_does_not_wait_for_a_back_end_that_only_a_long_gone_node_has() {
     let mut sim = Sim::new(&[("a", 1)]);
     let mut both = gpu("gone-0");
-    both.access.push(Access { backend: Backend::OpenCl, runtime: String::new() });
+    both.access.push(BackendAccess { backend: Backend::OpenCl, runtime: String::new() });
     sim.connect(Hello { inventory: inventory(vec![both]), ..hello("gone", 0) });
     sim.disconnect("gone");
     sim.wait(LEASE);

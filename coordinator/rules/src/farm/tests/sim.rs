@@ -55,15 +55,15 @@ pub fn gpu(id: &str) -> Device {
         driver: "1.0".into(),
         memory_bytes: 1 << 30,
         compute_units: 1,
-        access: vec![Access { backend: Backend::Hip, runtime: String::new() }],
-        obstacle: None,
+        access: vec![BackendAccess { backend: Backend::Hip, runtime: String::new() }],
+        unusable_reason: None,
     }
 }
 
-pub fn inventory(devices: Vec<Device>) -> Inventory {
+pub fn inventory(devices: Vec<Device>) -> DeviceList {
     let runtime =
         Runtime { backend: Backend::Hip, state: RuntimeState::Answered, attempts: vec![] };
-    Inventory { devices, runtimes: vec![runtime], ..Inventory::default() }
+    DeviceList { devices, runtimes: vec![runtime], ..DeviceList::default() }
 }
 
 pub fn name(text: &str) -> NodeName {
@@ -188,7 +188,7 @@ impl Sim {
     pub fn step(&mut self, event: Event) {
         let listed = match &event {
             Event::Connected(hello) => Some((hello.node.clone(), hello.inventory.clone())),
-            Event::Surveyed(node, inventory) => Some((node.clone(), inventory.clone())),
+            Event::Enumerated(node, inventory) => Some((node.clone(), inventory.clone())),
             _ => None,
         };
         self.try_step(event).unwrap();
@@ -196,19 +196,20 @@ impl Sim {
     }
 
     /// Gives sound telemetry to each GPU that has none.
-    fn sample(&mut self, node: NodeName, inventory: Inventory) {
-        let mut vitals = self.farm.nodes[&node].facts.record.vitals.clone();
-        let known = vitals.boards.len();
+    fn sample(&mut self, node: NodeName, inventory: DeviceList) {
+        let mut snapshot = self.farm.nodes[&node].facts.record.snapshot.clone();
+        let known = snapshot.boards.len();
         for device in inventory.devices {
-            if vitals.of(&device).is_none() {
+            if snapshot.of(&device).is_none() {
                 let pci = device.pci.unwrap_or("ffff:00:00.0".parse().unwrap());
-                vitals
-                    .boards
-                    .push(Reading { uuid: Some(device.id.to_string()), ..Reading::new(pci) });
+                snapshot.boards.push(BoardReading {
+                    uuid: Some(device.id.to_string()),
+                    ..BoardReading::new(pci)
+                });
             }
         }
-        if vitals.boards.len() > known {
-            self.step(Event::Sampled(node, vitals));
+        if snapshot.boards.len() > known {
+            self.step(Event::Sampled(node, snapshot));
         }
     }
 
@@ -369,7 +370,7 @@ impl Sim {
 
     pub fn try_decide(
         &mut self,
-        act: Act,
+        act: AdminAction,
         subject: &str,
         terms: Option<WaiverTerms>,
     ) -> Result<(), Refusal> {
@@ -377,11 +378,11 @@ impl Sim {
         self.try_step(Event::Decide(decision)).map(drop)
     }
 
-    pub fn decide(&mut self, act: Act, subject: &str) {
+    pub fn decide(&mut self, act: AdminAction, subject: &str) {
         self.try_decide(act, subject, None).unwrap();
     }
 
-    pub fn declare(&mut self, nodes: &str, expectation: Expectation) {
+    pub fn declare(&mut self, nodes: &str, expectation: ExpectedNode) {
         let rows = vec![Declaration {
             nodes: hostlist::expand(nodes).unwrap(),
             expectation,
@@ -394,10 +395,10 @@ impl Sim {
     pub fn rerun(&mut self, earlier: RunId) -> Result<RunId, Refusal> {
         let summary = self.summary(earlier);
         let mut rerun = Rerun::new(&summary);
-        let is_trouble = |result: &&CaseResult| {
-            result.attempt.run == earlier && ResultFilter::troubles().admits(result)
+        let is_problem = |result: &&CaseResult| {
+            result.attempt.run == earlier && ResultFilter::problems().admits(result)
         };
-        self.results.iter().filter(is_trouble).for_each(|result| rerun.add(result));
+        self.results.iter().filter(is_problem).for_each(|result| rerun.add(result));
         let mut request = RunRequest::default();
         rerun.complete(&mut request, &summary, self.plan(earlier))?;
         let event =

@@ -54,7 +54,7 @@ fn a_node_that_fails_waits_out_the_interval_even_across_a_restart() {
 fn only_idle_nodes_are_taken_and_one_that_a_job_took_is_due_again() {
     let mut sim = settled(&[("a", 1), ("b", 1), ("c", 1), ("d", 1), ("e", 1)]);
     sim.step(Event::Occupied(name("a"), true));
-    sim.decide(Act::Hold, "b");
+    sim.decide(AdminAction::Hold, "b");
     sim.disconnect("c");
     assert_eq!(sweep(&mut sim, 1), "d");
 

@@ -48,7 +48,7 @@ fn main() -> Result<()> {
     if env::var_os(SETTINGS).is_some() {
         return worker::run(&arguments.profile, arguments.seed.unwrap_or_default());
     }
-    let devices = gpufarm_kernels::survey(Backend::Hip).devices;
+    let devices = gpufarm_kernels::enumerate(Backend::Hip).devices;
     let gpu = devices.first().filter(|gpu| gpu.target.vendor == Vendor::Nvidia);
     let gpu = gpu.context("no NVIDIA GPU was found; `farmctl devices` says why")?;
     ensure!(

@@ -14,7 +14,7 @@ const TRIAGE_WAIT: Duration = Duration::from_secs(900);
 
 /// What the command was last told of a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Announced {
+pub struct HookState {
     pub state: Health,
     /// The last drain or resume that succeeded was a drain.
     pub drained: bool,
@@ -23,7 +23,7 @@ pub struct Announced {
     pub is_pending: bool,
 }
 
-impl Default for Announced {
+impl Default for HookState {
     fn default() -> Self {
         Self { state: Health::Unknown, drained: false, is_pending: false }
     }
@@ -49,7 +49,7 @@ impl fmt::Display for Action {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Terms {
+pub struct DrainPolicy {
     pub drain_degraded: bool,
     /// Of the fleet, that may be drained at once.
     pub max_drained_share: f64,
@@ -57,16 +57,16 @@ pub struct Terms {
 
 /// All that a node's next announcement depends on.
 #[derive(Debug, Clone, Copy)]
-pub struct Standing {
+pub struct DrainState {
     pub state: Health,
-    pub told: Announced,
+    pub told: HookState,
     /// The state, leaving out the failures that triage may yet excuse.
     certain: Health,
     /// It is not on hold, and nothing stands against it that is its own.
     may_resume: bool,
 }
 
-impl Standing {
+impl DrainState {
     pub fn new(facts: &NodeFacts, health: &NodeHealth, now: Timestamp) -> Self {
         let findings =
             || health.findings.iter().chain(health.devices.iter().flat_map(|d| &d.reasons));
@@ -93,7 +93,7 @@ impl Standing {
     }
 }
 
-impl Terms {
+impl DrainPolicy {
     /// One at least, or a small farm could never drain.
     pub fn most_drained(self, fleet: usize) -> usize {
         // The nudge keeps 29% of 100 from coming to 28.
@@ -103,18 +103,18 @@ impl Terms {
     /// The action that is due, and what will then have been told. A node is resumed only if it was
     /// drained from here, and is `healthy` but for the software's faults. After a call that is
     /// still pending, whichever of the two fits the node now is repeated.
-    pub fn next(self, standing: Standing, may_drain: bool) -> Option<(Action, Announced)> {
-        let Standing { state, told, certain, may_resume } = standing;
+    pub fn next(self, standing: DrainState, may_drain: bool) -> Option<(Action, HookState)> {
+        let DrainState { state, told, certain, may_resume } = standing;
         let is_bad =
             certain == Health::Unhealthy || (certain == Health::Degraded && self.drain_degraded);
-        let done = |drained| Announced { state, drained, is_pending: false };
+        let done = |drained| HookState { state, drained, is_pending: false };
         let may_be_in_service = !told.drained || told.is_pending;
         if is_bad && may_be_in_service && (may_drain || told.drained) {
             Some((Action::Drain, done(true)))
         } else if may_resume && (told.drained || told.is_pending) {
             Some((Action::Resume, done(false)))
         } else {
-            (state != told.state).then_some((Action::Note, Announced { state, ..told }))
+            (state != told.state).then_some((Action::Note, HookState { state, ..told }))
         }
     }
 }
@@ -125,14 +125,14 @@ mod tests {
 
     use super::*;
 
-    const TERMS: Terms = Terms { drain_degraded: false, max_drained_share: 0.29 };
+    const TERMS: DrainPolicy = DrainPolicy { drain_degraded: false, max_drained_share: 0.29 };
 
     /// Each step is a state, whether the node is on hold, and whether there is room to drain it.
-    fn actions(terms: Terms, steps: &[(Health, bool, bool)]) -> String {
-        let mut told = Announced::default();
+    fn actions(terms: DrainPolicy, steps: &[(Health, bool, bool)]) -> String {
+        let mut told = HookState::default();
         let step = |&(state, is_held, may_drain): &(Health, bool, bool)| {
             let may_resume = state == Healthy && !is_held;
-            let due = terms.next(Standing { state, told, certain: state, may_resume }, may_drain);
+            let due = terms.next(DrainState { state, told, certain: state, may_resume }, may_drain);
             told = due.map_or(told, |(_, told)| told);
             due.map_or("-".into(), |(action, _)| action.to_string())
         };
@@ -145,7 +145,7 @@ mod tests {
             [Unknown, Healthy, Degraded, Unhealthy, Unhealthy, Unknown, Unhealthy, Healthy];
         let steps = states.map(|state| (state, false, true));
         assert_eq!(actions(TERMS, &steps), "- note note drain - note note resume");
-        let strict = Terms { drain_degraded: true, ..TERMS };
+        let strict = DrainPolicy { drain_degraded: true, ..TERMS };
         assert_eq!(actions(strict, &steps), "- note drain note - note note resume");
     }
 
@@ -153,9 +153,9 @@ mod tests {
     fn a_call_that_may_not_have_taken_effect_is_followed_by_the_one_that_fits() {
         for drained in [false, true] {
             let due = [Unhealthy, Healthy, Unknown].map(|state| {
-                let told = Announced { state, drained, is_pending: true };
+                let told = HookState { state, drained, is_pending: true };
                 let standing =
-                    Standing { state, told, certain: state, may_resume: state == Healthy };
+                    DrainState { state, told, certain: state, may_resume: state == Healthy };
                 TERMS.next(standing, true).map(|(action, told)| (action, told.is_pending))
             });
             assert_eq!(due, [Some((Action::Drain, false)), Some((Action::Resume, false)), None]);

@@ -19,7 +19,7 @@ const OUTPUT_LINE_BYTES: usize = 300;
 const MISMATCHES_SHOWN: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Signature {
+pub(crate) struct GroupKey {
     /// Failures come first.
     is_failure: Reverse<bool>,
     /// Only failures are told apart by their case. The others have the same cure in any case.
@@ -37,16 +37,16 @@ pub(crate) struct Group {
 }
 
 #[derive(Debug, Default)]
-pub struct Troubles {
-    pub(crate) groups: BTreeMap<Signature, Group>,
+pub struct Problems {
+    pub(crate) groups: BTreeMap<GroupKey, Group>,
     pub(crate) ungrouped: u64,
 }
 
-impl Troubles {
+impl Problems {
     /// Returns whether the result is the first of its group.
     pub fn add(&mut self, result: &CaseResult) -> bool {
         let (attempt, outcome) = (&result.attempt, result.attempt.outcome());
-        let signature = Signature {
+        let signature = GroupKey {
             is_failure: Reverse(outcome.is_failure()),
             case: outcome.is_failure().then(|| (attempt.case.clone(), attempt.backend)),
             outcome,
@@ -66,7 +66,7 @@ impl Troubles {
     }
 
     pub fn json(&self) -> Value {
-        let group = |(signature, group): (&Signature, &Group)| {
+        let group = |(signature, group): (&GroupKey, &Group)| {
             let places =
                 group.places.iter().map(|(node, device)| json!({"node": node, "device": device}));
             json!({

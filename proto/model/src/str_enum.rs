@@ -1,15 +1,15 @@
 //! Enums that are written as one word on the command line, in JSON and in the store.
 
 /// An enum whose every variant has one stable word.
-pub trait Worded: Copy + 'static {
+pub trait StrEnum: Copy + 'static {
     /// Every variant, in the order of declaration.
     const ALL: &'static [Self];
 
     fn word(self) -> &'static str;
 }
 
-/// Declares a [`Worded`] enum, so that `Display`, `FromStr` and serde cannot disagree.
-macro_rules! worded {
+/// Declares a [`StrEnum`] enum, so that `Display`, `FromStr` and serde cannot disagree.
+macro_rules! str_enum {
     (
         $(#[$meta:meta])*
         pub enum $name:ident as $what:literal {
@@ -23,7 +23,7 @@ macro_rules! worded {
             $($(#[$variant_meta])* #[serde(rename = $word)] $variant),+
         }
 
-        impl $crate::Worded for $name {
+        impl $crate::StrEnum for $name {
             const ALL: &'static [Self] = &[$(Self::$variant),+];
 
             fn word(self) -> &'static str {
@@ -35,7 +35,7 @@ macro_rules! worded {
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad($crate::Worded::word(*self))
+                f.pad($crate::StrEnum::word(*self))
             }
         }
 
@@ -47,8 +47,8 @@ macro_rules! worded {
                     $($word => Ok(Self::$variant),)+
                     $(_ if text.trim().eq_ignore_ascii_case($word) => Ok(Self::$variant),)+
                     _ => {
-                        let cure = format!("use one of {}", [$($word),+].join(", "));
-                        Err($crate::Invalid::new($what, text, cure))
+                        let hint = format!("use one of {}", [$($word),+].join(", "));
+                        Err($crate::Invalid::new($what, text, hint))
                     }
                 }
             }
@@ -56,4 +56,4 @@ macro_rules! worded {
     };
 }
 
-pub(crate) use worded;
+pub(crate) use str_enum;

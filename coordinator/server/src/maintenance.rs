@@ -22,14 +22,14 @@ use crate::streams::Sink;
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// A client that takes nothing for this long loses its backup.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// Time for a large fleet to reconnect first.
 const FIRST_SWEEP: Duration = Duration::from_secs(20);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 const RUNS_PER_PAGE: usize = 256;
 
 #[derive(Clone)]
-pub struct Upkeep {
+pub struct Maintenance {
     engine: Engine,
     reader: Reader,
     turn: Arc<Mutex<()>>,
@@ -43,7 +43,7 @@ impl Write for Chunks {
         let data = bytes[..bytes.len().min(CHUNK_BYTES)].to_vec();
         let length = data.len();
         self.1
-            .block_on(async { timeout(PATIENCE, self.0.send([data])).await })?
+            .block_on(async { timeout(TIMEOUT, self.0.send([data])).await })?
             .map_err(io::Error::other)?;
         Ok(length)
     }
@@ -53,13 +53,13 @@ impl Write for Chunks {
     }
 }
 
-impl Upkeep {
+impl Maintenance {
     pub fn new(engine: Engine, reader: Reader) -> Self {
         Self { engine, reader, turn: Arc::default() }
     }
 
     pub async fn back_up(self, sink: Sink<pb::BackupChunk>) -> Result<(), Status> {
-        let turn = timeout(PATIENCE, self.turn.lock_owned()).await.map_err(|_| {
+        let turn = timeout(TIMEOUT, self.turn.lock_owned()).await.map_err(|_| {
             Status::resource_exhausted("another backup is being taken: try again when it is done")
         })?;
         let file = BufWriter::with_capacity(CHUNK_BYTES, Chunks(sink, Handle::current()));

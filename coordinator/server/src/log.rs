@@ -5,9 +5,9 @@ use gpufarm_model::{AuditEntry, EventKind};
 use gpufarm_rules::Batch;
 
 pub fn log(batch: &Batch) {
-    for AuditEntry { actor, deed, .. } in &batch.audit {
+    for AuditEntry { actor, audit_event, .. } in &batch.audit {
         let by = actor.identity.as_ref().map(|who| format!(", by {who}")).unwrap_or_default();
-        let what = format!("{} {}", deed.act, printable(&deed.subject));
+        let what = format!("{} {}", audit_event.act, printable(&audit_event.subject));
         tracing::info!("{}{by}", what.trim_end());
     }
     for (device, _, event) in &batch.events {

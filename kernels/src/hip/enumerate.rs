@@ -11,12 +11,12 @@ use super::{
     Compiler,
     abi::{self, Attribute},
     api::{Api, Platform, ask, call, symbol, text},
-    blame::{CHECK_PERMISSIONS, cure},
+    blame::{CHECK_PERMISSIONS, hint},
     driver::HipDriver,
     locate,
 };
 use crate::{
-    DeviceInfo, Error, Probe, Problem, Result, Survey, Target, Vendor,
+    DeviceInfo, Enumeration, Error, Probe, Problem, Result, Target, Vendor,
     driver::Driver,
     info::{count_devices, normalise_pci, uuid_text},
 };
@@ -31,65 +31,65 @@ static FOUND: LazyLock<Found> = LazyLock::new(|| {
 
 #[derive(Default)]
 struct Found {
-    survey: Survey,
+    enumerate: Enumeration,
     /// In step with the survey's devices, and `None` for the unusable.
-    access: Vec<Option<Access>>,
+    access: Vec<Option<BackendAccess>>,
 }
 
 #[derive(Clone)]
-pub struct Access {
+pub struct BackendAccess {
     pub api: Arc<Api>,
     pub ordinal: c_int,
     pub compiler: Arc<Compiler>,
 }
 
-pub fn survey() -> Survey {
-    FOUND.survey.clone()
+pub fn enumerate() -> Enumeration {
+    FOUND.enumerate.clone()
 }
 
 pub fn open(index: usize) -> Result<Box<dyn Driver>> {
     let access = FOUND.access.get(index).cloned().flatten();
     let access = access.ok_or_else(|| Error::Misuse(format!("HIP device {index} is unusable")))?;
-    Ok(Box::new(HipDriver::open(access, &FOUND.survey.devices[index])?))
+    Ok(Box::new(HipDriver::open(access, &FOUND.enumerate.devices[index])?))
 }
 
 impl Found {
     fn add_runtime(&mut self, vendor: Vendor) {
         let (path, api) = match load_runtime(vendor) {
             Ok((path, api)) => (path, Arc::new(api)),
-            Err(probe) => return self.survey.probes.push(probe),
+            Err(probe) => return self.enumerate.probes.push(probe),
         };
         let library = path.display().to_string();
         let count = match start(&api) {
             Ok(count) => count,
             Err(problem) => {
-                self.survey.failed = Some(self.survey.probes.len());
-                return self.survey.probes.push(Probe::bad(library, problem));
+                self.enumerate.failed = Some(self.enumerate.probes.len());
+                return self.enumerate.probes.push(Probe::bad(library, problem));
             }
         };
-        self.survey.answered = true;
+        self.enumerate.answered = true;
         let answer = format!("{}, {}", runtime_name(&api), count_devices(count as usize));
         if count == 0 {
             let problem = Problem::new(answer, no_device_cure(vendor));
-            return self.survey.probes.push(Probe::bad(library, problem));
+            return self.enumerate.probes.push(Probe::bad(library, problem));
         }
-        self.survey.probes.push(Probe::good(&library, answer));
+        self.enumerate.probes.push(Probe::good(&library, answer));
 
         let mut compilers = Compilers::new(&api, &path);
         for ordinal in 0..count {
             match describe(&api, ordinal) {
                 Ok(mut info) => {
-                    let compiler = compilers.choose(&info.target, &mut self.survey.probes);
+                    let compiler = compilers.choose(&info.target, &mut self.enumerate.probes);
                     info.compiler = compiler.as_ref().map_or("none", |found| found.name()).into();
                     info.unusable = compiler.as_ref().err().cloned();
-                    self.survey.devices.push(info);
-                    let access = |compiler| Access { api: api.clone(), ordinal, compiler };
+                    self.enumerate.devices.push(info);
+                    let access = |compiler| BackendAccess { api: api.clone(), ordinal, compiler };
                     self.access.push(compiler.ok().map(access));
                 }
                 Err(error) => {
                     let reason = format!("device {ordinal} does not answer: {error}");
                     let problem = Problem::new(reason, "look for its faults in the kernel log");
-                    self.survey.probes.push(Probe::bad(&library, problem));
+                    self.enumerate.probes.push(Probe::bad(&library, problem));
                 }
             }
         }
@@ -101,7 +101,7 @@ fn load_runtime(vendor: Vendor) -> Result<(PathBuf, Api), Probe> {
     if vendor == Vendor::Amd {
         return linked_runtime();
     }
-    let (library, paths, cure) = match vendor {
+    let (library, paths, hint) = match vendor {
         Vendor::Nvidia => ("libcuda.so.1", locate::cuda_drivers(), INSTALL_NVIDIA_DRIVER),
         _ => ("libamdhip64.so", locate::rocm_runtimes(), INSTALL_ROCM),
     };
@@ -117,7 +117,7 @@ fn load_runtime(vendor: Vendor) -> Result<(PathBuf, Api), Probe> {
             Err(message) => _ = complaint.get_or_insert(message),
         }
     }
-    Err(Probe::bad(library, Problem::new(complaint.as_deref().unwrap_or("not found"), cure)))
+    Err(Probe::bad(library, Problem::new(complaint.as_deref().unwrap_or("not found"), hint)))
 }
 
 /// What `hip-sys` lacks or an older library may lack is looked up in the library that it linked.
@@ -169,7 +169,7 @@ fn start(api: &Api) -> Result<c_int, Problem> {
         abi::ERROR_NO_DEVICE | abi::ERROR_INVALID_DEVICE => Ok(0),
         _ => Err(Problem::new(
             format!("{call} gave {}", api.describe(status)),
-            cure(api.vendor(), status).unwrap_or(CHECK_PERMISSIONS),
+            hint(api.vendor(), status).unwrap_or(CHECK_PERMISSIONS),
         )),
     }
 }
@@ -180,19 +180,19 @@ struct Compilers {
     untried: std::vec::IntoIter<PathBuf>,
     loaded: Vec<Arc<Compiler>>,
     library: &'static str,
-    cure: String,
+    hint: String,
 }
 
 impl Compilers {
     fn new(api: &Api, runtime: &Path) -> Self {
         let vendor = api.vendor();
-        let (library, paths, cure) = if vendor == Vendor::Nvidia {
+        let (library, paths, hint) = if vendor == Vendor::Nvidia {
             let (major, minor) = cuda_version(versions(api).0);
             ("libnvrtc.so", locate::nvrtcs(major), nvrtc_cure(major, minor))
         } else {
             ("libhiprtc.so", locate::hiprtc_beside(runtime), INSTALL_ROCM.to_owned())
         };
-        Self { vendor, untried: paths.into_iter(), loaded: Vec::new(), library, cure }
+        Self { vendor, untried: paths.into_iter(), loaded: Vec::new(), library, hint }
     }
 
     fn choose(
@@ -213,16 +213,16 @@ impl Compilers {
                 }
                 Err(error) if locate::is_absent(&path, &error.to_string()) => {}
                 Err(error) => {
-                    probes.push(Probe::bad(library, Problem::new(error.to_string(), &self.cure)));
+                    probes.push(Probe::bad(library, Problem::new(error.to_string(), &self.hint)));
                 }
             }
         }
         let Some(compiler) = self.loaded.first() else {
             if probes.iter().all(|probe| probe.library != self.library) {
-                probes.push(Probe::bad(self.library, Problem::new("not found", &self.cure)));
+                probes.push(Probe::bad(self.library, Problem::new("not found", &self.hint)));
             }
             let reason = format!("kernels cannot be compiled without {}", self.library);
-            return Err(Problem::new(reason, &self.cure));
+            return Err(Problem::new(reason, &self.hint));
         };
         Err(Problem::new(
             format!("{} does not know {}", compiler.name(), target.architecture),

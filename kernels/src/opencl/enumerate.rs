@@ -12,7 +12,7 @@ use opencl3::{
 
 use super::{describe, driver::OpenClDriver};
 use crate::{
-    Backend, DeviceInfo, DeviceKind, Error, Probe, Problem, Result, Survey, Target, Vendor,
+    Backend, DeviceInfo, DeviceKind, Enumeration, Error, Probe, Problem, Result, Target, Vendor,
     driver::Driver,
     info::{count_devices, pci_text, uuid_text},
 };
@@ -35,24 +35,24 @@ static FOUND: LazyLock<Found> = LazyLock::new(find);
 
 #[derive(Default)]
 struct Found {
-    survey: Survey,
+    enumerate: Enumeration,
     /// In step with the survey's devices.
     devices: Vec<ClDevice>,
 }
 
-pub fn survey() -> Survey {
-    FOUND.survey.clone()
+pub fn enumerate() -> Enumeration {
+    FOUND.enumerate.clone()
 }
 
 pub fn open(index: usize) -> Result<Box<dyn Driver>> {
     let device = FOUND.devices.get(index);
     let device = device.ok_or_else(|| Error::Misuse(format!("no OpenCL device {index}")))?;
-    Ok(Box::new(OpenClDriver::open(*device, &FOUND.survey.devices[index])?))
+    Ok(Box::new(OpenClDriver::open(*device, &FOUND.enumerate.devices[index])?))
 }
 
 fn find() -> Found {
     let mut found = Found::default();
-    let bad = |reason: String, cure| Probe::bad(LOADER, Problem::new(reason, cure));
+    let bad = |reason: String, hint| Probe::bad(LOADER, Problem::new(reason, hint));
     let (probe, platforms) = match get_platforms() {
         Ok(platforms) if !platforms.is_empty() => (Probe::good(LOADER, "loaded"), Some(platforms)),
         Ok(_) | Err(ClError(CL_PLATFORM_NOT_FOUND_KHR)) => {
@@ -61,8 +61,8 @@ fn find() -> Found {
         Err(ClError(DLOPEN_RUNTIME_LOAD_FAILED)) => (bad("not found".into(), INSTALL_LOADER), None),
         Err(ClError(code)) => (bad(describe(code), INSTALL_PLATFORM), None),
     };
-    found.survey.probes.push(probe);
-    found.survey.answered = platforms.is_some();
+    found.enumerate.probes.push(probe);
+    found.enumerate.answered = platforms.is_some();
     let platforms = platforms.unwrap_or_default();
     platforms.iter().for_each(|platform| found.add_platform(platform));
 
@@ -70,7 +70,7 @@ fn find() -> Found {
     if Path::new("/dev/nvidiactl").exists() && !platforms.iter().any(is_nvidia) {
         let reason = "NVIDIA's driver is here, but the loader does not list its platform";
         let problem = Problem::new(reason, REGISTER_NVIDIA);
-        found.survey.probes.push(Probe::bad("libnvidia-opencl.so.1", problem));
+        found.enumerate.probes.push(Probe::bad("libnvidia-opencl.so.1", problem));
     }
     found
 }
@@ -91,17 +91,21 @@ impl Found {
         let ids = match platform.get_devices(cl::CL_DEVICE_TYPE_CPU | cl::CL_DEVICE_TYPE_GPU) {
             Ok(ids) => ids,
             Err(ClError(CL_DEVICE_NOT_FOUND)) => Vec::new(),
-            Err(error) => return self.survey.probes.push(complain("cannot list devices", error)),
+            Err(error) => {
+                return self.enumerate.probes.push(complain("cannot list devices", error));
+            }
         };
         let answer = format!("{version}, {}", count_devices(ids.len()));
-        self.survey.probes.push(Probe::good(&name, answer));
+        self.enumerate.probes.push(Probe::good(&name, answer));
         for device in ids.into_iter().map(ClDevice::new) {
             match describe_device(device, format!("{name} ({version})")) {
                 Ok(info) => {
-                    self.survey.devices.push(info);
+                    self.enumerate.devices.push(info);
                     self.devices.push(device);
                 }
-                Err(error) => self.survey.probes.push(complain("a device does not answer", error)),
+                Err(error) => {
+                    self.enumerate.probes.push(complain("a device does not answer", error))
+                }
             }
         }
     }

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Device, Expectation, Finding, FindingCode, Inventory, RuntimeState, names_model,
+    Device, DeviceList, ExpectedNode, Finding, FindingCode, RuntimeState, names_model,
 };
 
 /// `present` are the devices that are there and not retired.
 pub(crate) fn findings(
-    expected: &Expectation,
-    inventory: &Inventory,
+    expected: &ExpectedNode,
+    inventory: &DeviceList,
     present: &[&Device],
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -77,7 +77,7 @@ mod tests {
     use super::*;
     use crate::farm::tests::sim::{gpu, inventory};
 
-    fn said(expected: Expectation, inventory: &Inventory) -> String {
+    fn said(expected: ExpectedNode, inventory: &DeviceList) -> String {
         let findings = findings(&expected, inventory, &Vec::from_iter(&inventory.devices));
         findings.iter().map(|finding| format!("{}: {}", finding.code, finding.message)).collect()
     }
@@ -90,11 +90,11 @@ mod tests {
             ..gpu(id)
         };
         let node = inventory(vec![board("a"), board("b")]);
-        let two = || Expectation { gpus: 2, ..Expectation::default() };
+        let two = || ExpectedNode { gpus: 2, ..ExpectedNode::default() };
         let text = |text: &str| Some(text.to_owned());
         for (expected, told) in [
             (
-                Expectation {
+                ExpectedNode {
                     model: text("h100"),
                     driver: text("1.0"),
                     serials: vec!["sb".into()],
@@ -103,27 +103,27 @@ mod tests {
                 "",
             ),
             (
-                Expectation { gpus: 3, ..two() },
+                ExpectedNode { gpus: 3, ..two() },
                 "device_missing: the node has 2 GPUs, and should have 3",
             ),
             (
-                Expectation { gpus: 1, ..two() },
+                ExpectedNode { gpus: 1, ..two() },
                 "inventory_mismatch: the node has 2 GPUs, and should have 1",
             ),
             (
-                Expectation { model: text("H200"), ..two() },
+                ExpectedNode { model: text("H200"), ..two() },
                 "inventory_mismatch: a GPU's model is NVIDIA H100 80GB, and should be H200",
             ),
             (
-                Expectation { driver: text("2.0"), ..two() },
+                ExpectedNode { driver: text("2.0"), ..two() },
                 "inventory_mismatch: a GPU's driver is 1.0, and should be 2.0",
             ),
             (
-                Expectation { vbios: text("96"), ..two() },
+                ExpectedNode { vbios: text("96"), ..two() },
                 "inventory_mismatch: a GPU's VBIOS is unknown, and should be 96",
             ),
             (
-                Expectation { serials: vec!["Sz".into()], ..two() },
+                ExpectedNode { serials: vec!["Sz".into()], ..two() },
                 "inventory_mismatch: no GPU here has the serial Sz",
             ),
         ] {
@@ -136,18 +136,20 @@ mod tests {
         let partition = |id, slot: &str| Device { pci: slot.parse().ok(), ..gpu(id) };
         let cpu = Device { kind: DeviceKind::Cpu, ..gpu("c") };
         let node = inventory(vec![partition("a", "3b:00.0"), partition("b", "3b:00.1"), cpu]);
-        assert_eq!(said(Expectation { gpus: 1, ..Expectation::default() }, &node), "");
+        assert_eq!(said(ExpectedNode { gpus: 1, ..ExpectedNode::default() }, &node), "");
     }
 
     #[test]
     fn a_shortfall_that_the_set_up_explains_blames_no_hardware() {
-        let masked =
-            Inventory { masks: vec!["CUDA_VISIBLE_DEVICES=0".into()], ..inventory(vec![gpu("a")]) };
+        let masked = DeviceList {
+            masks: vec!["CUDA_VISIBLE_DEVICES=0".into()],
+            ..inventory(vec![gpu("a")])
+        };
         let mut broken = inventory(vec![Device { kind: DeviceKind::Cpu, ..gpu("c") }]);
         broken.runtimes[0].state = RuntimeState::Broken;
-        for node in [masked, broken, Inventory::default()] {
+        for node in [masked, broken, DeviceList::default()] {
             assert!(
-                said(Expectation { gpus: 8, ..Expectation::default() }, &node)
+                said(ExpectedNode { gpus: 8, ..ExpectedNode::default() }, &node)
                     .starts_with("device_unreachable")
             );
         }

@@ -2,10 +2,10 @@
 
 use gpufarm_kernels::{self as kernels, DeviceInfo};
 use gpufarm_model::{
-    Access, Backend, Device, DeviceId, DeviceKind, LibraryAttempt, NodeName, PciAddress, Runtime,
-    RuntimeState,
+    Backend, BackendAccess, Device, DeviceId, DeviceKind, LibraryAttempt, NodeName, PciAddress,
+    Runtime, RuntimeState,
 };
-use gpufarm_wire::worker::Survey;
+use gpufarm_wire::worker::Enumeration;
 
 pub fn kernels_backend(backend: Backend) -> kernels::Backend {
     match backend {
@@ -15,8 +15,8 @@ pub fn kernels_backend(backend: Backend) -> kernels::Backend {
 }
 
 /// The devices are in the back end's own order.
-pub fn survey(node: &NodeName, backend: Backend) -> Survey {
-    let mut found = kernels::survey(kernels_backend(backend));
+pub fn enumerate(node: &NodeName, backend: Backend) -> Enumeration {
+    let mut found = kernels::enumerate(kernels_backend(backend));
     if backend == Backend::OpenCl {
         let of_amd = found.devices.iter_mut().filter(|it| it.target.vendor == kernels::Vendor::Amd);
         let mut addresses: Vec<_> = of_amd.map(|it| &mut it.pci_address).collect();
@@ -36,7 +36,7 @@ pub fn survey(node: &NodeName, backend: Backend) -> Survey {
     let attempt = |probe: kernels::Probe| LibraryAttempt {
         library: probe.library,
         answer: probe.answer,
-        cure: probe.cure,
+        hint: probe.hint,
     };
     let runtime =
         Runtime { backend, state, attempts: found.probes.into_iter().map(attempt).collect() };
@@ -46,7 +46,7 @@ pub fn survey(node: &NodeName, backend: Backend) -> Survey {
     };
     let mut devices: Vec<_> = found.devices.iter().enumerate().map(describe).collect();
     tell_partitions_apart(&mut devices, backend);
-    Survey { runtime, devices }
+    Enumeration { runtime, devices }
 }
 
 /// ROCm's OpenCL puts every device in PCI domain 0. It lists them in KFD's order, so each address
@@ -110,10 +110,10 @@ fn device(node: &NodeName, backend: Backend, info: &DeviceInfo, twins_before: us
         access: info
             .unusable
             .is_none()
-            .then_some(Access { backend, runtime })
+            .then_some(BackendAccess { backend, runtime })
             .into_iter()
             .collect(),
-        obstacle: info.unusable.as_ref().map(ToString::to_string),
+        unusable_reason: info.unusable.as_ref().map(ToString::to_string),
     }
 }
 
@@ -133,7 +133,7 @@ mod tests {
             memory_bytes: 0,
             compute_units: 0,
             access: Vec::new(),
-            obstacle: None,
+            unusable_reason: None,
         };
         let mut devices: Vec<_> = slots.iter().map(in_slot).collect();
         tell_partitions_apart(&mut devices, backend);

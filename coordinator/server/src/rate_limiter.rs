@@ -33,9 +33,9 @@ impl Cost {
 /// For each node, the time by which it will have earned all that it has sent. It outlasts a
 /// connection, so that dialling again gains nothing.
 #[derive(Debug, Default)]
-pub struct Allowances(Mutex<HashMap<NodeName, Instant>>);
+pub struct RateLimiter(Mutex<HashMap<NodeName, Instant>>);
 
-impl Allowances {
+impl RateLimiter {
     /// Returns how long the node must wait before it may have this much more.
     pub fn spend(&self, node: &NodeName, cost: Cost) -> Duration {
         self.charge(node, cost, Instant::now())
@@ -55,10 +55,12 @@ mod tests {
 
     #[test]
     fn a_node_waits_only_for_its_own_excess_and_cannot_save_up() {
-        let (allowances, start) = (Allowances::default(), Instant::now());
+        let (rate_limiter, start) = (RateLimiter::default(), Instant::now());
         let wait = |node: &str, records, second| {
             let now = start + Duration::from_secs(second);
-            allowances.charge(&node.parse().unwrap(), Cost::of_delivery(records, 0), now).as_secs()
+            rate_limiter
+                .charge(&node.parse().unwrap(), Cost::of_delivery(records, 0), now)
+                .as_secs()
         };
         assert_eq!([wait("a", 20_000, 0), wait("a", 8000, 0), wait("b", 20_000, 0)], [0, 2, 0]);
         assert_eq!(wait("a", 4000, 3), 0);

@@ -3,7 +3,7 @@
 
 use gpufarm_model::bounds::{REPORT_BYTES, check_size};
 use gpufarm_model::{
-    Hello, Inventory, NodeName, Observation, Outcome, Record, ShardEnd, Spooled, Vitals,
+    DeviceList, Hello, NodeName, Observation, Outcome, Record, ShardEnd, Spooled, TelemetrySnapshot,
 };
 use gpufarm_wire::pb::agent_message;
 use gpufarm_wire::pb::spooled::Record as Kind;
@@ -31,14 +31,15 @@ pub fn hello(wire: pb::Hello) -> Result<Hello, Status> {
 }
 
 /// To go on with the last list would vouch for devices that may be gone.
-pub fn inventory(wire: pb::Inventory) -> Result<Inventory, Status> {
-    let inventory: Inventory = report("the node's list of devices", wire)?;
+pub fn inventory(wire: pb::Inventory) -> Result<DeviceList, Status> {
+    let inventory: DeviceList = report("the node's list of devices", wire)?;
     inventory.check_bounds().map_err(refusal)?;
     Ok(inventory)
 }
 
-pub fn vitals(wire: pb::Vitals) -> Vitals {
-    report("the node's telemetry", wire).unwrap_or_else(|why| Vitals::troubled(why.message()))
+pub fn snapshot(wire: pb::Vitals) -> TelemetrySnapshot {
+    report("the node's telemetry", wire)
+        .unwrap_or_else(|why| TelemetrySnapshot::unreadable(why.message()))
 }
 
 /// Nothing, for a kind of message that only a later version knows.

@@ -7,7 +7,7 @@ use gpufarm_model::{
     NodeName, Outcome, ResultId, RunState, RunSummary, Setup, Verdict,
 };
 
-use crate::troubles::Troubles;
+use crate::problems::Problems;
 
 #[derive(Debug)]
 pub(super) struct Tested {
@@ -33,12 +33,12 @@ pub enum Depth {
 const ROUNDS_KEPT: usize = 15;
 
 #[derive(Debug)]
-pub struct Digest {
+pub struct RunTotals {
     depth: Depth,
     pub(super) run: RunSummary,
     catalogue: Catalogue,
     pub(super) counts: Counts,
-    pub(super) troubles: Troubles,
+    pub(super) problems: Problems,
     pub(super) devices: BTreeMap<(NodeName, DeviceId), Tested>,
     pub(super) figures: BTreeMap<Series, BTreeMap<DeviceId, Vec<f64>>>,
     /// The attempts that the run's diagnoses rest on.
@@ -48,16 +48,16 @@ pub struct Digest {
     last: Option<ResultId>,
 }
 
-impl Digest {
+impl RunTotals {
     /// The summary must be taken before the results are, so that no verdict outruns them.
     pub fn new(run: RunSummary, catalogue: Catalogue) -> Self {
-        let (counts, troubles, devices, figures, attempts, fabric, last) = Default::default();
+        let (counts, problems, devices, figures, attempts, fabric, last) = Default::default();
         Self {
             depth: Depth::Everything,
             run,
             catalogue,
             counts,
-            troubles,
+            problems,
             devices,
             figures,
             attempts,
@@ -83,8 +83,8 @@ impl Digest {
         if attempt.case.covers_fabric() && outcome.is_judgement() {
             self.fabric.insert(attempt.case.clone());
         }
-        if outcome.is_trouble() && self.depth == Depth::Everything {
-            self.troubles.add(result);
+        if outcome.is_problem() && self.depth == Depth::Everything {
+            self.problems.add(result);
         }
         let place = result.node.as_ref().zip(attempt.setup.as_ref());
         let Some((node, setup)) = place.filter(|_| self.depth >= Depth::Devices) else { return };

@@ -9,18 +9,18 @@ use tokio::time::timeout;
 
 const AT_ONCE: usize = 32;
 /// Leaves time for the handshake within the five seconds that a client waits.
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
+const MAX_WAIT: Duration = Duration::from_secs(3);
 /// A client that takes longer goes on outside, and holds up nobody.
-const LONGEST_TURN: Duration = Duration::from_millis(250);
+const MAX_TURN: Duration = Duration::from_millis(250);
 
-pub struct Turnstile {
+pub struct HandshakeLimiter {
     turns: Semaphore,
     freed: Notify,
 }
 
-struct Turn<'a>(&'a Turnstile);
+struct HandshakePermit<'a>(&'a HandshakeLimiter);
 
-impl Drop for Turn<'_> {
+impl Drop for HandshakePermit<'_> {
     /// The newest goes first, so that an operator's command need not wait for the whole fleet.
     fn drop(&mut self) {
         self.0.turns.add_permits(1);
@@ -28,16 +28,16 @@ impl Drop for Turn<'_> {
     }
 }
 
-impl Turnstile {
+impl HandshakeLimiter {
     pub fn new() -> Self {
         Self { turns: Semaphore::new(AT_ONCE), freed: Notify::new() }
     }
 
     /// Nothing, if its turn did not come in time. The handshake is then never begun.
     pub async fn pass<T>(&self, handshake: impl Future<Output = T>) -> Option<T> {
-        let turn = timeout(LONGEST_WAIT, self.turn()).await.ok()?;
+        let turn = timeout(MAX_WAIT, self.turn()).await.ok()?;
         let mut handshake = pin!(handshake);
-        let ended = timeout(LONGEST_TURN, &mut handshake).await;
+        let ended = timeout(MAX_TURN, &mut handshake).await;
         drop(turn);
         Some(match ended {
             Ok(ended) => ended,
@@ -45,11 +45,11 @@ impl Turnstile {
         })
     }
 
-    async fn turn(&self) -> Turn<'_> {
+    async fn turn(&self) -> HandshakePermit<'_> {
         loop {
             if let Ok(permit) = self.turns.try_acquire() {
                 permit.forget();
-                return Turn(self);
+                return HandshakePermit(self);
             }
             self.freed.notified().await;
         }
@@ -68,14 +68,14 @@ mod tests {
 
     #[tokio::test]
     async fn the_newest_goes_first() {
-        let (turnstile, mut turns) = (Arc::new(Turnstile::new()), Vec::new());
+        let (handshake_limiter, mut turns) = (Arc::new(HandshakeLimiter::new()), Vec::new());
         for _ in 0..AT_ONCE {
-            turns.push(turnstile.turn().await);
+            turns.push(handshake_limiter.turn().await);
         }
         let (sender, mut order) = mpsc::channel(3);
         for number in 0..3 {
-            let (turnstile, sender) = (turnstile.clone(), sender.clone());
-            tokio::spawn(async move { turnstile.pass(sender.send(number)).await });
+            let (handshake_limiter, sender) = (handshake_limiter.clone(), sender.clone());
+            tokio::spawn(async move { handshake_limiter.pass(sender.send(number)).await });
             yield_now().await;
         }
         turns.pop();
@@ -85,14 +85,14 @@ mod tests {
 
     #[tokio::test]
     async fn clients_that_stall_hold_up_nobody() {
-        let (turnstile, mut stalled) = (Arc::new(Turnstile::new()), JoinSet::new());
-        for turnstile in vec![turnstile.clone(); AT_ONCE] {
-            stalled.spawn(async move { turnstile.pass(pending::<()>()).await });
+        let (handshake_limiter, mut stalled) = (Arc::new(HandshakeLimiter::new()), JoinSet::new());
+        for handshake_limiter in vec![handshake_limiter.clone(); AT_ONCE] {
+            stalled.spawn(async move { handshake_limiter.pass(pending::<()>()).await });
         }
-        while turnstile.turns.available_permits() > 0 {
+        while handshake_limiter.turns.available_permits() > 0 {
             yield_now().await;
         }
-        assert_eq!(turnstile.pass(async { 7 }).await, Some(7));
+        assert_eq!(handshake_limiter.pass(async { 7 }).await, Some(7));
         assert!(stalled.try_join_next().is_none());
     }
 }

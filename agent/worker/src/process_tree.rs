@@ -20,11 +20,11 @@ fn lock() -> MutexGuard<'static, bool> {
 }
 
 pub fn spawn(command: &mut std::process::Command, tag: Tag) -> io::Result<std::process::Child> {
-    let mut has_brood = lock();
+    let mut has_descendants = lock();
     set_child_subreaper(Some(getpid()))?;
     let limit = Some(tag.to_limit());
     setrlimit(Resource::Locks, Rlimit { current: limit, maximum: limit })?;
-    *has_brood = true;
+    *has_descendants = true;
     command.spawn()
 }
 
@@ -36,14 +36,14 @@ pub fn end() {
 
 /// Likewise, from a thread that will then end the worker.
 pub fn abandon() {
-    let has_brood = lock();
-    kill_all(&has_brood);
-    std::mem::forget(has_brood);
+    let has_descendants = lock();
+    kill_all(&has_descendants);
+    std::mem::forget(has_descendants);
 }
 
 /// A killed child's children become ours, and are killed in the next round.
-fn kill_all(&has_brood: &bool) {
-    while has_brood && let Ok(reaped) = wait(WaitOptions::NOHANG) {
+fn kill_all(&has_descendants: &bool) {
+    while has_descendants && let Ok(reaped) = wait(WaitOptions::NOHANG) {
         if reaped.is_none() {
             children().for_each(|child| _ = kill_process(child, Signal::KILL));
             std::thread::sleep(Duration::from_millis(20));

@@ -2,7 +2,7 @@
 
 use std::{env, fs, os::unix::fs::symlink, path::Path, process::Command};
 
-use gpufarm_kernels::{Backend, DeviceInfo, open, survey};
+use gpufarm_kernels::{Backend, DeviceInfo, enumerate, open};
 use gpufarm_testkit::{Runtimes, isolate, tools};
 
 /// As much of NVIDIA's driver as listing one device takes.
@@ -59,7 +59,7 @@ fn on_nvidia_node(driver_version: u32, major: u32, check: impl FnOnce(&DeviceInf
             env::join_paths([folder.path().to_owned()].into_iter().chain(hidden)).expect("a path");
         command.env("LD_LIBRARY_PATH", path).env("VIRTUAL_ENV", folder.path());
     };
-    isolate(configure, || check(&survey(Backend::Hip).devices[0]));
+    isolate(configure, || check(&enumerate(Backend::Hip).devices[0]));
 }
 
 #[test]
@@ -74,12 +74,12 @@ fn nvrtc_is_found_where_pip_puts_it() {
 fn a_gpu_with_no_nvrtc_is_listed_with_the_command_that_adds_one() {
     // Too old for any NVRTC that this machine may have.
     on_nvidia_node(10_020, 7, |device| {
-        let cure = &device.unusable.as_ref().unwrap().cure;
+        let hint = &device.unusable.as_ref().unwrap().hint;
         assert!(
-            cure.contains("site-packages nvidia-cuda-nvrtc") && cure.contains("cuda-nvrtc-10-2")
+            hint.contains("site-packages nvidia-cuda-nvrtc") && hint.contains("cuda-nvrtc-10-2")
         );
         let refusal = open(Backend::Hip, 0, None).err().unwrap().to_string();
-        assert!(refusal.contains(cure), "{refusal}");
+        assert!(refusal.contains(hint), "{refusal}");
     });
 }
 
@@ -96,9 +96,9 @@ fn a_gpu_that_nvrtc_does_not_know_is_unusable_and_not_broken() {
 #[test]
 fn with_no_library_each_one_tried_comes_with_its_cure() {
     Runtimes::none().isolate(|| {
-        for found in [Backend::Hip, Backend::OpenCl].map(survey) {
+        for found in [Backend::Hip, Backend::OpenCl].map(enumerate) {
             assert!(!found.answered && found.devices.is_empty() && !found.probes.is_empty());
-            assert!(found.probes.iter().all(|probe| probe.cure.is_some()), "{found:?}");
+            assert!(found.probes.iter().all(|probe| probe.hint.is_some()), "{found:?}");
         }
     });
 }

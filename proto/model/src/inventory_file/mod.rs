@@ -8,14 +8,14 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::file::FileError;
+use crate::str_enum::str_enum;
 use crate::text::counted;
-use crate::words::worded;
-use crate::{Declaration, Device, Expectation, Field, Labels, NodeView, bounds, hostlist};
+use crate::{Declaration, Device, ExpectedNode, Field, Labels, NodeView, bounds, hostlist};
 
-const MOST_GPUS: u32 = bounds::DEVICES_PER_NODE as u32;
-const LONGEST_VALUE: usize = bounds::TEXT_BYTES;
+const MAX_GPUS: u32 = bounds::DEVICES_PER_NODE as u32;
+const MAX_VALUE_BYTES: usize = bounds::TEXT_BYTES;
 
-worded! {
+str_enum! {
     pub enum Format as "inventory format" {
         Csv = "csv",
         Toml = "toml",
@@ -78,7 +78,7 @@ pub fn as_seen(node: &NodeView) -> Option<Declaration> {
     };
     let serials = boards.iter().filter_map(|board| given(board.serial.as_ref()?));
     let serials = serials.filter(|serial| !serial.contains(separates) && !is_mangled(serial));
-    let expectation = Expectation {
+    let expectation = ExpectedNode {
         gpus: boards.len() as u32,
         model: shared(|board| Some(&board.model)),
         driver: shared(|board| Some(&board.driver)),
@@ -120,8 +120,8 @@ impl Row {
         let mut blank: Vec<_> = empty.map(|(key, _)| Field::Label(key)).collect();
         let labels = self.labels.iter().flat_map(|(key, value)| [key, value]);
         let texts = [&self.model, &self.driver, &self.vbios].into_iter().flatten().chain(labels);
-        if texts.map(String::len).max() > Some(LONGEST_VALUE) {
-            return Err(format!("a value is longer than {LONGEST_VALUE} bytes: shorten it"));
+        if texts.map(String::len).max() > Some(MAX_VALUE_BYTES) {
+            return Err(format!("a value is longer than {MAX_VALUE_BYTES} bytes: shorten it"));
         }
         bounds::check_labels(&self.labels).map_err(|excess| excess.to_string())?;
         let gpus = count(&self.gpus)?;
@@ -130,7 +130,7 @@ impl Row {
             blank.extend(value.is_none().then_some(field));
             value
         };
-        let expectation = Expectation {
+        let expectation = ExpectedNode {
             gpus,
             model: value(Field::Model, self.model),
             driver: value(Field::Driver, self.driver),
@@ -156,8 +156,8 @@ fn count(text: &str) -> Result<u32, String> {
     let whole = text.split_once(['.', ',']).filter(|(_, rest)| ["0", "00"].contains(rest));
     let count = whole.map_or(text, |(whole, _)| whole).parse().ok();
     count
-        .filter(|count| (1..=MOST_GPUS).contains(count))
-        .ok_or_else(|| format!("gpus is {text:?}: give each node's count, from 1 to {MOST_GPUS}"))
+        .filter(|count| (1..=MAX_GPUS).contains(count))
+        .ok_or_else(|| format!("gpus is {text:?}: give each node's count, from 1 to {MAX_GPUS}"))
 }
 
 fn separates(c: char) -> bool {

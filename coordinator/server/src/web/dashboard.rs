@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpufarm_model::{NodeFilter, Outcome, ResultFilter, ResultId, RunId, Worded};
+use gpufarm_model::{NodeFilter, Outcome, ResultFilter, ResultId, RunId, StrEnum};
 use gpufarm_report::web::Tally;
 use gpufarm_report::web::fleet::Member;
 use gpufarm_rules::health::Detail;
@@ -26,24 +26,28 @@ const TALLIES_KEPT: usize = 16;
 
 /// A number of things that may be done at once.
 #[derive(Clone)]
-pub struct Lane(Arc<Semaphore>);
+pub struct RenderQueue(Arc<Semaphore>);
 
-impl Lane {
+impl RenderQueue {
     fn new(width: usize) -> Self {
         Self(Arc::new(Semaphore::new(width)))
     }
 
-    pub(super) async fn enter(&self) -> Result<Turn, Refusal> {
+    pub(super) async fn enter(&self) -> Result<RenderPermit, Refusal> {
         let permit = timeout(QUEUE_TIME, self.0.clone().acquire_owned()).await;
         let busy = || Refusal::unavailable("The dashboard is busy", "Try again in a moment.");
-        permit.ok().and_then(Result::ok).map(|permit| Turn(Arc::new(permit))).ok_or_else(busy)
+        permit
+            .ok()
+            .and_then(Result::ok)
+            .map(|permit| RenderPermit(Arc::new(permit)))
+            .ok_or_else(busy)
     }
 }
 
 /// A place in a lane, which lasts until its work is done, even if its client has gone.
-pub(super) struct Turn(Arc<OwnedSemaphorePermit>);
+pub(super) struct RenderPermit(Arc<OwnedSemaphorePermit>);
 
-impl Turn {
+impl RenderPermit {
     /// Does `work` on a thread that may block.
     pub async fn work<T: Send + 'static>(
         &self,
@@ -55,21 +59,21 @@ impl Turn {
     }
 }
 
-pub struct Site {
+pub struct Dashboard {
     pub(super) engine: Engine,
     pub(super) reader: Reader,
     /// Each kind of request has its own, so that no export or page delays an alert.
-    pub(super) pages: Lane,
-    pub(super) scrapes: Lane,
-    pub(super) exports: Lane,
+    pub(super) pages: RenderQueue,
+    pub(super) scrapes: RenderQueue,
+    pub(super) exports: RenderQueue,
     /// The latest first.
-    tallies: Mutex<VecDeque<(RunId, Arc<Mutex<Reading>>)>>,
+    tallies: Mutex<VecDeque<(RunId, Arc<Mutex<TallyProgress>>)>>,
 }
 
-impl Site {
+impl Dashboard {
     pub fn new(term: &Term) -> Self {
         let (engine, reader) = (term.engine.clone(), term.reader.clone());
-        let [pages, scrapes, exports] = [2, 1, 2].map(Lane::new);
+        let [pages, scrapes, exports] = [2, 1, 2].map(RenderQueue::new);
         let tallies = Mutex::default();
         Self { engine, reader, pages, scrapes, exports, tallies }
     }
@@ -88,7 +92,7 @@ impl Site {
 
     pub(super) fn members(&self, nodes: &[NodeFacts], knowledge: &Knowledge) -> Vec<Member> {
         let health = self.reader.health(knowledge, nodes, Detail::Brief);
-        health.into_iter().zip(nodes.iter().map(NodeFacts::census)).collect()
+        health.into_iter().zip(nodes.iter().map(NodeFacts::gpu_counts)).collect()
     }
 
     /// How far a run has been read.
@@ -96,7 +100,7 @@ impl Site {
         &self,
         store: &Store,
         run: RunId,
-    ) -> gpufarm_store::Result<Arc<Mutex<Reading>>> {
+    ) -> gpufarm_store::Result<Arc<Mutex<TallyProgress>>> {
         let mut tallies = self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
         let known = tallies.iter().position(|(id, _)| *id == run).and_then(|at| tallies.remove(at));
         let reading = match known {
@@ -104,8 +108,8 @@ impl Site {
             None => {
                 let cases = store.plan(run)?.map(|plan| plan.cases).unwrap_or_default();
                 let tally = Tally::new(cases.iter().map(|case| &case.name));
-                let (troubles, others) = Default::default();
-                Arc::new(Mutex::new(Reading { run, tally, troubles, others }))
+                let (problems, others) = Default::default();
+                Arc::new(Mutex::new(TallyProgress { run, tally, problems, others }))
             }
         };
         tallies.push_front((run, reading.clone()));
@@ -115,14 +119,14 @@ impl Site {
 }
 
 /// A run's tally, which each look carries on from where the last left off.
-pub(super) struct Reading {
+pub(super) struct TallyProgress {
     run: RunId,
     pub tally: Tally,
-    troubles: ResultId,
+    problems: ResultId,
     others: ResultId,
 }
 
-impl Reading {
+impl TallyProgress {
     /// Reads on for a while, and says whether that was all. The troubles go ahead, since the store
     /// finds them without reading the rest, so no node is shown as passing for want of time.
     pub fn advance(&mut self, store: &Store) -> gpufarm_store::Result<bool> {
@@ -138,8 +142,8 @@ impl Reading {
             }
         };
         let outcomes =
-            Outcome::ALL.iter().copied().filter(|outcome| !outcome.is_trouble()).collect();
-        let others = ResultFilter { outcomes, ..ResultFilter::troubles() };
-        Ok(read(ResultFilter::troubles(), &mut self.troubles)? && read(others, &mut self.others)?)
+            Outcome::ALL.iter().copied().filter(|outcome| !outcome.is_problem()).collect();
+        let others = ResultFilter { outcomes, ..ResultFilter::problems() };
+        Ok(read(ResultFilter::problems(), &mut self.problems)? && read(others, &mut self.others)?)
     }
 }

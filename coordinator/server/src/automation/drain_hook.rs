@@ -6,9 +6,9 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::text::{clip, printable};
-use gpufarm_model::{Actor, Deed, NodeFilter, NodeHealth, NodeName, format_duration};
+use gpufarm_model::{Actor, AuditEvent, NodeFilter, NodeHealth, NodeName, format_duration};
 use gpufarm_rules::Event;
-use gpufarm_rules::announce::{Action, Announced, Standing, Terms};
+use gpufarm_rules::drain::{Action, DrainPolicy, DrainState, HookState};
 use gpufarm_rules::health::Detail;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
@@ -22,8 +22,8 @@ const DEADLINE: Duration = Duration::from_secs(60);
 /// After a drain or a resume that failed.
 const RETRY: Duration = Duration::from_secs(60);
 /// The fleet is judged again after this long, so that no drain waits behind thousands of notes.
-const LONGEST_ROUND: Duration = Duration::from_secs(10);
-const LONGEST_REASON: usize = 200;
+const MAX_ROUND: Duration = Duration::from_secs(10);
+const MAX_REASON_BYTES: usize = 200;
 
 #[derive(Debug, Clone)]
 pub struct OnChange {
@@ -31,40 +31,41 @@ pub struct OnChange {
     pub command: Vec<String>,
     /// Only logs what it would do.
     pub dry_run: bool,
-    pub terms: Terms,
+    pub terms: DrainPolicy,
 }
 
-struct Herald {
+struct DrainHook {
     config: OnChange,
     engine: Engine,
     reader: Reader,
     /// What a dry run would have told. None of it is stored.
-    rehearsed: HashMap<NodeName, Announced>,
+    rehearsed: HashMap<NodeName, HookState>,
     failed: HashMap<NodeName, Instant>,
     is_at_limit: bool,
 }
 
 pub async fn keep_announcing(config: OnChange, engine: Engine, reader: Reader) -> Infallible {
     let (rehearsed, failed) = Default::default();
-    let mut herald = Herald { config, engine, reader, rehearsed, failed, is_at_limit: false };
+    let mut drain_hook =
+        DrainHook { config, engine, reader, rehearsed, failed, is_at_limit: false };
     loop {
         // It fails only as the term ends. Judging the fleet takes a twentieth of a core at most.
-        let judging = herald.round().await.unwrap_or_default();
+        let judging = drain_hook.round().await.unwrap_or_default();
         sleep(Duration::from_secs(1).max(judging * 20)).await;
     }
 }
 
-impl Herald {
+impl DrainHook {
     /// Returns the time that judging took.
     async fn round(&mut self) -> Result<Duration, Status> {
         let (began, terms) = (Instant::now(), self.config.terms);
         let fleet = self.look(NodeFilter::default()).await?;
         let judging = began.elapsed();
-        let most = terms.most_drained(fleet.len());
+        let max = terms.most_drained(fleet.len());
         let mut drained = fleet.iter().filter(|(_, standing, _)| standing.told.drained).count();
         self.failed.retain(|_, when| when.elapsed() < RETRY);
         // A call that a crash cut off goes first, since its node may have taken its place already.
-        let is_due = |(name, standing, _): (_, Standing, _)| {
+        let is_due = |(name, standing, _): (_, DrainState, _)| {
             Some((terms.next(standing, true)?.0, !standing.told.is_pending, name))
         };
         let mut due: Vec<(Action, bool, NodeName)> = fleet.into_iter().filter_map(is_due).collect();
@@ -73,36 +74,39 @@ impl Herald {
 
         let mut withheld = 0;
         for (first_thought, _, name) in due {
-            if began.elapsed() > judging + LONGEST_ROUND {
+            if began.elapsed() > judging + MAX_ROUND {
                 break;
             }
-            withheld += usize::from(first_thought == Action::Drain && drained >= most);
+            withheld += usize::from(first_thought == Action::Drain && drained >= max);
             // The calls before this one took time, so the node is judged afresh.
             let only = NodeFilter::named([name]);
             let Some((name, standing, reason)) = self.look(only).await?.pop() else { continue };
-            if let Some((action, told)) = terms.next(standing, drained < most)
-                && self.announce(action, &name, (standing.told, told), &reason).await?
+            if let Some((action, told)) = terms.next(standing, drained < max)
+                && self.drain(action, &name, (standing.told, told), &reason).await?
             {
                 drained = drained + usize::from(told.drained) - usize::from(standing.told.drained);
             }
         }
         if withheld > 0 && !self.is_at_limit {
             tracing::warn!(
-                "{withheld} more should be drained, but max_drained_share allows only {most}"
+                "{withheld} more should be drained, but max_drained_share allows only {max}"
             );
         }
         self.is_at_limit = withheld > 0;
         Ok(judging)
     }
 
-    async fn look(&self, filter: NodeFilter) -> Result<Vec<(NodeName, Standing, String)>, Status> {
+    async fn look(
+        &self,
+        filter: NodeFilter,
+    ) -> Result<Vec<(NodeName, DrainState, String)>, Status> {
         let (mut pages, mut nodes) = (self.reader.nodes(filter)?, Vec::new());
         while let Some(page) = pages.next().await? {
             let knowledge = self.reader.knowledge()?;
             for (facts, health) in
                 page.iter().zip(self.reader.health(&knowledge, &page, Detail::Brief))
             {
-                let mut standing = Standing::new(facts, &health, now());
+                let mut standing = DrainState::new(facts, &health, now());
                 standing.told = self.rehearsed.get(&health.name).copied().unwrap_or(standing.told);
                 nodes.push((health.name.clone(), standing, reason(&health)));
             }
@@ -111,11 +115,11 @@ impl Herald {
     }
 
     /// Returns whether it now counts as told.
-    async fn announce(
+    async fn drain(
         &mut self,
         action: Action,
         node: &NodeName,
-        (before, told): (Announced, Announced),
+        (before, told): (HookState, HookState),
         reason: &str,
     ) -> Result<bool, Status> {
         let state = told.state.to_string();
@@ -124,14 +128,14 @@ impl Herald {
             self.rehearsed.insert(node.clone(), told);
             return Ok(true);
         }
-        let store = |told| self.engine.request(Event::Announce(node.clone(), told));
+        let store = |told| self.engine.request(Event::HookCalled(node.clone(), told));
         // A drain or a resume is repeated until it is known to have succeeded. A note never is.
-        store(if action == Action::Note { told } else { Announced { is_pending: true, ..before } })
+        store(if action == Action::Note { told } else { HookState { is_pending: true, ..before } })
             .await?;
         match (self.call([&action.to_string(), node.as_str(), &state, reason]).await, action) {
             (Ok(()), Action::Note) => {}
             (Ok(()), _) => {
-                self.engine.record(Actor::default(), Deed::new(action, node, reason)).await?;
+                self.engine.record(Actor::default(), AuditEvent::new(action, node, reason)).await?;
                 store(told).await?;
                 tracing::info!("told the site to {action} {node} ({state}) {reason}");
             }
@@ -171,6 +175,6 @@ fn reason(health: &NodeHealth) -> String {
         return String::new();
     };
     let mut reason = format!("[{}] {}", worst.code, printable(&worst.message));
-    clip(&mut reason, LONGEST_REASON);
+    clip(&mut reason, MAX_REASON_BYTES);
     reason
 }

@@ -10,7 +10,7 @@ use crate::{Invalid, Labels, NodeName};
 
 /// What is left unset is not checked.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Expectation {
+pub struct ExpectedNode {
     pub gpus: u32,
     /// Whole words of the model's name, in any letter case: `H100` will do.
     pub model: Option<String>,
@@ -24,7 +24,7 @@ pub struct Expectation {
 /// What a label, or any other text, costs in memory beside its characters.
 const OVERHEAD_BYTES: usize = 32;
 
-impl Expectation {
+impl ExpectedNode {
     /// Its share of [`INVENTORY_BYTES`](crate::bounds::INVENTORY_BYTES).
     pub fn size(&self) -> usize {
         let texts = [&self.model, &self.driver, &self.vbios].into_iter().flatten();
@@ -72,7 +72,7 @@ impl FromStr for Field {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Declaration {
     pub nodes: BTreeSet<NodeName>,
-    pub expectation: Expectation,
+    pub expectation: ExpectedNode,
     /// The columns that are there and empty, which withdraws their earlier values.
     pub blank: Vec<Field>,
 }
@@ -86,7 +86,7 @@ impl Declaration {
     }
 
     /// What is expected of one of its nodes, of which `earlier` was.
-    pub fn over(&self, earlier: Option<&Expectation>) -> Expectation {
+    pub fn over(&self, earlier: Option<&ExpectedNode>) -> ExpectedNode {
         let (mut kept, new) = (earlier.cloned().unwrap_or_default(), self.expectation.clone());
         for field in earlier.map_or(&[][..], |_| &self.blank) {
             match field {
@@ -98,7 +98,7 @@ impl Declaration {
             }
         }
         kept.labels.extend(new.labels);
-        Expectation {
+        ExpectedNode {
             gpus: new.gpus,
             model: new.model.or(kept.model),
             driver: new.driver.or(kept.driver),

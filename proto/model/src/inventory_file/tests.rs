@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::Worded;
+use crate::StrEnum;
 
 /// What the rows give, whichever of their columns are blank.
 fn read(text: &str) -> Result<Vec<Declaration>, FileError> {
@@ -13,12 +13,12 @@ fn read(text: &str) -> Result<Vec<Declaration>, FileError> {
 fn every_way_of_saving_a_fleet_gives_the_same_rows() {
     let row = |nodes, gpus, model: Option<&str>, serials: &[&str], rack: &str| Declaration {
         nodes: hostlist::expand(nodes).unwrap(),
-        expectation: Expectation {
+        expectation: ExpectedNode {
             gpus,
             model: model.map(Into::into),
             serials: serials.iter().map(|&serial| serial.into()).collect(),
             labels: [("rack".into(), rack.into())].into(),
-            ..Expectation::default()
+            ..ExpectedNode::default()
         },
         blank: Vec::new(),
     };
@@ -93,7 +93,7 @@ fn a_column_that_is_absent_keeps_its_value_and_one_that_is_empty_withdraws_it() 
     for text in ["node,gpus,pool\na,8,p", "[[nodes]]\nnode = 'a'\ngpus = 8\nlabels.pool = 'p'"] {
         assert_eq!(over(text, Some(&full)), expected, "{text}");
     }
-    let bare = Expectation { gpus: 8, driver: full.driver.clone(), ..Expectation::default() };
+    let bare = ExpectedNode { gpus: 8, driver: full.driver.clone(), ..ExpectedNode::default() };
     for text in [
         "node,gpus,model,serials,rack\na,8,-,,",
         "node,gpus,model,serials,rack\na,8",
@@ -111,14 +111,14 @@ fn a_small_file_that_spells_out_to_gigabytes_is_refused() {
     assert!(error.starts_with("line 2: ") && error.contains("over 128 MiB"), "{error}");
 }
 
-fn expectations() -> impl Strategy<Value = Expectation> {
+fn expectations() -> impl Strategy<Value = ExpectedNode> {
     let text = "[=+@'\"a-zé][ -~]{0,8}[!-~]";
     let version = || proptest::option::of(text.prop_filter("a blank", |t| given(t).is_some()));
     let key = "model|Rack|drvier|label:a|[=a-z][a-zA-Z,;\"]{0,5}";
     let serials = prop::collection::vec("[0-9]{13}", 0..3);
     let labels = prop::collection::btree_map(key, text, 0..3);
     (2..9u32, version(), version(), version(), serials, labels).prop_map(
-        |(gpus, model, driver, vbios, serials, labels)| Expectation {
+        |(gpus, model, driver, vbios, serials, labels)| ExpectedNode {
             gpus,
             model,
             driver,
