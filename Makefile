@@ -19,7 +19,7 @@ test:
 test-clusters:
 	deploy/setup.sh clusters
 	cargo test --locked --workspace --features farmctl/cluster-tests --test cluster \
-	    --config 'target."cfg(all())".runner = "$(CURDIR)/farmctl/testkit/in-namespaces.sh"' -- --test-threads=1
+	    --config 'target."cfg(all())".runner = "$(CURDIR)/dev/testkit/in-namespaces.sh"' -- --test-threads=1
 
 # Plants each kind of fault on one device of a farm, and tabulates what caught it.
 catches:

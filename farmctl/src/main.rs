@@ -76,7 +76,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     // Before anything else, since a worker takes no part in flags, config or the async runtime.
-    if std::env::args_os().nth(1).is_some_and(|word| word == gpufarm_wire::worker::SUBCOMMAND) {
+    if std::env::args_os().nth(1).is_some_and(|word| word == gpufarm_pipe::SUBCOMMAND) {
         gpufarm_worker::main();
     }
     let cli: Cli = secrets::parse_arguments();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpufarm_model::{LogLine, NodeName};
-use gpufarm_wire::worker::{Enumeration, RawAnswers, Sample};
+use gpufarm_pipe::{Enumeration, RawAnswers, Sample};
 use serde::Serialize;
 use serde_json::Value;
 

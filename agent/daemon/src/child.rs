@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gpufarm_model::{Backend, DeviceId, Observation};
-use gpufarm_wire::worker::{SUBCOMMAND, Tag, WorkerRequest};
+use gpufarm_pipe::{SUBCOMMAND, Tag, WorkerRequest};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

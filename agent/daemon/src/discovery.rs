@@ -6,7 +6,7 @@ use gpufarm_model::{
     Backend, BoardReading, BoardState, Device, DeviceKind, DeviceList, Gauge, LibraryAttempt,
     NodeName, PciAddress, Runtime, RuntimeState, TelemetrySnapshot, format_duration,
 };
-use gpufarm_wire::worker::{Enumeration, Sample, WorkerRequest};
+use gpufarm_pipe::{Enumeration, Sample, WorkerRequest};
 use tokio::time::timeout;
 
 use crate::child::Spawner;

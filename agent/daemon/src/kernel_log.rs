@@ -9,7 +9,7 @@ use std::path::Path;
 
 use gpufarm_model::text::clip;
 use gpufarm_model::{LibraryAttempt, LogKind, LogLine, PciAddress};
-use gpufarm_wire::worker::system_root;
+use gpufarm_pipe::system_root;
 use rustix::fs::OFlags;
 
 /// Bounds the work of one read, however fast the kernel logs.

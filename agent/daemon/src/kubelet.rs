@@ -5,7 +5,7 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gpufarm_wire::worker::system_root;
+use gpufarm_pipe::system_root;
 use prost::Message;
 use tokio::time::timeout;
 use tonic::codegen::http::uri::PathAndQuery;

@@ -26,7 +26,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
 
 #[cfg(test)]
 mod tests {
-    use gpufarm_wire::worker::Progress;
+    use gpufarm_pipe::Progress;
     use proptest::prelude::*;
 
     use super::*;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpufarm_model::{LogLine, NodeName, TelemetrySnapshot};
-use gpufarm_wire::worker::system_root;
+use gpufarm_pipe::system_root;
 
 use crate::Capture;
 use crate::child::Spawner;

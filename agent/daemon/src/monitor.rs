@@ -8,7 +8,7 @@ use gpufarm_model::{
     BoardReading, BoardState, Gauge, GaugeKind, LibraryAttempt, LogKind, LogLine, PciAddress,
     Record, RuntimeState, TelemetrySnapshot, format_duration,
 };
-use gpufarm_wire::worker::{Enumeration, Sample, WorkerRequest, system_root};
+use gpufarm_pipe::{Enumeration, Sample, WorkerRequest, system_root};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 

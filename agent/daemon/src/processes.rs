@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use gpufarm_wire::worker::{NAME, Tag};
+use gpufarm_pipe::{NAME, Tag};
 use rustix::process::{Pid, Signal, Uid, geteuid, kill_process};
 use tokio::time::{Instant, sleep};
 

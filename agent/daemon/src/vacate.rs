@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 use std::{fs, io};
 
-use gpufarm_wire::worker::VACATE_SOCKET;
+use gpufarm_pipe::VACATE_SOCKET;
 use rustix::process::{Pid, Signal, Uid, geteuid, kill_process};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;

@@ -5,7 +5,7 @@ use gpufarm_model::{
     Backend, BackendAccess, Device, DeviceId, DeviceKind, LibraryAttempt, NodeName, PciAddress,
     Runtime, RuntimeState,
 };
-use gpufarm_wire::worker::Enumeration;
+use gpufarm_pipe::Enumeration;
 
 pub fn kernels_backend(backend: Backend) -> kernels::Backend {
     match backend {

@@ -12,7 +12,7 @@ mod vacate;
 
 use std::io;
 
-use gpufarm_wire::worker::{NAME, WorkerRequest};
+use gpufarm_pipe::{NAME, WorkerRequest};
 
 use crate::pipe::Pipe;
 

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Write};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use gpufarm_wire::worker::WorkerRequest;
+use gpufarm_pipe::WorkerRequest;
 use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group, kill_process};
 use serde::Serialize;
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use gpufarm_kernels as kernels;
 use gpufarm_model::{Observation, Outcome, Phase, RuntimeState};
+use gpufarm_pipe::{Enumeration, Progress, Work};
 use gpufarm_suites::{Capture, PhaseSink, Request};
-use gpufarm_wire::worker::{Enumeration, Progress, Work};
 
 use crate::claim::claim;
 use crate::enumerate::{enumerate, kernels_backend};

@@ -9,9 +9,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{Device, Observation, Outcome, Phase};
+use gpufarm_pipe::{Progress, SiteWork, Work};
 use gpufarm_site::{Placeholder, SiteTest, Transcript};
 use gpufarm_suites::framework::{Stopwatch, while_ticking};
-use gpufarm_wire::worker::{Progress, SiteWork, Work};
 
 use crate::enumerate::enumerate;
 use crate::pipe::Pipe;

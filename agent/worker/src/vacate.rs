@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use gpufarm_model::Device;
-use gpufarm_wire::worker::{VACATE_SOCKET, VACATED};
+use gpufarm_pipe::{VACATE_SOCKET, VACATED};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 

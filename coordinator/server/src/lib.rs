@@ -3,23 +3,11 @@
 //! answers through the `reader` without passing through them. So does the `web` server.
 
 mod access;
-mod agents;
-mod automation;
-mod committer;
-mod connections;
-mod decode;
 mod engine;
-mod framing;
-mod handshake_limiter;
-mod listener;
-mod log;
-mod maintenance;
-mod operators;
-mod rate_limiter;
+mod grpc;
 mod reader;
-mod sessions;
-mod streams;
-mod term;
+mod tasks;
+mod transport;
 mod web;
 
 use std::convert::Infallible;
@@ -36,15 +24,15 @@ use tonic::service::Routes;
 
 pub use crate::access::AccessControl;
 use crate::access::service::{MAX_REQUEST_BYTES, Security};
-use crate::agents::Agents;
-pub use crate::automation::{Automation, OnChange};
-use crate::connections::{Budget, Connections};
-use crate::handshake_limiter::HandshakeLimiter;
-use crate::listener::Listener;
-pub use crate::listener::Socket;
-use crate::operators::Operators;
-pub use crate::term::LeaderElection;
-use crate::term::Term;
+pub use crate::engine::term::LeaderElection;
+use crate::engine::term::Term;
+use crate::grpc::agents::Agents;
+use crate::grpc::operators::Operators;
+pub use crate::tasks::automation::{Automation, OnChange};
+use crate::transport::connections::{Budget, Connections};
+use crate::transport::handshake_limiter::HandshakeLimiter;
+use crate::transport::listener::Listener;
+pub use crate::transport::listener::Socket;
 use crate::web::Dashboard;
 
 #[derive(Debug, Clone)]
@@ -111,7 +99,7 @@ async fn try_serve(
         let mut mandate = tokio::select! {
             biased;
             mandate = candidacy.win() => mandate?,
-            never = listener::turn_away(&mut socket) => match never {},
+            never = transport::listener::turn_away(&mut socket) => match never {},
         };
         config.access.load(std::mem::take(&mut mandate.records.credentials));
         let (term, ended) = Term::begin(mandate, &config)?;

@@ -3,22 +3,22 @@
 use std::ops::Bound;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
+use gpufarm_core::health::{Detail, Judge};
+use gpufarm_core::qualify::Standard;
+use gpufarm_core::{FleetSnapshot, Knowledge, NodeFacts, Refusal, Settings};
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
     CaseResult, Catalogue, Device, NodeFilter, NodeHealth, NodeName, NodeView, QualifyRequest,
     ResultFilter, ResultId, RunId, RunSummary,
 };
-use gpufarm_rules::health::{Detail, Judge};
-use gpufarm_rules::qualify::Standard;
-use gpufarm_rules::{FleetSnapshot, Knowledge, NodeFacts, Refusal, Settings};
 use gpufarm_store::Store;
 use tokio::sync::watch;
 use tonic::Status;
 
-use crate::committer::Progress;
+use crate::engine::committer::Progress;
+use crate::engine::sessions::ConnectedNodes;
 use crate::engine::{Engine, refused, stopping};
 use crate::now;
-use crate::sessions::ConnectedNodes;
 
 const NODES_PER_PAGE: usize = 128;
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use gpufarm_core::Batch;
 use gpufarm_model::{CaseResult, Epoch, ResultId, RunId};
-use gpufarm_rules::Batch;
 
 use crate::Result;
 use crate::key::Key;

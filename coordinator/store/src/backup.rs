@@ -6,10 +6,10 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read, Write};
 
+use gpufarm_core::{Batch, Counters, Records};
 use gpufarm_model::{
     Actor, AuditEntry, AuditEvent, BoardEvent, DeviceId, ResultId, RunSummary, Timestamp,
 };
-use gpufarm_rules::{Batch, Counters, Records};
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 use serde::{Deserialize, Serialize};
 

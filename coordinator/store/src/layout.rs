@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpufarm_rules::Batch;
+use gpufarm_core::Batch;
 use serde::Serialize;
 
 use crate::key::{Key, Table};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::Path;
 
+use gpufarm_core::{Batch, Records, RunPlan};
 use gpufarm_model::{RunId, RunSummary, Timestamp};
-use gpufarm_rules::{Batch, Records, RunPlan};
 use serde::Serialize;
 
 use crate::Result;

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use gpufarm_core::{Batch, Records, RunPlan};
 use gpufarm_model::{
     AuditEntry, BoardEvent, CaseResult, Device, DeviceId, Epoch, NodeName, ResultFilter, ResultId,
     RunId, RunSummary,
 };
-use gpufarm_rules::{Batch, Records, RunPlan};
 use serde::de::DeserializeOwned;
 
 use crate::backend::{Backend, Direction};

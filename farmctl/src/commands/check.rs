@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use gpufarm_core::check::{self, Wanted};
 use gpufarm_daemon::{Agent, TELEMETRY_DEADLINE};
 use gpufarm_model::{
     CaseResult, Declared, Family, FindingCode, Gauge, Health, LogLine, NodeHealth, PciAddress,
@@ -10,7 +11,6 @@ use gpufarm_model::{
     Verdict, parse_duration,
 };
 use gpufarm_report::check::Check as Report;
-use gpufarm_rules::check::{self, Wanted};
 use gpufarm_wire::Client;
 
 use crate::config::Context;

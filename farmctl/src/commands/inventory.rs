@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
+use gpufarm_inventory::Format;
 use gpufarm_model::hostlist;
-use gpufarm_model::inventory_file::{self, Format};
 use gpufarm_report::inventory;
 
 use crate::config::Context;
@@ -75,7 +75,7 @@ async fn export(context: &Context, format: Format, nodes: Where) -> Result {
     let nodes = context.client().nodes(nodes.into()).await?.collect().await?;
     let (mut rows, mut empty) = (Vec::new(), Vec::new());
     for node in nodes.iter().filter(|node| node.retired.is_none()) {
-        match inventory_file::as_seen(node) {
+        match gpufarm_inventory::as_seen(node) {
             Some(row) => rows.push(row),
             None => empty.push(&node.name),
         }

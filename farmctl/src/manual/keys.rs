@@ -4,8 +4,8 @@ use super::*;
 
 const CONFIG: &str = "farmctl/src/config.rs";
 const AUTOMATION: &str = "farmctl/src/automation.rs";
-const PROFILE: &str = "proto/model/src/profile.rs";
-const LIMITS: &str = "proto/model/src/limits.rs";
+const PROFILE: &str = "proto/model/src/case/profile.rs";
+const LIMITS: &str = "proto/model/src/case/limits.rs";
 
 /// Each table's heading, its file and its struct, and the command whose flags go with its keys.
 const TABLES: [(&str, &str, &str, &str); 9] = [

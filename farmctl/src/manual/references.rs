@@ -1,7 +1,7 @@
 //! The parts of pages that are made from the code.
 
+use gpufarm_core::telemetry::{Rule, XIDS, XidRule};
 use gpufarm_model::{FindingCode, Gauge, StrEnum};
-use gpufarm_rules::telemetry::{Rule, XIDS, XidRule};
 
 use super::*;
 

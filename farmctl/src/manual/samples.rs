@@ -1,7 +1,7 @@
 //! The commands and the files that the manual shows, put to the real parsers.
 
 use clap::error::ErrorKind;
-use gpufarm_model::{Profile, inventory_file};
+use gpufarm_model::Profile;
 use gpufarm_site::SiteTest;
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 use regex_lite::Regex;
@@ -126,7 +126,7 @@ fn complaints(sample: &str) -> Option<String> {
         complaint(config.and_then(|context| crate::automation::read(&context)))?,
         complaint(Profile::parse(&format!("{sample}\n{CASES}")))?,
         complaint(site_test(sample).or_else(|_| site_test(&format!("{TEST}\n{sample}"))))?,
-        complaint(inventory_file::Format::Toml.read(sample))?,
+        complaint(gpufarm_inventory::Format::Toml.read(sample))?,
     ];
     Some(all.join("\n"))
 }
@@ -137,7 +137,7 @@ fn every_sample_of_a_file_loads() {
     let (toml, csv) = (blocks(&["toml"]), blocks(&["csv"]));
     assert!(!toml.is_empty() && !csv.is_empty());
     let toml = toml.iter().map(|(page, sample)| (page, complaints(sample)));
-    let refusal = |sample| inventory_file::Format::Csv.read(sample).err().map(|error| error.0);
+    let refusal = |sample| gpufarm_inventory::Format::Csv.read(sample).err().map(|error| error.0);
     let all = toml.chain(csv.iter().map(|(page, sample)| (page, refusal(sample))));
     assert_none(&Vec::from_iter(all.filter_map(|(page, why)| Some(format!("{page}: {}", why?)))));
 }

@@ -64,7 +64,7 @@ fn lookalike_hint(line: &str) -> &'static str {
 }
 
 /// People write `rack = 12` as readily as `rack = "12"`.
-pub(crate) fn scalar_text<E: serde::de::Error>(value: toml::Value) -> Result<String, E> {
+pub fn scalar_text<E: serde::de::Error>(value: toml::Value) -> Result<String, E> {
     match value {
         toml::Value::String(text) => Ok(text),
         toml::Value::Integer(number) => Ok(number.to_string()),

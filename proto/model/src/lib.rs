@@ -3,82 +3,60 @@
 //! Types that derive `Serialize` are stored. A field added to one needs `#[serde(default)]`, and
 //! none may be renamed.
 
-mod audit;
+mod auth;
 pub mod bounds;
-mod by_gauge;
-mod catalogue;
-mod chart;
-mod credential;
-mod decision;
-mod declared;
-mod device;
-mod diagnosis;
-mod expected_node;
+mod case;
+mod component;
 pub mod file;
-mod filter;
-mod finding;
-mod gauge;
 mod health;
-mod history;
-pub mod hostlist;
+pub use component::hostlist;
+mod enums;
 mod ids;
-pub mod inventory_file;
-mod limits;
-mod node;
-mod observation;
-mod outcome;
-mod params;
-mod pattern;
-mod profile;
-mod qualification;
 mod result;
 mod run;
-mod selection;
-mod severity;
-mod shard;
-pub mod spreadsheet;
-mod str_enum;
 mod telemetry;
 pub mod text;
 mod time;
 
-pub use audit::{Actor, AuditEntry, AuditEvent};
-pub use by_gauge::ByGauge;
-pub use catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
-pub use chart::{Burn, Distribution, GpuCounts, Likeness, Peak, PeerGroup, Point, Rank};
-pub use credential::{
+pub use auth::audit::{Actor, AuditEntry, AuditEvent};
+pub use auth::credential::{
     Claim, Credential, CredentialView, Grant, Identity, Member, Proof, Revocation, Role,
     SecretHash, Token, TokenRequest,
 };
-pub use decision::{AdminAction, Decided, Decision, Note, Waiver, WaiverTerms};
-pub use declared::Declared;
-pub use device::{Backend, BackendAccess, Device, DeviceKind, PciAddress};
-pub use diagnosis::{Class, Diagnosis};
-pub use expected_node::{Declaration, ExpectedNode, Field, names_model};
-pub use filter::{LabelFilter, NodeFilter};
-pub use finding::{Finding, FindingCode, Remedy};
-pub use gauge::{Gauge, GaugeKind, Unread};
+pub use case::catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
+pub use case::limits::{Floor, Limits};
+pub use case::params::{ParamError, ParamKind, ParamSpec, Params, format_bytes, format_number};
+pub use case::pattern::Pattern;
+pub use case::profile::{Profile, ProfileEntry};
+pub use case::selection::{CaseRequest, ProfileSource, SelectError, Selection};
+pub use component::declared::Declared;
+pub use component::device::{Backend, BackendAccess, Device, DeviceKind, PciAddress};
+pub use component::expected_node::{Declaration, ExpectedNode, Field, names_model};
+pub use component::filter::{LabelFilter, NodeFilter};
+pub use component::node::{
+    DeviceList, Label, Labels, LibraryAttempt, NodeView, Runtime, RuntimeState,
+};
+pub use enums::StrEnum;
+pub use health::chart::{Burn, Distribution, GpuCounts, Likeness, Peak, PeerGroup, Point, Rank};
+pub use health::decision::{AdminAction, Decided, Decision, Note, Waiver, WaiverTerms};
+pub use health::finding::{Finding, FindingCode, Remedy};
+pub use health::history::{BoardEvent, EventKind, History};
+pub use health::qualification::{
+    DeviceQualification, FloorUse, NodeQualification, Qualification, QualifyRequest,
+};
+pub use health::severity::{Severities, Severity};
 pub use health::{DeviceHealth, Health, MetricValue, NodeHealth, SuiteStatus};
-pub use history::{BoardEvent, EventKind, History};
 pub use ids::{
     CaseName, DeviceId, Epoch, Invalid, MemberName, NodeName, ResultId, RunId, Seed, ShardId,
     SpoolId,
 };
-pub use limits::{Floor, Limits};
-pub use node::{DeviceList, Label, Labels, LibraryAttempt, NodeView, Runtime, RuntimeState};
-pub use observation::{Cause, Mismatch, Mismatches, Observation, Phase, Symptom};
-pub use outcome::{Counts, Outcome, Verdict};
-pub use params::{ParamError, ParamKind, ParamSpec, Params, format_bytes, format_number};
-pub use pattern::Pattern;
-pub use profile::{Profile, ProfileEntry};
-pub use qualification::{
-    DeviceQualification, FloorUse, NodeQualification, Qualification, QualifyRequest,
-};
+pub use result::diagnosis::{Class, Diagnosis};
+pub use result::observation::{Cause, Mismatch, Mismatches, Observation, Phase, Symptom};
+pub use result::outcome::{Counts, Outcome, Verdict};
 pub use result::{Alarm, Attempt, CaseResult, Purpose, ResultFilter, Setup};
+pub use run::shard::{Hello, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};
 pub use run::{Coverage, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate};
-pub use selection::{CaseRequest, ProfileSource, SelectError, Selection};
-pub use severity::{Severities, Severity};
-pub use shard::{Hello, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};
-pub use str_enum::StrEnum;
+pub use telemetry::by_gauge::ByGauge;
+pub use telemetry::gauge::{Gauge, GaugeKind, Unread};
 pub use telemetry::{BoardReading, BoardState, Level, LogKind, LogLine, TelemetrySnapshot, Trace};
 pub use time::{Timestamp, format_duration, parse_duration, parse_time};

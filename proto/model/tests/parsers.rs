@@ -143,12 +143,4 @@ proptest! {
         let shown = |text| Profile::parse(text).map(|profile| format!("{profile:?}")).ok();
         prop_assert_eq!(shown(&saved), shown(&text));
     }
-
-    #[test]
-    fn a_toml_inventory_is_read_or_refused_with_a_reason(text in "(\\[\\[nodes?\\]\\]\n|(node|gpus|serials|x) = ('[a1\\[\\]-]{0,4}'|[0-9]{1,3}|\\[\\])\n){0,6}") {
-        match inventory_file::Format::Toml.read(&text) {
-            Ok(rows) => prop_assert!(rows.iter().all(|row| row.expectation.gpus > 0)),
-            Err(error) => prop_assert!(!error.0.is_empty()),
-        }
-    }
 }

@@ -10,7 +10,6 @@ mod coordinators;
 mod dial;
 mod error;
 mod leader;
-pub mod worker;
 
 /// The generated code of the package `gpufarm.v1`.
 #[allow(clippy::large_enum_variant, unused_qualifications)]

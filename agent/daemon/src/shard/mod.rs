@@ -13,7 +13,7 @@ use gpufarm_model::{
     Attempt, Backend, Cause, Device, DeviceId, Observation, Outcome, Record, RunId, Setup, Shard,
     ShardEnd, Task,
 };
-use gpufarm_wire::worker::{Progress, VACATED, Work, WorkerRequest};
+use gpufarm_pipe::{Progress, VACATED, Work, WorkerRequest};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
 use tokio_util::sync::CancellationToken;
 

@@ -3,8 +3,8 @@
 use gpufarm_model::{
     Device, Observation, Outcome, Scope, Shard, Task, TelemetrySnapshot, format_duration,
 };
+use gpufarm_pipe::{SiteWork, Tag};
 use gpufarm_site::SiteTest;
-use gpufarm_wire::worker::{SiteWork, Tag};
 
 use crate::Node;
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use gpufarm_wire::worker::RawAnswers;
+use gpufarm_pipe::RawAnswers;
 
 static RECORDING: Mutex<Option<RawAnswers>> = Mutex::new(None);
 

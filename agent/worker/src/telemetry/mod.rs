@@ -13,7 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{BoardReading, BoardState, Device, LibraryAttempt, PciAddress, format_bytes};
-use gpufarm_wire::worker::system_root;
+use gpufarm_pipe::system_root;
 
 pub use self::sampler::Sampler;
 use self::sysfs::SysPath;

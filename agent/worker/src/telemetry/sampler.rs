@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{BoardReading, BoardState, Gauge, LibraryAttempt};
-use gpufarm_wire::worker::Sample;
+use gpufarm_pipe::Sample;
 
 use super::{Board, Unnamed, capture, root, sources};
 

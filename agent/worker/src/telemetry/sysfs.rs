@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpufarm_model::Unread;
-use gpufarm_wire::worker::FileAnswer;
+use gpufarm_pipe::FileAnswer;
 
 use super::capture;
 use super::sheet::{Answer, Miss, with_retry};

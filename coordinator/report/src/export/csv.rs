@@ -1,6 +1,7 @@
 //! A row for each cell.
 
-use gpufarm_model::{CaseResult, spreadsheet};
+use gpufarm_inventory::spreadsheet;
+use gpufarm_model::CaseResult;
 
 use super::{Export, RunTotals, or_empty};
 use crate::results::replay;

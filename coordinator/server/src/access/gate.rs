@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gpufarm_core::access::Denial;
 use gpufarm_model::{Actor, Claim, Identity, NodeName, Role};
 use gpufarm_pki::Certificate;
-use gpufarm_rules::access::Denial;
 use tonic::{Request, Status};
 
 use super::AccessControl;

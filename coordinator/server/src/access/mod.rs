@@ -9,9 +9,9 @@ pub mod service;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
+use gpufarm_core::access::Registry;
 use gpufarm_model::{Credential, Identity, Role};
 use gpufarm_pki::{Folder, digest};
-use gpufarm_rules::access::Registry;
 use rustls::ServerConfig;
 use tokio::sync::watch;
 

@@ -11,9 +11,9 @@ use super::AccessControl;
 use super::gate::{Peer, PeerAuth, denied};
 use super::keys::Keys;
 use crate::engine::Engine;
+use crate::grpc::streams::{Items, Reply, stream};
 use crate::now;
 use crate::reader::Reader;
-use crate::streams::{Items, Reply, stream};
 
 /// Strangers reach this service, so it takes little more than the largest hostlist.
 pub const MAX_REQUEST_BYTES: usize = 256 << 10;
@@ -66,7 +66,7 @@ impl pb::security_server::Security for Security {
         let token = (token_id.as_str(), &secret);
         let identity = self.access.registry().applicant(token, node.as_ref(), &key, now());
         let identity = identity.map_err(|denial| {
-            crate::listener::note_refusal(address, &denial);
+            crate::transport::listener::note_refusal(address, &denial);
             denied(denial)
         })?;
         let (issued, claim) = self.issue(&identity, &public_key)?;

@@ -4,19 +4,19 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use gpufarm_core::health::Detail;
+use gpufarm_core::{Knowledge, NodeFacts};
 use gpufarm_model::{NodeFilter, Outcome, ResultFilter, ResultId, RunId, StrEnum};
 use gpufarm_report::web::Tally;
 use gpufarm_report::web::fleet::Member;
-use gpufarm_rules::health::Detail;
-use gpufarm_rules::{Knowledge, NodeFacts};
 use gpufarm_store::Store;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::Refusal;
 use crate::engine::Engine;
+use crate::engine::term::Term;
 use crate::reader::Reader;
-use crate::term::Term;
 
 /// How long a request waits for its turn.
 const QUEUE_TIME: Duration = Duration::from_secs(20);

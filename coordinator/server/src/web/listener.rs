@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use crate::access::local_user::is_own_user_or_root;
-use crate::connections::Connections;
+use crate::transport::connections::Connections;
 
 /// For a handshake, and for each request to come.
 const TIMEOUT: Duration = Duration::from_secs(20);

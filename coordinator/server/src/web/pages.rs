@@ -7,15 +7,15 @@ use axum::Extension;
 use axum::extract::{Path, RawQuery};
 use axum::http::header;
 use axum::response::{Html, IntoResponse};
+use gpufarm_core::distributions;
+use gpufarm_core::health::Detail;
 use gpufarm_model::{Invalid, NodeFilter, NodeName};
 use gpufarm_report::web::{self, FleetQuery, Page, parameter};
-use gpufarm_rules::distributions;
-use gpufarm_rules::health::Detail;
 use gpufarm_store::Store;
 
 use super::dashboard::RenderPermit;
 use super::{Dashboard, Refusal};
-use crate::committer::Stats;
+use crate::engine::committer::Stats;
 use crate::now;
 
 const EVENTS_PER_DEVICE: usize = 40;

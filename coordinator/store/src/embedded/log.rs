@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpufarm_core::Batch;
 use gpufarm_model::{CaseResult, ResultId, RunId};
-use gpufarm_rules::Batch;
 
 use super::pages::{PageLocation, Pages, Tail};
 use crate::codec::{self, Packer};

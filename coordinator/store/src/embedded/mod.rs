@@ -18,8 +18,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use gpufarm_core::Batch;
 use gpufarm_model::{CaseResult, Epoch, ResultId, RunId};
-use gpufarm_rules::Batch;
 use serde::de::DeserializeOwned;
 
 use self::folder::{Folder, HEAD, RESULTS};

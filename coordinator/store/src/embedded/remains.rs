@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::Path;
 
+use gpufarm_core::Counters;
 use gpufarm_model::CaseResult;
-use gpufarm_rules::Counters;
 use serde::de::DeserializeOwned;
 
 use super::copy::read_copy;

@@ -7,7 +7,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use gpufarm_rules::Counters;
+use gpufarm_core::Counters;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, HEAD};

@@ -13,8 +13,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use deadpool_postgres::{Client, Manager, Pool, PoolError, Transaction};
+use gpufarm_core::Batch;
 use gpufarm_model::{CaseResult, Epoch, ResultId, RunId};
-use gpufarm_rules::Batch;
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::Mutex;
 use tokio_postgres::Row;

@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::time::{Duration, UNIX_EPOCH};
 
 use deadpool_postgres::Transaction;
+use gpufarm_core::Batch;
 use gpufarm_model::{CaseResult, NodeName, StrEnum};
-use gpufarm_rules::Batch;
 use serde_json::{Value, json};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::{Json, Type};

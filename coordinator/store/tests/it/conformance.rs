@@ -1,7 +1,7 @@
 //! What every store must do.
 
+use gpufarm_core::{Batch, FleetSnapshot, Retention};
 use gpufarm_model::*;
-use gpufarm_rules::{Batch, FleetSnapshot, Retention};
 use gpufarm_store::{Error, Location, Store};
 
 use crate::coordinator::{CASES, Coordinator, busy_farm, name};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use gpufarm_core::health::Policy;
+use gpufarm_core::{Batch, Event, Farm, Settings};
 use gpufarm_model::*;
-use gpufarm_rules::health::Policy;
-use gpufarm_rules::{Batch, Event, Farm, Settings};
 use gpufarm_store::{Location, Store};
 
 pub const CASES: usize = 1200;

@@ -5,8 +5,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use gpufarm_core::Records;
 use gpufarm_model::{ResultFilter, RunId, RunState, Timestamp};
-use gpufarm_rules::Records;
 use gpufarm_store::backup::{self, Backup};
 use gpufarm_store::{Error, Losses, Store, salvage};
 use gpufarm_testkit::eventually;

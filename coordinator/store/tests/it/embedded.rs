@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use gpufarm_core::Batch;
 use gpufarm_model::{ResultFilter, ResultId, RunId};
-use gpufarm_rules::Batch;
 use gpufarm_store::{Error, Store};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use tempfile::TempDir;

@@ -58,8 +58,7 @@ pub fn user(root: &SysPath, partitions: &[Partition]) -> Option<String> {
         used.any(|id| id.is_some() && partitions.iter().any(|own| own.gpu_id == id))
     };
     let is_ours = |pid: &String| {
-        root.join(format!("proc/{pid}/comm")).word().as_deref()
-            == gpufarm_wire::worker::NAME.to_str().ok()
+        root.join(format!("proc/{pid}/comm")).word().as_deref() == gpufarm_pipe::NAME.to_str().ok()
     };
     processes.list()?.into_iter().find(|pid| has_queue(pid) && !is_ours(pid))
 }

@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_char};
 use std::fmt;
 
 use gpufarm_model::Unread;
-use gpufarm_wire::worker::NvmlAnswer;
+use gpufarm_pipe::NvmlAnswer;
 use nvml_wrapper_sys::bindings::{self as sys, NvmlLib, nvmlDevice_t};
 use serde::Serialize;
 

@@ -1,0 +1,160 @@
+use proptest::prelude::*;
+
+use super::*;
+use gpufarm_model::StrEnum;
+
+/// What the rows give, whichever of their columns are blank.
+fn read(text: &str) -> Result<Vec<Declaration>, FileError> {
+    let rows = Format::of("fleet", text).read(text)?;
+    Ok(rows.into_iter().map(|row| Declaration { blank: Vec::new(), ..row }).collect())
+}
+
+#[test]
+fn every_way_of_saving_a_fleet_gives_the_same_rows() {
+    let row = |nodes, gpus, model: Option<&str>, serials: &[&str], rack: &str| Declaration {
+        nodes: hostlist::expand(nodes).unwrap(),
+        expectation: ExpectedNode {
+            gpus,
+            model: model.map(Into::into),
+            serials: serials.iter().map(|&serial| serial.into()).collect(),
+            labels: [("rack".into(), rack.into())].into(),
+            ..ExpectedNode::default()
+        },
+        blank: Vec::new(),
+    };
+    let fleet =
+        [row("g[01-02,07]", 8, Some("H100"), &[], "r1"), row("h", 2, None, &["0324", "X9"], "2")];
+    for text in [
+        "node,gpus,model,serials,rack\n\"g[01-02,07]\",8,H100,,r1\nh,2,,0324 X9,2",
+        "node,gpus,model,serials,rack\rg[01-02,07],8,H100,,r1\r# spare\rh,2,n/a,\"0324\nX9\",2\r",
+        "sep=;\r\nOrder 7, \"final\";;\r\n;;\r\n NODE ;GPUs;Model;Serials;Rack;;\r\n\
+         g[01-02,07]; 8,0 ;H100\u{a0};;r1;;\r\n\r\n;;;\r\nh;2;-;0324, X9;2\r\n",
+        "\tRack\tGpus\tNode\tserials\tmodel\n\tr1\t8.00\tg01,g02 g07\t\tH100\n\t2\t2\th\t0324;X9\n",
+        "[[nodes]]\nnode = 'g[01-02,07]'\ngpus = 8\nmodel = 'H100'\nlabels.rack = 'r1'\n\
+         [[nodes]]\nnode = ['h']\ngpus = '2'\nserials = ['0324', 'X9']\nlabels = { rack = 2 }",
+    ] {
+        assert_eq!(read(text).as_deref(), Ok(&fleet[..]), "{text}");
+    }
+}
+
+#[test]
+fn a_bad_row_is_named_by_its_line() {
+    for (text, told) in [
+        ("", "it has no header"),
+        ("node,gpus\n,\n", "it declares no node"),
+        ("Title\nhost,gpus\na,8", "line 2: the header has no column \"node\""),
+        ("node,gpus\r\n\r\n\r\na,eight\r\n", "line 4: gpus is \"eight\""),
+        ("node,gpus,x\na,8,\"two\nlines\"\nb,0", "line 4: gpus is \"0\""),
+        ("node;gpus\na;1.000", "line 2: gpus is"),
+        ("node,gpus\na[1-3],8\n\na2,8", "line 4: a2 is declared on line 2 too"),
+        ("node,gpus\na[3-1],8", "line 2: \"a[3-1]\" is not a valid hostlist"),
+        ("node,gpus\n,8", "line 2: \"\" is not a valid hostlist"),
+        ("node,gpus\na,8\nTotal,8", "line 3: \"Total\" is a sum"),
+        ("a1,8\nnode,gpus\nz1,8", "line 1: this row is above the header on line 2"),
+        ("node,gpus\na,8,r1", "line 2: \"r1\" is in a column with no name"),
+        ("node,gpus,x\na,8,\"19\nb,8,y\n", "line 2: a quotation mark is never closed"),
+        ("node,gpus,Rack,rack\n", "line 1: two columns are named \"rack\""),
+        ("node,gpus,model\na,8,#REF!", "line 2: model is \"#REF!\""),
+        ("node,gpus,serials\na,8,1.65E+12", "line 2: a spreadsheet has turned the serial"),
+        ("node;gpus;serials\na;8;1,65E+12", "line 2: a spreadsheet has turned the serial"),
+        ("node;gpus;serials\na;8;1,653,724", "line 2: a spreadsheet has turned the serial"),
+        ("node,gpus,serials\na[1-2],8,S1", "line 2: serials belong to one node"),
+        ("node,gpus,serials\na,1,S1 S2", "line 2: there are 2 serials for 1 GPU"),
+        ("node,gpus\na[1-99999],1\nb[1-2],1", "line 3: this makes over 100,000 nodes"),
+        ("[[nodes]]\nnode = 'a'\ngpus = 8\ndrivr = '1'", "line 4: unknown key \"drivr\""),
+        ("[[nodes]]\nnode = 'a'\ngpus = 8\ndriver = 550.10", "line 4: invalid type"),
+        (
+            "\n[[nodes]]\nnode='a'\ngpus=1\n[[nodes]]\nnode='a'\ngpus=1",
+            "line 5: a is declared on line 2",
+        ),
+    ] {
+        let error = read(text).unwrap_err().0;
+        assert!(error.starts_with(told), "{text:?} gave {error:?}");
+    }
+}
+
+#[test]
+fn a_misspelt_column_is_no_label() {
+    let with = |column| read(&format!("node,gpus,{column}\na,8,x"));
+    for slip in ["modle", "GPU Model", "Drvier", "driver_version", "v-bios", "SerialNo", "S/N"] {
+        assert!(with(slip).unwrap_err().0.contains("would not be checked"), "{slip}");
+    }
+    for (column, key) in [("Note", "note"), ("Server", "server"), ("label:Model", "Model")] {
+        assert_eq!(with(column).unwrap()[0].expectation.labels, [(key.into(), "x".into())].into());
+    }
+}
+
+#[test]
+fn a_column_that_is_absent_keeps_its_value_and_one_that_is_empty_withdraws_it() {
+    let over = |text: &str, earlier| Format::of("f", text).read(text).unwrap()[0].over(earlier);
+    let full = over("node,gpus,model,driver,serials,rack\na,8,H100,570,S1,r1", None);
+    let mut expected = full.clone();
+    expected.labels.insert("pool".into(), "p".into());
+    for text in ["node,gpus,pool\na,8,p", "[[nodes]]\nnode = 'a'\ngpus = 8\nlabels.pool = 'p'"] {
+        assert_eq!(over(text, Some(&full)), expected, "{text}");
+    }
+    let bare = ExpectedNode { gpus: 8, driver: full.driver.clone(), ..ExpectedNode::default() };
+    for text in [
+        "node,gpus,model,serials,rack\na,8,-,,",
+        "node,gpus,model,serials,rack\na,8",
+        "[[nodes]]\nnode = 'a'\ngpus = 8\nmodel = ''\nserials = []\nlabels.rack = ''",
+    ] {
+        assert_eq!(over(text, Some(&full)), bare, "{text}");
+    }
+}
+
+#[test]
+fn a_small_file_that_spells_out_to_gigabytes_is_refused() {
+    let header: String = (0..64).map(|column| format!(",k{column}")).collect();
+    let values = format!(",{}", "v".repeat(500)).repeat(64);
+    let error = read(&format!("node,gpus{header}\ng[1-100000],8{values}")).unwrap_err().0;
+    assert!(error.starts_with("line 2: ") && error.contains("over 128 MiB"), "{error}");
+}
+
+fn expectations() -> impl Strategy<Value = ExpectedNode> {
+    let text = "[=+@'\"a-zé][ -~]{0,8}[!-~]";
+    let version = || proptest::option::of(text.prop_filter("a blank", |t| given(t).is_some()));
+    let key = "model|Rack|drvier|label:a|[=a-z][a-zA-Z,;\"]{0,5}";
+    let serials = prop::collection::vec("[0-9]{13}", 0..3);
+    let labels = prop::collection::btree_map(key, text, 0..3);
+    (2..9u32, version(), version(), version(), serials, labels).prop_map(
+        |(gpus, model, driver, vbios, serials, labels)| ExpectedNode {
+            gpus,
+            model,
+            driver,
+            vbios,
+            serials,
+            labels,
+        },
+    )
+}
+
+proptest! {
+    #[test]
+    fn what_is_written_reads_back_unchanged(all in prop::collection::vec(expectations(), 1..4)) {
+        let row = |(number, expectation)| Declaration {
+            nodes: hostlist::expand(&format!("n{number}")).unwrap(),
+            expectation,
+            blank: Vec::new(),
+        };
+        let rows: Vec<_> = all.into_iter().enumerate().map(row).collect();
+        for format in Format::ALL {
+            prop_assert_eq!(read(&format.write(&rows)), Ok(rows.clone()));
+        }
+    }
+
+    #[test]
+    fn any_text_is_read_or_refused_by_line(body in "([a-c1-3,;\"'\\[\\]é\u{feff} \r\n-]|,8\n){0,40}") {
+        if let Err(FileError(why)) = Format::Csv.read(&format!("node,gpus,x\nz,1\n{body}")) {
+            prop_assert!(why.starts_with("line "), "{why}");
+        }
+    }
+
+    #[test]
+    fn a_toml_inventory_is_read_or_refused_with_a_reason(text in "(\\[\\[nodes?\\]\\]\n|(node|gpus|serials|x) = ('[a1\\[\\]-]{0,4}'|[0-9]{1,3}|\\[\\])\n){0,6}") {
+        match Format::Toml.read(&text) {
+            Ok(rows) => prop_assert!(rows.iter().all(|row| row.expectation.gpus > 0)),
+            Err(error) => prop_assert!(!error.0.is_empty()),
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Who may call, and what they did.
+
+pub(crate) mod audit;
+pub(crate) mod credential;

@@ -1,0 +1,8 @@
+//! Nodes, their parts, and what is expected of them.
+
+pub(crate) mod declared;
+pub(crate) mod device;
+pub(crate) mod expected_node;
+pub(crate) mod filter;
+pub mod hostlist;
+pub(crate) mod node;

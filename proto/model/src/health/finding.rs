@@ -1,0 +1,172 @@
+//! The reasons for a state of health, each with a stable code and a remedy.
+
+use serde::{Deserialize, Serialize};
+
+use crate::str_enum;
+use crate::{Class, Health, ResultId};
+
+str_enum! {
+    /// The kind of action that a finding calls for.
+    pub enum Remedy as "remedy" {
+        Watch = "watch",
+        Test = "test",
+        MendSetup = "mend_setup",
+        ResetGpu = "reset_gpu",
+        Reboot = "reboot",
+        CheckCooling = "check_cooling",
+        CheckPower = "check_power",
+        Reseat = "reseat",
+        ReturnToVendor = "return_to_vendor",
+    }
+}
+
+impl Remedy {
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Watch => "watch it, and run a burn-in when the node is free",
+            Self::Test => "test it with `farmctl submit`",
+            Self::MendSetup => "mend the node's set-up, which `farmctl devices` shows there",
+            Self::ResetGpu => "drain the node, reset the GPU, and test again",
+            Self::Reboot => "drain and reboot the node, and test again",
+            Self::CheckCooling => "check the cooling, and test again",
+            Self::CheckPower => "check the power supply and its cables, and test again",
+            Self::Reseat => "drain the node, reseat the GPU and its links, and test again",
+            Self::ReturnToVendor => {
+                "drain the node, and return the GPU with the archive from `farmctl evidence`"
+            }
+        }
+    }
+}
+
+/// Declares each code once, with its state, its remedy and its meaning.
+macro_rules! finding_codes {
+    ($($variant:ident = $word:literal, $state:ident, $remedy:ident, $meaning:literal;)+) => {
+        str_enum! {
+            /// The stable name of a reason. Scripts may rely on these.
+            pub enum FindingCode as "finding code" {
+                $(#[doc = $meaning] $variant = $word),+
+            }
+        }
+
+        impl FindingCode {
+            /// The best state that a device or node with this finding can have.
+            pub fn state(self) -> Health {
+                match self { $(Self::$variant => Health::$state),+ }
+            }
+
+            pub fn remedy(self) -> Remedy {
+                match self { $(Self::$variant => Remedy::$remedy),+ }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning),+ }
+            }
+        }
+    };
+}
+
+finding_codes! {
+    WrongAnswer = "wrong_answer", Unhealthy, ReturnToVendor, "A case got wrong data back";
+    RemapFailed = "remap_failed", Unhealthy, ReturnToVendor, "Bad memory could not be retired";
+    MemoryWornOut = "memory_worn_out", Unhealthy, ReturnToVendor, "Lasting memory errors have passed the vendor's limit";
+    CorrectedErrors = "corrected_errors", Unhealthy, ReturnToVendor, "ECC corrected more errors in a case than the profile allows";
+    DeviceMissing = "device_missing", Unhealthy, Reboot, "A GPU that was there is gone";
+    OffTheBus = "off_the_bus", Unhealthy, Reboot, "The driver lost contact with a GPU";
+    InitFailed = "init_failed", Unhealthy, Reboot, "The driver could not start a GPU";
+    Unresponsive = "unresponsive", Unhealthy, Reboot, "A telemetry call about a GPU does not return, or its temperature or ECC readings keep failing";
+    NeedsReboot = "needs_reboot", Unhealthy, Reboot, "The driver reported an error that takes a reboot to clear";
+    UncorrectableError = "uncorrectable_error", Unhealthy, ResetGpu, "ECC met an error that it could not correct";
+    NeedsReset = "needs_reset", Unhealthy, ResetGpu, "The driver reported an error that takes a reset to clear";
+    HiveError = "hive_error", Unhealthy, Reboot, "amdgpu reported a fatal error among linked GPUs, without naming its source";
+    DeviceFault = "device_fault", Unhealthy, ResetGpu, "The runtime reported a fault during a case";
+    Hang = "hang", Unhealthy, ResetGpu, "A case did not return from the device";
+    Crash = "crash", Unhealthy, ResetGpu, "A worker died while it called the device";
+    Overheated = "overheated", Unhealthy, CheckCooling, "A GPU or its memory passed its temperature limit";
+    ThermalSlowdown = "thermal_slowdown", Unhealthy, CheckCooling, "Heat held the clocks down";
+    PowerBrake = "power_brake", Unhealthy, CheckPower, "The power supply held the clocks down";
+    PowerFault = "power_fault", Unhealthy, CheckPower, "A board's power cable is not connected";
+    HardwareSlowdown = "hardware_slowdown", Unhealthy, CheckPower, "The board held its clocks at half or less";
+    OutOfLimit = "out_of_limit", Unhealthy, CheckCooling, "A figure was outside the profile's limit";
+    LinkDown = "link_down", Unhealthy, Reseat, "An NVLink or xGMI link is down, or failed";
+    FabricFailed = "fabric_failed", Unhealthy, Reboot, "The NVLink fabric or one of its switches has failed";
+    BadLink = "bad_link", Unhealthy, Reseat, "Copies between two GPUs came out wrong";
+    PcieDegraded = "pcie_degraded", Unhealthy, Reseat, "PCIe ran below its width or generation under load";
+    SiteTest = "site_test", Unhealthy, Watch, "A test of the site's failed on a GPU";
+    SiteNodeTest = "site_node_test", Unhealthy, Watch, "A node-wide test of the site's failed";
+    Slow = "slow", Degraded, CheckCooling, "A figure stays far behind the peers'";
+    InventoryMismatch = "inventory_mismatch", Degraded, MendSetup, "A model, serial, version or count differs from the inventory";
+    RecurringHangs = "recurring_hangs", Degraded, Watch, "Hangs, crashes or resets keep returning";
+    Rebooted = "rebooted", Degraded, CheckPower, "The node went down in the middle of a test";
+    Silent = "silent", Degraded, Reboot, "The node stopped answering in the middle of a test";
+    RemapPending = "remap_pending", Degraded, ResetGpu, "Bad memory, or a bad unit, waits for a reset to be retired";
+    ContainedError = "contained_error", Degraded, ResetGpu, "An uncorrectable error ended one application, and was contained";
+    InforomCorrupt = "inforom_corrupt", Degraded, ReturnToVendor, "The board's record of its errors is corrupt";
+    MemoryWearing = "memory_wearing", Degraded, Watch, "Memory has many corrected errors, is being retired, or is short of spares";
+    LinkErrors = "link_errors", Degraded, Watch, "A link that stays up keeps correcting errors, or PCIe had to recover";
+    FabricDegraded = "fabric_degraded", Degraded, Watch, "The NVLink fabric has lost bandwidth, or is recovering";
+    FewerLinks = "fewer_links", Degraded, Reseat, "A GPU has fewer links up than on most like nodes";
+    LowPowerLimit = "low_power_limit", Degraded, MendSetup, "A power limit is below the inventory's, the neighbours' or that of most like nodes";
+    Throttled = "throttled", Degraded, CheckCooling, "The driver logged a slowdown for heat";
+    ReadingFailed = "reading_failed", Degraded, ResetGpu, "A reading gave an error, and another when it was repeated";
+    GpuWasReset = "gpu_was_reset", Degraded, Watch, "The driver reset a GPU";
+    EccOff = "ecc_off", Degraded, MendSetup, "ECC is switched off, so memory errors pass unseen";
+    TelemetryBlocked = "telemetry_blocked", Degraded, Reboot, "Telemetry hangs or fails for the whole node";
+    DeviceUnreachable = "device_unreachable", Unknown, MendSetup, "The node's set-up keeps a GPU from being tested";
+    TelemetryMissing = "telemetry_missing", Unknown, MendSetup, "A GPU's temperature or ECC counters cannot be read";
+    FabricNotReady = "fabric_not_ready", Unknown, MendSetup, "GPUs have yet to join the NVLink fabric";
+    SoftwareFault = "software_fault", Unknown, MendSetup, "A case fails alike on peers, so the driver or the runtime is at fault";
+    NeverConnected = "never_connected", Unknown, MendSetup, "The inventory has the node, but its agent has never connected";
+    ShortLoad = "short_load", Unknown, Test, "A device has been under load for less time than qualification requires";
+    NoDevices = "no_devices", Unknown, MendSetup, "The node has nothing to test";
+    Untested = "untested", Unknown, Test, "Some required cases have yet to pass";
+    EvidenceStale = "evidence_stale", Unknown, Test, "The last pass is too old";
+    DriverChanged = "driver_changed", Unknown, Test, "The last pass was on another driver";
+    NotChecked = "not_checked", Healthy, MendSetup, "Something could not be read, so nothing is known of it";
+    DriverEvent = "driver_event", Healthy, Watch, "The driver logged an event that proves no fault of the hardware";
+    UnknownXid = "unknown_xid", Healthy, Watch, "The driver logged an Xid that this version has no rule for";
+    PersistenceOff = "persistence_off", Healthy, MendSetup, "Persistence mode is off, so ECC counts may not last";
+    PcieNarrow = "pcie_narrow", Healthy, Watch, "PCIe is below the board's width, in a slot whose own width is unknown";
+    PowerLimitLowered = "power_limit_lowered", Healthy, Watch, "The whole node has a power limit below the default";
+    Unrecognised = "unrecognised", Unknown, Watch, "A code that this version of farmctl does not know";
+}
+
+impl FindingCode {
+    /// Whether it marks the node, since the GPUs that show it need not be at fault.
+    pub fn is_of_node(self) -> bool {
+        use FindingCode::*;
+        matches!(self, FabricFailed | FabricDegraded | FabricNotReady | HiveError)
+    }
+}
+
+/// One reason for a state, or a notice.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: FindingCode,
+    pub state: Health,
+    pub message: String,
+    pub remedy: Remedy,
+    /// What the operator should do, in words.
+    pub action: String,
+    /// The result that shows it, if one does.
+    pub result: Option<ResultId>,
+    /// What triage made of that result.
+    pub triage: Option<Class>,
+}
+
+impl Finding {
+    pub fn new(code: FindingCode, message: impl Into<String>) -> Self {
+        let (state, remedy) = (code.state(), code.remedy());
+        let action = remedy.advice().into();
+        Self { code, state, message: message.into(), remedy, action, result: None, triage: None }
+    }
+
+    /// A notice is odd but proves nothing. It changes no state, verdict or exit code.
+    pub fn is_notice(&self) -> bool {
+        self.state == Health::Healthy
+    }
+
+    /// Words the action more exactly than its remedy does.
+    pub fn advising(self, action: impl Into<String>) -> Self {
+        Self { action: action.into(), ..self }
+    }
+}

@@ -1,0 +1,95 @@
+//! The health of nodes and devices, as it is reported.
+
+pub(crate) mod chart;
+pub(crate) mod decision;
+pub(crate) mod finding;
+pub(crate) mod history;
+pub(crate) mod qualification;
+pub(crate) mod severity;
+
+use std::time::Duration;
+
+use crate::str_enum;
+use crate::{
+    Backend, BoardReading, CaseName, Device, Finding, Labels, NodeName, Note, Outcome, Timestamp,
+};
+
+str_enum! {
+    /// Ordered from best to worst.
+    pub enum Health as "health state" {
+        Healthy = "healthy",
+        Unknown = "unknown",
+        Degraded = "degraded",
+        Unhealthy = "unhealthy",
+    }
+}
+
+/// The latest word on one suite, for one device.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SuiteStatus {
+    pub suite: String,
+    pub outcome: Outcome,
+    pub at: Timestamp,
+}
+
+/// A device's latest figure of one kind, beside its peers'.
+#[derive(Debug, Clone, PartialEq)]
+pub struct MetricValue {
+    pub case: CaseName,
+    pub backend: Backend,
+    pub metric: String,
+    pub unit: String,
+    pub value: f64,
+    /// The devices of its model, driver and power limit that have this figure, itself too.
+    pub peers: u32,
+    /// Unset if they are too few to be a baseline.
+    pub median: Option<f64>,
+    /// Its speed as a share of the median's.
+    pub relative: Option<f64>,
+    /// Confirmed as slow.
+    pub slow: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct DeviceHealth {
+    pub device: Device,
+    pub state: Health,
+    /// Worst first.
+    pub reasons: Vec<Finding>,
+    pub suites: Vec<SuiteStatus>,
+    /// Its latest telemetry.
+    pub reading: Option<BoardReading>,
+    pub figures: Vec<MetricValue>,
+    /// The time for which it ran hardware tests on its present driver, and all of them passed.
+    pub load: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct NodeHealth {
+    pub name: NodeName,
+    /// The worst among its devices and its own findings.
+    pub state: Health,
+    pub connected: bool,
+    /// Unset if it has never connected.
+    pub last_seen: Option<Timestamp>,
+    pub hold: Option<Note>,
+    pub labels: Labels,
+    /// The findings that belong to no one device.
+    pub findings: Vec<Finding>,
+    pub devices: Vec<DeviceHealth>,
+    /// The node's and its devices'. Each message begins with the slots that it is about.
+    pub notices: Vec<Finding>,
+}
+
+impl NodeHealth {
+    /// Every reason for the node's state, worst first, each with the device it is about.
+    pub fn reasons(&self) -> Vec<(Option<&Device>, &Finding)> {
+        let own = self.findings.iter().map(|finding| (None, finding));
+        let of_devices = self.devices.iter().flat_map(|health| {
+            health.reasons.iter().map(|finding| (Some(&health.device), finding))
+        });
+        let mut reasons: Vec<_> = own.chain(of_devices).collect();
+        reasons.sort_by_key(|(_, finding)| std::cmp::Reverse(finding.state));
+        reasons
+    }
+}

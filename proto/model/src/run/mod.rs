@@ -1,0 +1,187 @@
+//! A run, as it is asked for and as it is reported.
+
+pub(crate) mod shard;
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::str_enum;
+use crate::{
+    CaseResult, Counts, Diagnosis, Invalid, NodeFilter, ResultId, RunId, Scope, Seed, Selection,
+    Timestamp, Verdict,
+};
+
+str_enum! {
+    #[derive(Default)]
+    pub enum Coverage as "coverage" {
+        /// Each device is a target: qualification.
+        #[default]
+        Every = "every",
+        /// Each model and driver is a target, served by whichever such device is free.
+        Once = "once",
+    }
+}
+
+/// The most nodes that a run loads at once: in all, or for each value of a label.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quota {
+    pub label: Option<String>,
+    pub nodes: u32,
+}
+
+impl FromStr for Quota {
+    type Err = Invalid;
+
+    /// Reads `8` or `rack=2`.
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (label, count) = text
+            .rsplit_once('=')
+            .map_or((None, text), |(label, count)| (Some(label.trim()), count));
+        let nodes = count.trim().parse().ok().filter(|&nodes| nodes > 0 && label != Some(""));
+        let nodes = nodes.ok_or_else(|| {
+            Invalid::new("limit", text, "give a number of nodes, as in 8 or rack=2")
+        })?;
+        Ok(Self { label: label.map(Into::into), nodes })
+    }
+}
+
+/// How a run spreads over its nodes in time.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pacing {
+    pub max_parallel: Vec<Quota>,
+    /// How many nodes of each model go through the first round before the others begin.
+    pub canary: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RunRequest {
+    /// Chosen by the caller. A request that repeats a key gets the first one's run.
+    pub key: Option<String>,
+    pub selection: Selection,
+    pub nodes: NodeFilter,
+    pub coverage: Coverage,
+    /// By default, an hour more than the run should take.
+    pub deadline: Option<Duration>,
+    /// The result that this run makes again.
+    pub replay_of: Option<ResultId>,
+    /// The run whose failed and missing cells this one repeats. It brings its own selection.
+    pub rerun_of: Option<RunId>,
+    pub pacing: Pacing,
+}
+
+impl RunRequest {
+    /// The nodes and devices that it asks for, in words. Empty if it asks for all.
+    pub fn describe_selection(&self) -> String {
+        let mut text = match (&self.selection.devices[..], self.nodes == NodeFilter::default()) {
+            ([], true) => String::new(),
+            ([], false) => self.nodes.to_string(),
+            (devices, _) => format!("{} on {}", devices.join(", "), self.nodes),
+        };
+        crate::text::clip(&mut text, crate::bounds::TEXT_BYTES);
+        text
+    }
+
+    /// Asks for a result's case again: on the named device, or else where it ran. Nothing, if the
+    /// result stands for an absent node.
+    pub fn replay(result: &CaseResult, elsewhere: Option<String>) -> Option<Self> {
+        let attempt = &result.attempt;
+        let selection = Selection {
+            suites: vec![attempt.case.as_str().parse().ok()?],
+            backend: Some(attempt.backend?),
+            seed: Some(attempt.seed),
+            params: attempt.params.clone(),
+            no_triage: true,
+            ..Selection::default()
+        };
+        let mut request = Self { selection, replay_of: Some(result.id), ..Self::default() };
+        if elsewhere.is_some() {
+            request.selection.devices.extend(elsewhere);
+            return Some(request);
+        }
+        request.nodes.names.insert(result.node.clone()?);
+        // A node-wide case needs the device's neighbours as well.
+        let device = attempt.device().filter(|_| attempt.scope == Scope::Device);
+        request.selection.devices.extend(device.map(ToString::to_string));
+        Some(request)
+    }
+}
+
+str_enum! {
+    pub enum RunState as "run state" {
+        /// None of its devices has come free yet.
+        Queued = "queued",
+        Running = "running",
+        Finished = "finished",
+        Cancelled = "cancelled",
+        /// Ended by its deadline.
+        Expired = "expired",
+    }
+}
+
+impl RunState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunSummary {
+    pub id: RunId,
+    pub state: RunState,
+    /// How it will end, while the cells of a run that was cancelled or has expired are closed.
+    pub ending: Option<RunState>,
+    /// Set once the run has ended.
+    pub verdict: Option<Verdict>,
+    pub counts: Counts,
+    /// The cells planned so far. A run with a duration adds a round at a time.
+    pub cells: u64,
+    /// The profile and the patterns that picked the cases.
+    pub title: String,
+    /// The nodes and devices that were asked for. Empty if all were.
+    #[serde(default)]
+    pub selection: String,
+    pub coverage: Coverage,
+    pub seed: Seed,
+    pub nodes: u32,
+    pub devices: u32,
+    /// How many of the devices are CPUs.
+    pub cpu_devices: u32,
+    pub duration: Option<Duration>,
+    pub created: Timestamp,
+    pub deadline: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// What bears on the verdict, and does not show in the counts.
+    pub notes: Vec<String>,
+    /// The failures and slow figures that are still being looked into.
+    pub inquiries: u32,
+    /// What came of the first of those.
+    pub diagnoses: Vec<Diagnosis>,
+    /// Set once retention has begun on it. Its counts and its verdict stay as they were.
+    pub pruning: Option<Pruning>,
+}
+
+impl RunSummary {
+    /// How many of its results retention has removed.
+    pub fn pruned(&self) -> u64 {
+        self.pruning.map_or(0, |pruning| pruning.removed)
+    }
+}
+
+/// What retention has done to a run's results.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pruning {
+    pub removed: u64,
+    /// The devices whose results were kept, since their standing rested on them. Unset until it has
+    /// been through the whole run.
+    pub spared: Option<u32>,
+}
+
+/// News of a run that is being followed.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RunUpdate {
+    pub run: RunSummary,
+    /// The results since the last update that stand between the run and `pass`.
+    pub problems: Vec<CaseResult>,
+}
