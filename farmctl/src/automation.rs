@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpufarm_core::Sweep;
-use gpufarm_core::drain::DrainPolicy;
+use gpufarm_core::verdict::drain::DrainPolicy;
 use gpufarm_model::file::{optional_duration, scalar_table};
 use gpufarm_model::{Labels, Selection};
 use gpufarm_server::{Automation, OnChange};

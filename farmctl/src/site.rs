@@ -61,6 +61,6 @@ fn read_test(path: &Path) -> Result<SiteTest> {
     let name = name.parse().map_err(|error| refuse(&error))?;
     let test = SiteTest::parse(name, &read_text(path, "site test", MAX_FILE_BYTES)?)
         .map_err(|why| refuse(&why))?;
-    check_command(&test.command(|_| "0".into())).map_err(|why| refuse(&why))?;
+    check_command(&test.command(0, |_| "0".into())).map_err(|why| refuse(&why))?;
     Ok(test)
 }

@@ -11,10 +11,11 @@ use gpufarm_wire::{ClientError, DELIVERY_BYTES, HEARTBEAT, Link, Malformed, Wire
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
+use tracing::Instrument;
 
 use crate::admission::{Admission, keep_renewing};
+use crate::shard::{Barrier, Control};
 use crate::{Error, Node, VERSION, shard};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -42,6 +43,7 @@ pub async fn keep(
         let error = match admission.connect().await {
             Ok(link) => {
                 let Err(status) = session(node, &link, &mut known, connected).await;
+                node.outbox.lock().await.running.values().for_each(Control::handle_lost_link);
                 match status.code() {
                     Code::AlreadyExists | Code::FailedPrecondition | Code::PermissionDenied => {
                         return Error::Refused(status.message().into());
@@ -166,13 +168,26 @@ async fn obey(
             Order::Acknowledge(sequence) => state.spool.acknowledge(sequence),
             Order::Assign(shard) => {
                 state.running.entry(shard.id).or_insert_with(|| {
-                    let stop = CancellationToken::new();
-                    tokio::spawn(shard::run(node.clone(), shard, stop.clone()));
-                    stop
+                    let control = Control::new(&shard);
+                    let span = tracing::debug_span!("shard", job = shard.id.0, run = %shard.run);
+                    tokio::spawn(shard::run(node.clone(), shard, control.clone()).instrument(span));
+                    control
                 });
             }
-            Order::Stop(shard) => {
-                state.running.get(&shard).into_iter().for_each(CancellationToken::cancel)
+            Order::Start(id) => {
+                if let Some(shard) = state.running.get(&id) {
+                    shard.pass(Barrier::Start);
+                }
+            }
+            Order::Report(id, seen) => {
+                if let Some(shard) = state.running.get(&id) {
+                    shard.pass(Barrier::Report(seen));
+                }
+            }
+            Order::Stop(id) => {
+                if let Some(shard) = state.running.get(&id) {
+                    shard.stop.cancel();
+                }
             }
         }
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use gpufarm_model::{Record, ShardId};
 use tokio::sync::{Mutex, MutexGuard, mpsc, watch};
-use tokio_util::sync::CancellationToken;
 
+use crate::shard::Control;
 use crate::spool::Spool;
 
 const QUEUE: usize = 256;
@@ -18,7 +18,7 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct State {
     pub spool: Spool,
-    pub running: HashMap<ShardId, CancellationToken>,
+    pub running: HashMap<ShardId, Control>,
 }
 
 #[derive(Debug, Clone)]
@@ -73,7 +73,7 @@ impl Outbox {
 
     pub async fn stop_all(&self) {
         let mut appended = self.appended();
-        self.lock().await.running.values().for_each(CancellationToken::cancel);
+        self.lock().await.running.values().for_each(|shard| shard.stop.cancel());
         let all_ended = async { while self.is_busy().await && appended.changed().await.is_ok() {} };
         tokio::time::timeout(Duration::from_secs(20), all_ended).await.ok();
     }

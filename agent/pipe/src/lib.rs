@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Backend, Device, LibraryAttempt, NodeName, Observation, Phase, Runtime, Safeguards, Seed, Task,
-    TelemetrySnapshot,
+    Backend, Device, Group, LibraryAttempt, NodeName, Observation, Phase, Runtime, Safeguards,
+    Seed, Task, TelemetrySnapshot,
 };
 use serde::{Deserialize, Serialize};
 
@@ -125,10 +125,14 @@ pub struct SiteWork {
     /// The place of each device's board among the node's, if telemetry knows them all.
     pub boards: Option<Vec<usize>>,
     pub tag: Tag,
+    /// The nodes that run the test together, if it takes several.
+    pub group: Option<Group>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Progress {
+    /// Another process holds a device, and the worker waits for it. The text says which process.
+    Blocked(String),
     /// The devices are this worker's alone. Until now it was waiting, and not working. It touches
     /// them only after a further line of input.
     Claimed,

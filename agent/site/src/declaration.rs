@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use gpufarm_model::file::{FileError, optional_duration, parse_toml};
-use gpufarm_model::{Backend, Better, CaseName, CaseSpec, Family, MetricSpec, Scope};
+use gpufarm_model::{Backend, Better, CaseName, CaseSpec, Family, Group, MetricSpec, Scope};
 use regex_lite::Regex;
 use serde::Deserialize;
 
@@ -15,6 +15,8 @@ use crate::template::{Placeholder, Template};
 /// Within what a result can hold.
 const MAX_METRICS: usize = 32;
 const MAX_METRIC_NAME_BYTES: usize = 64;
+/// Time for a leader that is a server to begin to listen.
+const HEAD_START: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,7 +25,14 @@ pub(crate) struct File {
     about: String,
     version: Option<u32>,
     scope: Scope,
+    max_nodes: Option<u32>,
+    #[serde(default)]
     command: Vec<Template>,
+    /// What the node of rank 0 runs in place of `command`.
+    #[serde(default)]
+    leader_command: Vec<Template>,
+    #[serde(default, deserialize_with = "optional_duration")]
+    head_start: Option<Duration>,
     #[serde(default)]
     env: BTreeMap<String, Template>,
     directory: Option<PathBuf>,
@@ -140,7 +149,9 @@ impl SiteTest {
     }
 
     fn flaw(&self) -> Option<&'static str> {
-        let File { scope, command, outcome, metrics, .. } = &self.file;
+        let File {
+            scope, max_nodes, command, leader_command, head_start, outcome, metrics, ..
+        } = &self.file;
         let is_xml = matches!(outcome, OutcomeSource::Xml {});
         let is_readable = |metric: &Metric| match (&metric.pattern, &metric.property) {
             (Some(Pattern(regex)), None) => regex.captures_len() == 2,
@@ -154,7 +165,33 @@ impl SiteTest {
                 && metrics.iter().filter(|other| other.name == metric.name).count() == 1
         };
         let flaws = [
-            (command.is_empty(), "`command` is empty: give the program, and then its arguments"),
+            (
+                command.is_empty() && leader_command.is_empty(),
+                "`command` is empty: give the program, and then its arguments",
+            ),
+            (
+                !scope.is_multi_node()
+                    && (!leader_command.is_empty()
+                        || self.blanks().any(Placeholder::needs_a_group)),
+                "`leader_command`, {rank}, {leader}, {partner}, {nodes} and {node_count} need several \
+                 nodes: set `scope` to \"pair\" or \"group\"",
+            ),
+            (
+                *scope == Scope::Group && self.blanks().any(|blank| blank == Placeholder::Partner),
+                "a group has no one {partner}: use {leader} or {nodes}, or the scope \"pair\"",
+            ),
+            (
+                max_nodes.is_some_and(|max| {
+                    *scope != Scope::Group || !(2..=Group::MAX_NODES).contains(&max)
+                }),
+                "`max_nodes` is for the scope \"group\", and from 2 to 1024",
+            ),
+            (
+                head_start.is_some_and(|time| {
+                    command.is_empty() || leader_command.is_empty() || time > self.timeout
+                }),
+                "`head_start` needs a `leader_command` and a `command`, and must not exceed `timeout`",
+            ),
             (self.timeout < Duration::from_secs(1), "give a `timeout` of 1s or more"),
             (
                 *scope == Scope::Device && !self.blanks().any(Placeholder::names_a_device),
@@ -196,7 +233,8 @@ impl SiteTest {
     }
 
     pub fn blanks(&self) -> impl Iterator<Item = Placeholder> {
-        self.file.command.iter().chain(self.file.env.values()).flat_map(Template::blanks)
+        let commands = self.file.command.iter().chain(&self.file.leader_command);
+        commands.chain(self.file.env.values()).flat_map(Template::blanks)
     }
 
     /// It has no parameters, so a coordinator can do no more than name it.
@@ -207,6 +245,7 @@ impl SiteTest {
             about: about.clone(),
             version: version.unwrap_or(1),
             scope: *scope,
+            max_nodes: self.file.max_nodes,
             family: Family::Hardware,
             estimate: estimate.unwrap_or(self.timeout),
             params: Vec::new(),
@@ -214,9 +253,25 @@ impl SiteTest {
         }
     }
 
-    /// No shell reads it.
-    pub fn command(&self, value: impl Fn(Placeholder) -> String) -> Command {
-        let mut words = self.file.command.iter().map(|word| word.fill(&value));
+    fn words(&self, rank: usize) -> &[Template] {
+        let File { command, leader_command, .. } = &self.file;
+        if rank == 0 && !leader_command.is_empty() { leader_command } else { command }
+    }
+
+    /// Whether a node of this rank runs a command. If not, it only holds its devices for the leader's.
+    pub fn has_command(&self, rank: usize) -> bool {
+        !self.words(rank).is_empty()
+    }
+
+    /// How long a node of this rank lets the leader run before it starts its own command.
+    pub fn delay(&self, rank: usize) -> Duration {
+        let follows = rank > 0 && !self.file.leader_command.is_empty();
+        if follows { self.file.head_start.unwrap_or(HEAD_START) } else { Duration::ZERO }
+    }
+
+    /// No shell reads it. A node that runs alone has rank 0.
+    pub fn command(&self, rank: usize, value: impl Fn(Placeholder) -> String) -> Command {
+        let mut words = self.words(rank).iter().map(|word| word.fill(&value));
         let mut command = Command::new(words.next().unwrap_or_default());
         command
             .args(words)

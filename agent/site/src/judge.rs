@@ -186,10 +186,10 @@ impl<'a> Transcript<'a> {
 }
 
 impl SiteTest {
-    /// A node-wide command's hang or crash is no one device's, so it is a failure like any other.
+    /// The hang or crash of a command on several devices is no one device's, so it is a failure like any other.
     pub fn lay_blame(&self, seen: Observation) -> Observation {
         match self.scope() {
-            Scope::Node if seen.outcome.is_failure() => {
+            Scope::Node | Scope::Pair | Scope::Group if seen.outcome.is_failure() => {
                 Observation { outcome: Outcome::Fail, cause: Some(Cause::SiteTest), ..seen }
             }
             _ => seen,

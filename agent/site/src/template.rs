@@ -12,7 +12,7 @@ static BRACED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"\{{{word}\}}|\$?{word}")).expect("a valid pattern")
 });
 
-/// All are the node's own facts. Of several devices, they are joined by commas.
+/// The values of several devices or nodes are joined by commas.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Placeholder {
     Id,
@@ -24,20 +24,38 @@ pub enum Placeholder {
     Count,
     /// The file to write the XML to.
     Report,
+    /// This node's place in its group, from 0.
+    Rank,
+    /// The node of rank 0.
+    Leader,
+    /// The other node of a pair.
+    Partner,
+    /// The group's nodes, by rank.
+    Nodes,
+    NodeCount,
 }
 
 impl Placeholder {
-    const SPELT: [(&str, Self); 6] = [
+    const SPELT: [(&str, Self); 11] = [
         ("{id}", Self::Id),
         ("{pci}", Self::Pci),
         ("{index}", Self::Index),
         ("{board}", Self::Board),
         ("{count}", Self::Count),
         ("{report}", Self::Report),
+        ("{rank}", Self::Rank),
+        ("{leader}", Self::Leader),
+        ("{partner}", Self::Partner),
+        ("{nodes}", Self::Nodes),
+        ("{node_count}", Self::NodeCount),
     ];
 
     fn read(text: &str) -> Option<Self> {
         Self::SPELT.iter().find(|(spelt, _)| *spelt == text).map(|&(_, blank)| blank)
+    }
+
+    pub(crate) fn needs_a_group(self) -> bool {
+        matches!(self, Self::Rank | Self::Leader | Self::Partner | Self::Nodes | Self::NodeCount)
     }
 
     pub(crate) fn names_a_device(self) -> bool {

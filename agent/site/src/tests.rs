@@ -89,14 +89,14 @@ fn a_report_passes_only_whole_and_with_a_test_that_ran() {
 fn blanks_are_filled_once_and_a_shells_variables_are_not() {
     let body = BY_CODE.replace("'{id}'", "'${id} {id}{count}'");
     let command =
-        parse(&format!("{HEAD}{body}")).unwrap().command(|blank| format!("{{pci}}{blank:?}"));
+        parse(&format!("{HEAD}{body}")).unwrap().command(0, |blank| format!("{{pci}}{blank:?}"));
     assert_eq!(Vec::from_iter(command.get_args()), ["${id} {pci}Id{pci}Count"]);
 }
 
 #[test]
 fn other_braces_reach_the_command() {
     let body = BY_CODE.replace("'{id}'", r#"'{{print}} {{id}} {print $1} {"a": {id}} x{2} {}'"#);
-    let command = parse(&format!("{HEAD}{body}")).unwrap().command(|_| "7".into());
+    let command = parse(&format!("{HEAD}{body}")).unwrap().command(0, |_| "7".into());
     assert_eq!(Vec::from_iter(command.get_args()), [r#"{print} {id} {print $1} {"a": 7} x{2} {}"#]);
 }
 

@@ -36,20 +36,30 @@ impl Lock {
     }
 }
 
-/// The locks, or the index of a device that stayed busy and the reason.
-pub fn claim(devices: &[Device], safeguards: Safeguards) -> Result<Vec<Lock>, (usize, String)> {
+/// The locks, or the index of a device that stayed busy and the reason. `on_blocked` is told who
+/// holds a device, once the wait is longer than our own last worker would explain.
+pub fn claim(
+    devices: &[Device],
+    safeguards: Safeguards,
+    on_blocked: impl FnOnce(String),
+) -> Result<Vec<Lock>, (usize, String)> {
     let wants_idle = !safeguards.force && devices.iter().any(|d| d.kind == DeviceKind::Gpu);
     let carriers = if wants_idle { telemetry::carriers_of(devices) } else { Vec::new() };
     let ids: Vec<_> = devices.iter().map(|device| device.id.as_str()).collect();
     let wait = safeguards.busy_wait.max(if carriers.is_empty() { POLL } else { SETTLING });
-    let give_up = Instant::now() + wait;
+    let (began, mut on_blocked) = (Instant::now(), Some(on_blocked));
     loop {
         match try_claim(&ids, &carriers) {
-            Err((index, why)) if Instant::now() >= give_up => {
+            Err((index, why)) if began.elapsed() >= wait => {
                 let waited = format_duration(wait);
                 return Err((index, format!("the device was still busy after {waited}: {why}")));
             }
-            Err(_) => sleep(POLL),
+            Err((_, why)) => {
+                if let Some(tell) = on_blocked.take_if(|_| began.elapsed() >= SETTLING) {
+                    tell(why);
+                }
+                sleep(POLL);
+            }
             Ok(locks) => return Ok(locks),
         }
     }

@@ -15,10 +15,11 @@ use crate::enumerate::{enumerate, kernels_backend};
 use crate::pipe::Pipe;
 
 pub fn run(work: &Work, pipe: Pipe, requests: &Receiver<()>) -> io::Result<()> {
-    let locks = match claim(&work.devices, work.safeguards) {
-        Ok(locks) => locks,
-        Err((device, why)) => return pipe.send(&Progress::Unavailable { device, why }),
-    };
+    let locks =
+        match claim(&work.devices, work.safeguards, |why| _ = pipe.send(&Progress::Blocked(why))) {
+            Ok(locks) => locks,
+            Err((device, why)) => return pipe.send(&Progress::Unavailable { device, why }),
+        };
     // They are held until the process is gone, and its device memory with it.
     std::mem::forget(locks);
     // In this order, a job that arrives is either seen by the agent's question whether the node is

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpufarm_model::{Device, Observation, Outcome, Phase};
+use gpufarm_model::{Device, Group, Observation, Outcome, Phase};
 use gpufarm_pipe::{Progress, SiteWork, Work};
 use gpufarm_site::{Placeholder, SiteTest, Transcript};
 use gpufarm_suites::framework::{Stopwatch, while_ticking};
@@ -49,7 +49,9 @@ fn attempt(
         |blank| Ok((blank, value(blank, &test, work, site, &report).map_err(io::Error::other)?));
     let values: Vec<_> = test.blanks().map(fill).collect::<io::Result<_>>()?;
     let (output, input) = io::pipe()?;
-    let mut command = test.command(|blank| {
+    let rank = site.group.as_ref().and_then(|group| group.rank_of(&work.node)).unwrap_or(0);
+    thread::sleep(test.delay(rank));
+    let mut command = test.command(rank, |blank| {
         values
             .iter()
             .find(|(own, _)| *own == blank)
@@ -136,6 +138,7 @@ fn value(
         Some(each.collect::<Option<Vec<_>>>()?.join(","))
     }
     let devices = work.devices.iter();
+    let nodes = || site.group.iter().flat_map(Group::nodes);
     let (text, what) = match blank {
         Placeholder::Id => (joined(devices.map(|device| Some(&device.id))), "id"),
         Placeholder::Pci => (joined(devices.map(|device| device.pci)), "PCI address"),
@@ -153,6 +156,11 @@ fn value(
             };
             (joined(devices.map(place)), "index")
         }
+        Placeholder::Rank => (joined([nodes().position(|node| *node == work.node)]), "rank"),
+        Placeholder::Leader => (joined([nodes().next()]), "leader"),
+        Placeholder::Partner => (joined([nodes().find(|node| **node != work.node)]), "partner"),
+        Placeholder::Nodes => (joined(nodes().map(Some)), "group"),
+        Placeholder::NodeCount => return Ok(nodes().count().to_string()),
         Placeholder::Count => return Ok(work.devices.len().to_string()),
         Placeholder::Report => return Ok(report.display().to_string()),
     };

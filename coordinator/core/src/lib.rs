@@ -1,46 +1,37 @@
 //! Every decision that the coordinator makes. Nothing here does I/O or reads a clock, so whole
 //! farms can be tested in virtual time.
 //!
-//! [`Farm`] is the scheduler, a state machine. It hands what must be stored over as a [`Batch`],
-//! and starts again from the [`Records`] that were. [`health`] and [`qualify`] judge a node
-//! from those records.
+//! [`Farm`] is a state machine. It routes each event through five parts, each of which owns its
+//! state: `fleet`, `scheduler`, `runs`, `evidence` and `triage`. It hands what must be stored over
+//! as a [`Batch`], and starts again from the stored [`Records`]. [`verdict`] judges nodes from those.
 
 pub mod access;
-mod bitmap;
-mod charts;
-pub mod check;
-mod criteria;
-pub mod drain;
+mod audit;
+mod context;
 mod evidence;
 mod farm;
 mod fleet;
-pub mod health;
-mod inventory_check;
-mod knowledge;
-mod likeness;
-mod load;
-mod node;
-mod peers;
-mod places;
-mod plan;
-pub mod qualify;
+mod index;
 mod records;
-mod rerun;
-mod retention;
-mod run;
-mod target;
+mod runs;
+mod scheduler;
+mod signal;
+mod signature;
+mod sweeps;
 pub mod telemetry;
+#[cfg(test)]
+mod tests;
+mod tracked;
 mod triage;
+pub mod verdict;
 
-pub use charts::distributions;
-pub use evidence::Evidence;
-pub use farm::{Assignment, Effects, Event, Farm, Refusal, Settings, Sweep};
-pub use fleet::FleetSnapshot;
-pub use knowledge::Knowledge;
-pub use node::{CatalogueId, Contact, NodeRecord};
-pub use records::{Batch, Counters, NodeFacts, Records};
-pub use rerun::Rerun;
-pub use retention::Retention;
-pub use run::{Candidate, RunPlan};
-pub use target::Target;
+pub use context::{Policy, Settings};
+pub use evidence::{Evidence, Knowledge, NodeEvidence};
+pub use farm::{Effects, Event, Farm};
+pub use fleet::{Contact, HookState, NodeRecord};
+pub use index::{CatalogueId, TargetIndex, TriageIndex};
+pub use records::{Batch, Counters, FleetSnapshot, NodeFacts, Records, Retention};
+pub use runs::{Candidate, Rerun, RunPlan, Target};
+pub use scheduler::Job;
+pub use sweeps::Sweep;
 pub use triage::TriageJob;

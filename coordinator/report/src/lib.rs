@@ -21,4 +21,6 @@ pub mod results;
 pub mod runs;
 pub mod suites;
 pub mod text;
+mod waits;
 pub mod web;
+pub mod wording;

@@ -18,6 +18,7 @@ pub fn json(result: &CaseResult) -> Value {
         "backend": attempt.backend,
         "suite": attempt.case.suite(),
         "case": attempt.case,
+        "group": attempt.group,
         "round": attempt.round,
         "attempt": attempt.number,
         "purpose": attempt.purpose,
@@ -55,9 +56,13 @@ fn trace_json(trace: &Trace) -> Value {
 }
 
 /// For a failure, the command that makes the same attempt on its node, with no coordinator.
+/// A case on several nodes needs one.
 pub(crate) fn replay(result: &CaseResult) -> Option<String> {
     let attempt = &result.attempt;
     let backend = attempt.backend.filter(|_| attempt.outcome().is_failure())?;
+    if attempt.group.is_some() {
+        return Some(format!("farmctl replay {}", result.id));
+    }
     let mut command =
         format!("farmctl run --suite {} --seed {} --backend {backend}", attempt.case, attempt.seed);
     for (name, value) in attempt.params.iter() {

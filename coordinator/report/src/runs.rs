@@ -28,7 +28,7 @@ pub fn json(run: &RunSummary) -> Value {
         "deadline": run.deadline.to_string(),
         "ended": run.ended.map(|at| at.to_string()),
         "notes": run.notes,
-        "inquiry_count": run.inquiries,
+        "inquiry_count": run.open_triage_jobs,
         "diagnoses": run.diagnoses,
         "pruned": run.pruned(),
     })
@@ -38,6 +38,7 @@ pub fn json(run: &RunSummary) -> Value {
 pub fn full_json(run: &RunSummary, problems: &Problems) -> Value {
     let mut value = json(run);
     value["troubles"] = problems.json();
+    value["waits"] = run.waits.iter().map(crate::waits::json).collect();
     value
 }
 
@@ -73,8 +74,8 @@ pub fn progress(run: &RunSummary) -> String {
     match run.state {
         RunState::Queued => "queued until its devices are free".into(),
         _ => {
-            let triage = if run.inquiries > 0 {
-                format!("; {} in triage", run.inquiries)
+            let triage = if run.open_triage_jobs > 0 {
+                format!("; {} in triage", run.open_triage_jobs)
             } else {
                 String::new()
             };
@@ -112,7 +113,12 @@ pub fn report(run: &RunSummary, problems: &Problems) -> String {
         say!(text, "This run selected {cpus}, whose results say nothing of any GPU.");
     }
     match run.verdict.zip(run.ended) {
-        None => say!(text, "run {} is {}, {}", run.id, run.state, progress(run)),
+        None => {
+            run.waits
+                .iter()
+                .for_each(|wait| say!(text, "Waiting: {}.", crate::waits::text(wait, run.id)));
+            say!(text, "run {} is {}, {}", run.id, run.state, progress(run));
+        }
         Some((verdict, ended)) => {
             let how = match run.state {
                 RunState::Cancelled => "cancelled after",

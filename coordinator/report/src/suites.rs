@@ -38,7 +38,12 @@ pub fn text(cases: &[&CaseSpec], profiles: &[(&str, String)]) -> String {
         say!(text, "{}", bold(suite));
         let (mut table, mut params) = (Table::default(), Vec::new());
         for case in cases.iter().filter(|case| case.name.suite() == suite) {
-            let scope = if case.scope == Scope::Node { " (node-wide)" } else { "" };
+            let scope = match case.scope {
+                Scope::Device => "",
+                Scope::Node => " (node-wide)",
+                Scope::Pair => " (on pairs of nodes)",
+                Scope::Group => " (on groups of nodes)",
+            };
             table.row([case.name.to_string(), format!("{}{scope}", safe(&case.about))]);
             params.extend(
                 case.params.iter().map(|param| (&param.name, &param.default, &param.about)),

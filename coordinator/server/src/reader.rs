@@ -3,9 +3,10 @@
 use std::ops::Bound;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use gpufarm_core::health::{Detail, Judge};
-use gpufarm_core::qualify::Standard;
-use gpufarm_core::{FleetSnapshot, Knowledge, NodeFacts, Refusal, Settings};
+use gpufarm_core::verdict::health::{Detail, Judge};
+use gpufarm_core::verdict::qualify::Standard;
+use gpufarm_core::{FleetSnapshot, Knowledge, NodeFacts, Settings};
+use gpufarm_model::Refusal;
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
     CaseResult, Catalogue, Device, NodeFilter, NodeHealth, NodeName, NodeView, QualifyRequest,

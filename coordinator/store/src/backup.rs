@@ -8,7 +8,8 @@ use std::io::{self, BufRead, Read, Write};
 
 use gpufarm_core::{Batch, Counters, Records};
 use gpufarm_model::{
-    Actor, AuditEntry, AuditEvent, BoardEvent, DeviceId, ResultId, RunSummary, Timestamp,
+    Actor, AuditAction, AuditEntry, AuditEvent, BoardEvent, DeviceId, ResultId, RunSummary,
+    Timestamp,
 };
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 use serde::{Deserialize, Serialize};
@@ -18,7 +19,8 @@ use crate::layout::Writes;
 use crate::{Error, Result, Store};
 
 const MAGIC: &str = "gpufarm backup ";
-const FORMAT: u32 = 1;
+/// Format 1 reads alike. Its records are upgraded when a coordinator first loads them.
+const FORMAT: u32 = 2;
 const RESULTS_PER_PART: usize = 4096;
 pub(crate) const RUNS_PER_PART: usize = 64;
 /// Agents may still hold shards that were given out after the backup was taken, and no new shard
@@ -145,7 +147,7 @@ impl<R: BufRead> Backup<R> {
         let mut line = Vec::new();
         file.by_ref().take(64).read_until(b'\n', &mut line).map_err(damaged)?;
         match String::from_utf8_lossy(&line).strip_prefix(MAGIC).map(str::trim) {
-            Some(found) if found.parse() == Ok(FORMAT) => {
+            Some(found) if matches!(found.parse(), Ok(1..=FORMAT)) => {
                 Ok(Self(FrameDecoder::new(file.chain(CutShort))))
             }
             Some(found) => {
@@ -211,7 +213,8 @@ impl<R: BufRead> Backup<R> {
 fn epilogue(mut counters: Counters, contents: Contents, now: Timestamp) -> Batch {
     counters.shard.0 += SHARDS_SKIPPED;
     counters.audit += 1;
-    let audit_event = AuditEvent::new("restore", format!("the backup of {}", contents.taken), "");
+    let audit_event =
+        AuditEvent::new(AuditAction::Restore, format!("the backup of {}", contents.taken), "");
     Batch {
         records: Records { counters: Some(counters), ..Records::default() },
         audit: vec![AuditEntry {

@@ -12,7 +12,7 @@ pub enum Table {
     Catalogues = b'c',
     Nodes = b'n',
     Contacts = b'o',
-    /// By node and device.
+    /// By node and component.
     Evidence = b'e',
     Summaries = b'r',
     Plans = b'p',
@@ -21,16 +21,16 @@ pub enum Table {
     /// From a caller's key to its run.
     RunKeys = b'k',
     /// By run and node.
-    Seats = b's',
+    Candidates = b's',
     /// By run and index.
     Targets = b't',
     /// By run and index.
-    Inquiries = b'q',
+    TriageJobs = b'q',
     /// By device.
     Boards = b'b',
     /// By device and number.
     Events = b'h',
-    Assignments = b'a',
+    Jobs = b'a',
     Credentials = b'm',
     /// By number.
     Audit = b'u',

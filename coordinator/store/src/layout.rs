@@ -59,28 +59,28 @@ pub fn writes(batch: &Batch) -> Result<Writes> {
             writes.put(Table::RunKeys.key().text(key), &plan.id)?;
         }
     }
-    for record @ (run, node, _) in &records.seats {
-        writes.put(Table::Seats.key().number(run.0).text(node.as_str()), record)?;
+    for record @ (run, node, _) in &records.candidates {
+        writes.put(Table::Candidates.key().number(run.0).text(node.as_str()), record)?;
     }
     for record @ (run, index, _) in &records.targets {
-        writes.put(Table::Targets.key().number(run.0).number(*index as u64), record)?;
+        writes.put(Table::Targets.key().number(run.0).number(index.0.into()), record)?;
     }
-    for record @ (run, index, _) in &records.inquiries {
-        writes.put(Table::Inquiries.key().number(run.0).number(*index as u64), record)?;
+    for record @ (run, index, _) in &records.triage_jobs {
+        writes.put(Table::TriageJobs.key().number(run.0).number(index.0.into()), record)?;
     }
     for summary in &records.summaries {
         writes.put(Table::Summaries.key().number(summary.id.0), summary)?;
         if summary.state.has_ended() {
             writes.remove(Table::Active.key().number(summary.id.0));
-            let tables = [Table::Seats, Table::Targets, Table::Inquiries];
+            let tables = [Table::Candidates, Table::Targets, Table::TriageJobs];
             writes.prefixes.extend(tables.map(|table| table.key().number(summary.id.0)));
         }
     }
-    for shard in &records.assignments {
-        writes.put(Table::Assignments.key().number(shard.id.0), shard)?;
+    for shard in &records.jobs {
+        writes.put(Table::Jobs.key().number(shard.id.0), shard)?;
     }
-    for shard in &batch.ended_shards {
-        writes.remove(Table::Assignments.key().number(shard.0));
+    for shard in &batch.ended_jobs {
+        writes.remove(Table::Jobs.key().number(shard.0));
     }
     for record @ (device, _) in &records.boards {
         writes.put(Table::Boards.key().text(device.id.as_str()), record)?;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use gpufarm_core::{Batch, Records, RunPlan};
-use gpufarm_model::{RunId, RunSummary, Timestamp};
+use gpufarm_model::{RunId, RunSummary, Timestamp, Wording};
 use serde::Serialize;
 
 use crate::Result;
@@ -33,7 +33,12 @@ pub struct Losses {
 }
 
 /// The store is left as it is. No coordinator may be running on it.
-pub fn salvage(data: &Path, file: impl Write, now: Timestamp) -> Result<(Contents, Losses)> {
+pub fn salvage(
+    data: &Path,
+    file: impl Write,
+    now: Timestamp,
+    wording: &Wording,
+) -> Result<(Contents, Losses)> {
     let remains = Remains::of(data)?;
     let mut losses = Losses {
         credentials: remains.is_sled_damaged,
@@ -44,7 +49,7 @@ pub fn salvage(data: &Path, file: impl Write, now: Timestamp) -> Result<(Content
     let mut state = read_state(&remains);
     // What an unfinished run still has to do lies partly in sled and partly in the journal.
     if losses.credentials || losses.node_state {
-        state.mend(&mut runs, now);
+        state.mend(&mut runs, now, wording);
     }
     let Some(last) = state.counters else {
         return Ok((backup::write_batches(file, now, |_| Ok(()))?, losses));
@@ -73,6 +78,7 @@ pub fn salvage(data: &Path, file: impl Write, now: Timestamp) -> Result<(Content
         }
         for run in &mut runs {
             if cells.get(&run.id).unwrap_or(&0) + run.pruned() < run.counts.total() {
+                run.has_shortfall = true;
                 run.notes.retain(|note| note != LOST_RESULTS);
                 run.notes.push(LOST_RESULTS.into());
                 losses.damaged_runs.push(run.id);
@@ -101,10 +107,10 @@ fn read_state(remains: &Remains) -> Records {
         boards: remains.records(Table::Boards).collect(),
         summaries: Vec::new(),
         plans: Vec::new(),
-        seats: remains.records(Table::Seats).collect(),
+        candidates: remains.records(Table::Candidates).collect(),
         targets: remains.records(Table::Targets).collect(),
-        inquiries: remains.records(Table::Inquiries).collect(),
-        assignments: remains.records(Table::Assignments).collect(),
+        triage_jobs: remains.records(Table::TriageJobs).collect(),
+        jobs: remains.records(Table::Jobs).collect(),
         credentials: remains.records(Table::Credentials).collect(),
     }
 }

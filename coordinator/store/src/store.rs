@@ -65,15 +65,24 @@ impl Store {
             boards: self.all(Table::Boards)?,
             summaries: Vec::new(),
             plans: Vec::new(),
-            seats: self.all(Table::Seats)?,
+            candidates: self.all(Table::Candidates)?,
             targets: self.all(Table::Targets)?,
-            inquiries: self.all(Table::Inquiries)?,
-            assignments: self.all(Table::Assignments)?,
+            triage_jobs: self.all(Table::TriageJobs)?,
+            jobs: self.all(Table::Jobs)?,
             credentials: self.all(Table::Credentials)?,
         };
         for id in self.all(Table::Active)? {
             records.summaries.extend(self.run(id)?);
             records.plans.extend(self.plan(id)?);
+        }
+        Ok(records)
+    }
+
+    /// Like [`Self::load`], once the records are in the present format, in the store too.
+    pub fn load_upgraded(&self) -> Result<Records> {
+        let mut records = self.load()?;
+        if let Some(batch) = records.upgrade() {
+            self.commit(&batch)?;
         }
         Ok(records)
     }

@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpufarm_model::{
-    Attempt, Backend, BackendAccess, Better, BoardReading, CaseSpec, Catalogue, Device, DeviceKind,
-    DeviceList, Family, Gauge, Hello, Labels, Level, Mismatch, Mismatches, Observation, Outcome,
-    PciAddress, Record, Setup, Shard, ShardEnd, SpoolId, Task, TelemetrySnapshot, Trace,
+    Attempt, Better, BoardReading, CaseSpec, Catalogue, Device, Family, Gauge, Hello, Labels,
+    Level, Mismatch, Mismatches, Observation, Outcome, PciAddress, Record, Setup, Shard, ShardEnd,
+    SpoolId, Spooled, Task, TelemetrySnapshot, Trace,
 };
+use gpufarm_sim::{FakeNode, News, Script, Step};
+use gpufarm_wire::{Wire, pb};
+use prost::Message;
+use tokio::sync::oneshot;
 
 const BUSES: [u8; 8] = [0x18, 0x2a, 0x3a, 0x5d, 0x9a, 0xab, 0xba, 0xdb];
 const NODES_PER_RACK: usize = 16;
@@ -40,18 +44,23 @@ pub struct Node {
     catalogue: Arc<Catalogue>,
     /// For each GPU, the seconds for which it has been under load.
     loaded: [f64; BUSES.len()],
+    /// Dropped when the node has first connected.
+    connected: Option<oneshot::Sender<()>>,
 }
 
 impl Node {
-    pub fn new(number: usize, fleet: usize, catalogue: Arc<Catalogue>) -> Result<Self> {
+    pub fn new(
+        number: usize,
+        fleet: usize,
+        catalogue: Arc<Catalogue>,
+        connected: oneshot::Sender<()>,
+    ) -> Result<Self> {
         use Ailment::*;
         let rack = number / NODES_PER_RACK;
         let is_new = rack * NODES_PER_RACK * 4 > fleet * 3;
         let gpu = |&bus: &u8| {
             let id = (chance((number, bus)) * f64::from(u32::MAX)) as u32;
             Ok(Device {
-                id: format!("GPU-{id:08x}-0000-0000-0000-{number:010x}{bus:02x}").parse()?,
-                kind: DeviceKind::Gpu,
                 model: if is_new { "Simulated 141GB" } else { "Simulated 80GB" }.into(),
                 pci: Some(PciAddress { domain: 0, bus, device: 0, function: 0 }),
                 serial: Some(format!("SIM{number:06}{bus:03}")),
@@ -59,8 +68,9 @@ impl Node {
                 driver: "580.0".into(),
                 memory_bytes: if is_new { 141 } else { 80 } << 30,
                 compute_units: 132,
-                access: vec![BackendAccess { backend: Backend::Hip, runtime: "simulated".into() }],
-                unusable_reason: None,
+                ..gpufarm_sim::gpu(
+                    format!("GPU-{id:08x}-0000-0000-0000-{number:010x}{bus:02x}").parse()?,
+                )
             })
         };
         let rare = [BadMemory, Slow, Hangs, Slow, RemapPending, Leaves, Slow];
@@ -73,38 +83,34 @@ impl Node {
         };
         let devices = BUSES.iter().map(gpu).collect::<Result<_>>()?;
         let sick = (chance((number, "sick")) * BUSES.len() as f64) as usize;
-        Ok(Self { number, devices, ailment, sick, is_new, catalogue, loaded: Default::default() })
-    }
-
-    pub fn leaves(&self) -> bool {
-        self.ailment == Some(Ailment::Leaves)
-    }
-
-    pub fn hello(&self) -> Result<Hello> {
-        let rack = self.number / NODES_PER_RACK;
-        Ok(Hello {
-            node: format!("sim{:04}", self.number + 1).parse()?,
-            agent_version: "simulated".into(),
-            labels: Labels::from([
-                ("rack".into(), format!("r{:02}", rack + 1)),
-                ("row".into(), format!("row{}", rack / 12 + 1)),
-            ]),
-            inventory: DeviceList { devices: self.devices.clone(), ..DeviceList::default() },
-            catalogue: Some((*self.catalogue).clone()),
-            transient: false,
-            instance: 1,
-            boot: "first".into(),
-            spool: SpoolId(fastrand::u64(..)),
-            spool_head: 0,
-            running: Vec::new(),
+        Ok(Self {
+            number,
+            devices,
+            ailment,
+            sick,
+            is_new,
+            catalogue,
+            loaded: Default::default(),
+            connected: Some(connected),
         })
+    }
+
+    pub fn fake(&self) -> Result<FakeNode> {
+        let (name, rack) = (format!("sim{:04}", self.number + 1), self.number / NODES_PER_RACK);
+        let mut node = FakeNode::new(name.parse()?, self.devices.clone(), None);
+        node.identity.spool = SpoolId(fastrand::u64(..));
+        node.identity.labels = Labels::from([
+            ("rack".into(), format!("r{:02}", rack + 1)),
+            ("row".into(), format!("row{}", rack / 12 + 1)),
+        ]);
+        Ok(node)
     }
 
     fn ailment_of(&self, gpu: usize) -> Option<Ailment> {
         self.ailment.filter(|_| gpu == self.sick)
     }
 
-    pub fn snapshot(&self) -> TelemetrySnapshot {
+    fn readings(&self) -> TelemetrySnapshot {
         let reading = |(gpu, device): (usize, &Device)| {
             let gauges = [
                 (Gauge::Temperature, 31.0 + 6.0 * chance(&device.id)),
@@ -132,30 +138,15 @@ impl Node {
         TelemetrySnapshot::new(self.devices.iter().enumerate().filter_map(reading).collect())
     }
 
-    pub fn run(&mut self, shard: &Shard) -> Vec<Record> {
-        let mut attempts = Vec::new();
-        for task in &shard.tasks {
-            for id in &shard.devices {
-                let gpu = self.devices.iter().position(|device| device.id == *id);
-                attempts.extend(gpu.and_then(|gpu| self.attempt(shard, task, gpu)));
-            }
-        }
-        let elapsed = attempts.iter().map(|attempt| attempt.duration).sum::<Duration>();
-        let end = ShardEnd { elapsed: elapsed / shard.devices.len() as u32, ..ShardEnd::default() };
-        let results =
-            attempts.into_iter().map(|attempt| Record::Result(shard.id, Box::new(attempt)));
-        [Record::Started(shard.id)]
-            .into_iter()
-            .chain(results)
-            .chain([Record::Ended(shard.id, end)])
-            .collect()
+    fn duration(&self, task: &Task) -> Option<Duration> {
+        let spec = self.catalogue.get(&task.case)?;
+        Some(spec.estimate + spec.dwell(&spec.resolve(&task.params).ok()?))
     }
 
-    fn attempt(&mut self, shard: &Shard, task: &Task, gpu: usize) -> Option<Attempt> {
+    fn attempt(&mut self, shard: &Shard, task: &Task, device: &Device) -> Option<Attempt> {
+        let gpu = self.devices.iter().position(|own| own.id == device.id)?;
         let spec = self.catalogue.get(&task.case)?;
-        let params = spec.resolve(&task.params).ok()?;
-        let (duration, is_load) =
-            (spec.estimate + spec.dwell(&params), spec.family == Family::Hardware);
+        let (duration, is_load) = (self.duration(task)?, spec.family == Family::Hardware);
         self.loaded[gpu] += if is_load { duration.as_secs_f64() } else { 0.0 };
         let setup = Setup::new(&self.devices[gpu], shard.backend, "simulated");
         let attempt = shard.attempt(task, Some(spec), setup, self.observe(spec, gpu));
@@ -220,5 +211,38 @@ impl Node {
         let slowdown = (Gauge::HardwareThermalSlowdown, Duration::from_secs(4));
         let flags = (is_hot && effort > 0.7).then_some(slowdown).into_iter().collect();
         Trace { samples: 5, levels: levels.into_iter().collect(), flags, ..Trace::default() }
+    }
+}
+
+impl Script for Node {
+    fn snapshot(&self, _: &FakeNode) -> TelemetrySnapshot {
+        self.readings()
+    }
+
+    fn introduce(&self, hello: Hello) -> Hello {
+        Hello { catalogue: Some((*self.catalogue).clone()), ..hello }
+    }
+
+    fn encode(&mut self, node: &FakeNode, sequence: u64, step: &Step) -> Vec<u8> {
+        let shard = &step.shard;
+        let mut record = node.record(step, |task, device| {
+            let unknown =
+                || node.attempt(shard, task, device, Observation::new(Outcome::NotRun, ""));
+            self.attempt(shard, task, device).unwrap_or_else(unknown)
+        });
+        if let Record::Ended(_, ShardEnd { elapsed, .. }) = &mut record {
+            *elapsed = shard.tasks.iter().filter_map(|task| self.duration(task)).sum();
+        }
+        Wire::<pb::Spooled>::to_wire(Spooled { sequence, record }).encode_to_vec()
+    }
+
+    fn hear(&mut self, news: News<'_>) -> bool {
+        let stays = self.ailment != Some(Ailment::Leaves);
+        match news {
+            News::Connected => self.connected = None,
+            News::Failed(why) if stays => eprintln!("node {}: {why}", self.number),
+            _ => {}
+        }
+        stays || self.connected.is_some()
     }
 }

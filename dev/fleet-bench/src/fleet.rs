@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use gpufarm_model::{Hello, TelemetrySnapshot};
+use gpufarm_sim::{FakeNode, News, Script, Step};
 use gpufarm_wire::Dialler;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::agent::Agent;
-use crate::node::{Common, Node};
+use crate::node::{self, Common, Preambles};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -41,8 +42,10 @@ impl Shared {
         })
     }
 
-    pub fn launch(self: &Arc<Self>, node: Node, dialler: Dialler) {
-        tokio::spawn(Agent::new(node, self.clone()).live(dialler));
+    pub fn launch(self: &Arc<Self>, node: FakeNode, dialler: Dialler) {
+        let preambles = Preambles::default();
+        let script = Sound { shared: self.clone(), preambles, is_in: false, has_worked: false };
+        tokio::spawn(gpufarm_sim::serve(node, script, dialler));
     }
 
     /// How long a case takes.
@@ -52,10 +55,6 @@ impl Shared {
 
     pub fn set_pace(&self, pace: Duration) {
         self.pace_millis.store(pace.as_millis() as u64, Relaxed);
-    }
-
-    pub fn presence(self: &Arc<Self>) -> Presence {
-        Presence { shared: self.clone(), is_in: false, has_worked: false }
     }
 }
 
@@ -69,30 +68,50 @@ pub async fn reach(counter: &AtomicUsize, goal: usize) -> Result<()> {
     Ok(())
 }
 
-/// One connection's part in the counters.
-pub struct Presence {
+/// A node on which every case passes, and its present connection's part in the counters.
+struct Sound {
     shared: Arc<Shared>,
+    preambles: Preambles,
     is_in: bool,
     has_worked: bool,
 }
 
-impl Presence {
-    pub fn enter(&mut self) {
-        self.is_in = true;
-        self.shared.connections.fetch_add(1, Relaxed);
+impl Script for Sound {
+    fn snapshot(&self, node: &FakeNode) -> TelemetrySnapshot {
+        node::snapshot(node)
     }
 
-    pub fn work(&mut self) {
-        if !std::mem::replace(&mut self.has_worked, true) {
-            self.shared.workers.fetch_add(1, Relaxed);
-        }
+    fn introduce(&self, hello: Hello) -> Hello {
+        Hello { catalogue: Some(self.shared.common.catalogue.clone()), ..hello }
     }
 
-    /// Returns whether it had got in.
-    pub fn leave(self, why: &anyhow::Error) -> bool {
-        if self.is_in && self.shared.losses.fetch_add(1, Relaxed) == 0 {
-            eprintln!("the first connection to be lost: {why:#}");
+    fn encode(&mut self, node: &FakeNode, sequence: u64, step: &Step) -> Vec<u8> {
+        node::encode(&self.shared.common, &mut self.preambles, node, sequence, step)
+    }
+
+    fn pace(&self) -> Duration {
+        self.shared.pace()
+    }
+
+    fn hear(&mut self, news: News<'_>) -> bool {
+        let shared = &self.shared;
+        match news {
+            News::Connected => {
+                (self.is_in, self.has_worked) = (true, false);
+                shared.connections.fetch_add(1, Relaxed);
+            }
+            News::Assigned => _ = shared.assigned.send_replace(Instant::now()),
+            News::Acknowledged if !self.has_worked => {
+                self.has_worked = true;
+                shared.workers.fetch_add(1, Relaxed);
+            }
+            News::Acknowledged => {}
+            News::Failed(why) => {
+                if std::mem::take(&mut self.is_in) && shared.losses.fetch_add(1, Relaxed) == 0 {
+                    eprintln!("the first connection to be lost: {why:#}");
+                }
+            }
         }
-        self.is_in
+        true
     }
 }

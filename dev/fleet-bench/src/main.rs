@@ -1,7 +1,6 @@
 //! The load generator. It times real coordinator processes, whose agents are simulated: each speaks
 //! the real protocol over mutual TLS, on a connection of its own over loopback.
 
-mod agent;
 mod fleet;
 mod node;
 mod site;

@@ -7,10 +7,11 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use gpufarm_model::{
-    Backend, BackendAccess, BoardReading, CaseName, CaseSpec, Catalogue, Device, DeviceKind,
-    DeviceList, Gauge, GaugeKind, Hello, Labels, Level, NodeName, Observation, Params, PciAddress,
-    Setup, Shard, ShardId, SpoolId, StrEnum, Task, TelemetrySnapshot, Trace,
+    Backend, BackendAccess, BoardReading, CaseName, CaseSpec, Catalogue, Device, DeviceId, Gauge,
+    GaugeKind, Level, Observation, Params, PciAddress, Setup, Shard, ShardId, Spooled, StrEnum,
+    Task, TelemetrySnapshot, Trace,
 };
+use gpufarm_sim::{FakeNode, Step, StepKind};
 use gpufarm_wire::{Wire, pb};
 use prost::Message;
 
@@ -81,91 +82,100 @@ fn trace() -> Trace {
     }
 }
 
-pub struct Node {
-    number: usize,
-    pub name: NodeName,
-    devices: Vec<Device>,
+pub fn numbered(number: usize) -> Result<FakeNode> {
+    let gpu = |bus| {
+        let access = |&backend| BackendAccess { backend, runtime: "simulated 13.0".into() };
+        let id = format!("GPU-{number:06x}{bus:02x}-5a1e-4c7d-9b30-2f8e6d41c0a7").parse()?;
+        Ok(Device {
+            model: "Simulated GPU".into(),
+            pci: Some(PciAddress { domain: 0, bus, device: 0, function: 0 }),
+            serial: Some(format!("{number:010}{bus:03}")),
+            vbios: Some("96.00.00.00.01".into()),
+            driver: "580.0.0".into(),
+            memory_bytes: 80 << 30,
+            compute_units: 132,
+            access: Backend::ALL.iter().map(access).collect(),
+            ..gpufarm_sim::gpu(id)
+        })
+    };
+    let devices = (0..GPUS).map(gpu).collect::<Result<_>>()?;
+    let mut node = FakeNode::new(format!("node{number:05}").parse()?, devices, None);
+    node.identity.labels.insert("rack".into(), (number / 32).to_string());
+    Ok(node)
 }
 
-impl Node {
-    pub fn new(number: usize) -> Result<Self> {
-        let gpu = |bus| {
-            let access = |&backend| BackendAccess { backend, runtime: "simulated 13.0".into() };
-            Ok(Device {
-                id: format!("GPU-{number:06x}{bus:02x}-5a1e-4c7d-9b30-2f8e6d41c0a7").parse()?,
-                kind: DeviceKind::Gpu,
-                model: "Simulated GPU".into(),
-                pci: Some(PciAddress { domain: 0, bus, device: 0, function: 0 }),
-                serial: Some(format!("{number:010}{bus:03}")),
-                vbios: Some("96.00.00.00.01".into()),
-                driver: "580.0.0".into(),
-                memory_bytes: 80 << 30,
-                compute_units: 132,
-                access: Backend::ALL.iter().map(access).collect(),
-                unusable_reason: None,
-            })
-        };
-        let devices = (0..GPUS).map(gpu).collect::<Result<_>>()?;
-        Ok(Self { number, name: format!("node{number:05}").parse()?, devices })
-    }
+pub fn snapshot(node: &FakeNode) -> TelemetrySnapshot {
+    let reading = |device: &Device| {
+        Some(BoardReading {
+            uuid: Some(device.id.to_string()),
+            model: Some(device.model.clone()),
+            serial: device.serial.clone(),
+            vbios: device.vbios.clone(),
+            driver: Some(device.driver.clone()),
+            gauges: Gauge::ALL.iter().map(|&gauge| (gauge, usual(gauge).0)).collect(),
+            ..BoardReading::new(device.pci?)
+        })
+    };
+    TelemetrySnapshot::new(node.identity.inventory.devices.iter().filter_map(reading).collect())
+}
 
-    pub fn hello(
-        &self,
-        catalogue: Option<Catalogue>,
-        running: Vec<ShardId>,
-        spool_head: u64,
-    ) -> Vec<u8> {
-        let hello: pb::Hello = Hello {
-            node: self.name.clone(),
-            agent_version: "simulated".into(),
-            labels: Labels::from([("rack".into(), (self.number / 32).to_string())]),
-            inventory: DeviceList { devices: self.devices.clone(), ..DeviceList::default() },
-            catalogue,
-            transient: false,
-            instance: 1,
-            boot: "first".into(),
-            spool: SpoolId(1),
-            spool_head,
-            running,
-        }
-        .to_wire();
-        hello.encode_to_vec()
-    }
+/// For each device, what all the attempts of its latest shard begin with.
+#[derive(Default)]
+pub struct Preambles(Vec<(DeviceId, ShardId, Vec<u8>)>);
 
-    pub fn snapshot(&self) -> Vec<u8> {
-        let reading = |device: &Device| {
-            Some(BoardReading {
-                uuid: Some(device.id.to_string()),
-                model: Some(device.model.clone()),
-                serial: device.serial.clone(),
-                vbios: device.vbios.clone(),
-                driver: Some(device.driver.clone()),
-                gauges: Gauge::ALL.iter().map(|&gauge| (gauge, usual(gauge).0)).collect(),
-                ..BoardReading::new(device.pci?)
-            })
-        };
-        let snapshot = TelemetrySnapshot::new(self.devices.iter().filter_map(reading).collect());
-        Wire::<pb::Vitals>::to_wire(snapshot).encode_to_vec()
+impl Preambles {
+    fn of(&mut self, node: &FakeNode, shard: &Shard, id: &DeviceId) -> &[u8] {
+        let place =
+            self.0.iter().position(|it| it.1 == shard.id && it.0 == *id).unwrap_or_else(|| {
+                let device = node.identity.inventory.device(id);
+                let preamble = pb::Attempt {
+                    run: shard.run.to_wire(),
+                    setup: device.map(|it| Setup::new(it, shard.backend, "simulated").to_wire()),
+                    backend: Some(shard.backend.to_wire()),
+                    scope: shard.scope.to_wire(),
+                    round: shard.round,
+                    seed: shard.seed.to_wire(),
+                    ..pb::Attempt::default()
+                };
+                self.0.retain(|it| it.0 != *id);
+                self.0.push((id.clone(), shard.id, preamble.encode_to_vec()));
+                self.0.len() - 1
+            });
+        &self.0[place].2
     }
+}
 
-    /// For each of a shard's devices, what all of its attempts begin with.
-    pub fn preambles(&self, shard: &Shard) -> Vec<Vec<u8>> {
-        let preamble = |device| pb::Attempt {
-            run: shard.run.to_wire(),
-            setup: Some(Setup::new(device, shard.backend, "simulated").to_wire()),
-            backend: Some(shard.backend.to_wire()),
-            scope: shard.scope.to_wire(),
-            round: shard.round,
-            seed: shard.seed.to_wire(),
-            ..pb::Attempt::default()
-        };
-        let devices = self.devices.iter().filter(|device| shard.devices.contains(&device.id));
-        devices.map(|device| preamble(device).encode_to_vec()).collect()
+/// `Spooled`, with its result encoded already.
+#[derive(Message)]
+struct SpooledResult {
+    #[prost(uint64, tag = "1")]
+    sequence: u64,
+    #[prost(fixed64, tag = "2")]
+    shard: u64,
+    #[prost(bytes, optional, tag = "4")]
+    result: Option<Vec<u8>>,
+}
+
+pub fn encode(
+    common: &Common,
+    preambles: &mut Preambles,
+    node: &FakeNode,
+    sequence: u64,
+    step: &Step,
+) -> Vec<u8> {
+    let shard = &step.shard;
+    if let StepKind::Result { task, device, .. } = step.kind {
+        let result =
+            pass(common, preambles.of(node, shard, &shard.devices[device]), &shard.tasks[task]);
+        return SpooledResult { sequence, shard: shard.id.0, result }.encode_to_vec();
     }
+    let record =
+        node.record(step, |task, device| node.attempt(shard, task, device, Observation::pass()));
+    Wire::<pb::Spooled>::to_wire(Spooled { sequence, record }).encode_to_vec()
 }
 
 /// An encoded attempt that has passed.
-pub fn pass(common: &Common, preamble: &[u8], task: &Task) -> Option<Vec<u8>> {
+fn pass(common: &Common, preamble: &[u8], task: &Task) -> Option<Vec<u8>> {
     let (spec, case) = common.cases.get(&task.case)?;
     let figure = |name: &String| (name.clone(), 1e9 * (0.99 + 0.02 * fastrand::f64()));
     let metrics = spec.metrics.iter().map(|metric| figure(&metric.name)).collect();

@@ -16,7 +16,7 @@ use tokio::process::Child;
 use tokio::time::{Instant, sleep};
 
 use crate::fleet::{Shared, reach};
-use crate::node::Node;
+use crate::node;
 use crate::site::{Site, cpu_time, mib};
 
 const REPEATS: usize = 5;
@@ -50,7 +50,7 @@ impl Bench {
     }
 
     fn request(&self, selection: Selection, only_one: bool) -> Result<RunRequest> {
-        let names = only_one.then(|| Node::new(0)).transpose()?.map(|node| node.name);
+        let names = only_one.then(|| node::numbered(0)).transpose()?.map(|node| node.identity.node);
         let nodes = NodeFilter { names: names.into_iter().collect(), ..NodeFilter::default() };
         Ok(RunRequest { selection, nodes, ..RunRequest::default() })
     }
@@ -80,8 +80,8 @@ impl Bench {
         self.site.client().await?;
         let empty = mib(&self.leader, "VmRSS")?;
         for number in 0..self.nodes {
-            let node = Node::new(number)?;
-            let coordinators = self.site.coordinators(self.site.certify(&node.name)?)?;
+            let node = node::numbered(number)?;
+            let coordinators = self.site.coordinators(self.site.certify(&node.identity.node)?)?;
             self.fleet.launch(node, coordinators.dialler()?);
             // A fleet is enrolled by degrees. `restart` has it come all at once.
             reach(&self.fleet.connections, number.saturating_sub(200)).await?;

@@ -84,7 +84,7 @@ impl Agent {
         }
         // It stays, since a node that has lost all its GPUs must still be able to say so.
         if inventory.devices.is_empty() {
-            tracing::warn!("{}", inventory.why_empty());
+            tracing::warn!("{}", gpufarm_report::wording::reason(&inventory.why_empty()));
         }
 
         let mut interrupt = Interrupt::catch()?;

@@ -1,6 +1,6 @@
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use gpufarm_model::{AuditEntry, AuditEvent, MemberName, Timestamp, parse_time};
+use gpufarm_model::{AuditAction, AuditEntry, MemberName, StrEnum, Timestamp, parse_time};
 use gpufarm_report::access;
 
 use super::now;
@@ -19,7 +19,7 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     who: Option<MemberName>,
     /// Only these acts
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(AuditEvent::acts()))]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(AuditAction::ALL.iter().map(|act| act.word())))]
     act: Vec<String>,
     /// How many to list. 0 lists all
     #[arg(long, value_name = "N", default_value_t = 50)]

@@ -109,7 +109,15 @@ fn copy_folder(data: PathBuf, salvage: bool, file: &File) -> Result<Option<Losse
         )));
     }
     if salvage {
-        return Ok(Some(gpufarm_store::salvage(&data, BufWriter::new(file), now())?.1));
+        return Ok(Some(
+            gpufarm_store::salvage(
+                &data,
+                BufWriter::new(file),
+                now(),
+                &gpufarm_report::wording::ENGLISH,
+            )?
+            .1,
+        ));
     }
     let write = |store: &Store| backup::write(store, BufWriter::new(file), now());
     Store::visit(&Location::Folder(data), write)?;

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use gpufarm_core::check::{self, Wanted};
+use gpufarm_core::verdict::check::{self, Wanted};
 use gpufarm_daemon::{Agent, TELEMETRY_DEADLINE};
 use gpufarm_model::{
     CaseResult, Declared, Family, FindingCode, Gauge, Health, LogLine, NodeHealth, PciAddress,
@@ -11,6 +11,7 @@ use gpufarm_model::{
     Verdict, parse_duration,
 };
 use gpufarm_report::check::Check as Report;
+use gpufarm_report::wording::ENGLISH;
 use gpufarm_wire::Client;
 
 use crate::config::Context;
@@ -80,7 +81,7 @@ impl Check {
     pub async fn run(self, context: &Context) -> Result {
         let (site, mut log) = (&context.severities, gpufarm_daemon::kernel_log());
         self.log_cursor.iter().for_each(|file| drop_old_lines(&mut log, file));
-        let logged = check::logged(&log, &TelemetrySnapshot::default(), site);
+        let logged = check::logged(&log, &TelemetrySnapshot::default(), site, &ENGLISH);
         let has_failed = logged
             .iter()
             .any(|it| it.state == Health::Unhealthy && it.code != FindingCode::InitFailed);
@@ -89,11 +90,17 @@ impl Check {
                 .await;
         let declared = Declared::of(&context.agent.labels).map_err(Failure::input)?;
         let wanted = Wanted { gpus: self.gpus.or(context.agent.gpus), declared };
-        let mut findings = check::findings(&snapshot, &log, wanted, site);
+        let mut findings = check::findings(&snapshot, &log, wanted, site, &ENGLISH);
         let mut run = None;
         if self.active && check::verdict(&findings, self.strict) != Verdict::Fail {
             let tested = self.tests.run(context, &snapshot).await?;
-            check::add_tests(&mut findings, &tested.run, tested.health, &tested.conformance);
+            check::add_tests(
+                &mut findings,
+                &tested.run,
+                tested.health,
+                &tested.conformance,
+                &ENGLISH,
+            );
             run = Some(tested.run);
         }
         let verdict = check::verdict(&findings, self.strict);

@@ -1,52 +1,24 @@
 //! An agent that says just what its test tells it to, which a real one would never say.
 
-use gpufarm_model::{
-    Attempt, Backend, BackendAccess, Device, DeviceKind, DeviceList, Hello, Labels, Observation,
-    Order, Record, Setup, Shard, ShardEnd, SpoolId, Spooled,
-};
+use gpufarm_model::{Attempt, Observation, Order, Record, Shard, ShardEnd, Spooled};
+use gpufarm_sim::{Connection, FakeNode};
 use gpufarm_testkit::Farm;
-use gpufarm_wire::pb::agent_client::AgentClient;
 use gpufarm_wire::pb::agent_message::Kind;
 use gpufarm_wire::{Address, Coordinators, Wire, pb};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 pub fn address(farm: &Farm) -> Address {
     farm.address().parse().unwrap()
 }
 
-fn gpu() -> Device {
-    Device {
-        id: "GPU-scripted".parse().unwrap(),
-        kind: DeviceKind::Gpu,
-        model: "Scripted".into(),
-        pci: None,
-        serial: None,
-        vbios: None,
-        driver: "1".into(),
-        memory_bytes: 1 << 30,
-        compute_units: 1,
-        access: vec![BackendAccess { backend: Backend::Hip, runtime: "none".into() }],
-        unusable_reason: None,
-    }
+fn node() -> FakeNode {
+    let gpu = gpufarm_sim::gpu("GPU-scripted".parse().unwrap());
+    FakeNode::new("scripted".parse().unwrap(), vec![gpu], None)
 }
 
 /// That of the node `scripted`, which has one GPU.
 pub fn hello() -> pb::Hello {
-    Wire::to_wire(Hello {
-        node: "scripted".parse().unwrap(),
-        agent_version: "scripted".into(),
-        labels: Labels::new(),
-        inventory: DeviceList { devices: vec![gpu()], ..DeviceList::default() },
-        catalogue: Some(gpufarm_suites::catalogue()),
-        transient: false,
-        instance: 1,
-        boot: "first".into(),
-        spool: SpoolId(1),
-        spool_head: 0,
-        running: Vec::new(),
-    })
+    pb::Hello { catalogue: gpufarm_suites::catalogue().to_wire(), ..node().hello().to_wire() }
 }
 
 fn unnumbered(record: Record) -> pb::Spooled {
@@ -54,8 +26,9 @@ fn unnumbered(record: Record) -> pb::Spooled {
 }
 
 pub fn result(shard: &Shard, task: usize, observation: Observation) -> pb::Spooled {
-    let setup = Setup::new(&gpu(), shard.backend, "scripted");
-    let attempt = shard.attempt(&shard.tasks[task], None, setup, observation);
+    let node = node();
+    let attempt =
+        node.attempt(shard, &shard.tasks[task], &node.identity.inventory.devices[0], observation);
     let attempt = Attempt { case_version: 1, ..attempt };
     unnumbered(Record::Result(shard.id, Box::new(attempt)))
 }
@@ -65,27 +38,22 @@ pub fn end(shard: &Shard) -> pb::Spooled {
 }
 
 pub struct Scripted {
-    sender: mpsc::Sender<pb::AgentMessage>,
-    orders: Streaming<pb::CoordinatorMessage>,
+    connection: Connection,
     pub sent: u64,
 }
 
 impl Scripted {
     pub async fn attach(farm: &Farm, hello: pb::Hello) -> Result<Self, Status> {
-        let (sender, receiver) = mpsc::channel(1);
-        sender.send(pb::AgentMessage { kind: Some(Kind::Hello(hello)) }).await.unwrap();
         let link = Coordinators::from(address(farm)).connect().await.unwrap();
-        let mut client = AgentClient::new(link.channel);
-        let orders = client.attach(ReceiverStream::new(receiver)).await?.into_inner();
-        Ok(Self { sender, orders, sent: 0 })
+        Ok(Self { connection: Connection::attach(link, hello).await?, sent: 0 })
     }
 
     pub async fn send(&self, kind: Kind) {
-        self.sender.send(pb::AgentMessage { kind: Some(kind) }).await.unwrap();
+        self.connection.send(kind).await.unwrap();
     }
 
     async fn order(&mut self) -> Order {
-        Order::from_wire(self.orders.message().await.unwrap().unwrap()).unwrap()
+        self.connection.order().await.unwrap()
     }
 
     pub async fn shard(&mut self) -> Shard {

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 
 use crate::text::clip;
-use crate::{DeviceList, Hello, Labels, ProfileSource, Record, RunRequest, Selection, Setup};
+use crate::{
+    DeviceList, Hello, Labels, Milestone, ProfileSource, Record, RunRequest, Selection, Setup,
+};
 
 /// One gRPC message, in either direction.
 pub const MESSAGE_BYTES: usize = 4 << 20;
@@ -137,7 +139,14 @@ impl Record {
                 [&mut line.boot, &mut line.text].into_iter().for_each(short);
                 Self::Logged(line)
             }
-            Self::Started(_) | Self::Unreadable => self,
+            Self::Reached(shard, Milestone::Blocked(mut holder)) => {
+                short(&mut holder);
+                Self::Reached(shard, Milestone::Blocked(holder))
+            }
+            Self::Reached(shard, Milestone::Finished(Some(seen))) => {
+                Self::Reached(shard, Milestone::Finished(Some(seen.bounded().into())))
+            }
+            Self::Started(_) | Self::Reached(..) | Self::Unreadable => self,
         }
     }
 }

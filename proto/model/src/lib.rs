@@ -7,18 +7,18 @@ mod auth;
 pub mod bounds;
 mod case;
 mod component;
+mod enums;
 pub mod file;
 mod health;
-pub use component::hostlist;
-mod enums;
 mod ids;
+mod reason;
 mod result;
 mod run;
 mod telemetry;
 pub mod text;
 mod time;
 
-pub use auth::audit::{Actor, AuditEntry, AuditEvent};
+pub use auth::audit::{Actor, AuditAction, AuditEntry, AuditEvent};
 pub use auth::credential::{
     Claim, Credential, CredentialView, Grant, Identity, Member, Proof, Revocation, Role,
     SecretHash, Token, TokenRequest,
@@ -33,6 +33,8 @@ pub use component::declared::Declared;
 pub use component::device::{Backend, BackendAccess, Device, DeviceKind, PciAddress};
 pub use component::expected_node::{Declaration, ExpectedNode, Field, names_model};
 pub use component::filter::{LabelFilter, NodeFilter};
+pub use component::hostlist;
+pub use component::id::Component;
 pub use component::node::{
     DeviceList, Label, Labels, LibraryAttempt, NodeView, Runtime, RuntimeState,
 };
@@ -50,11 +52,16 @@ pub use ids::{
     CaseName, DeviceId, Epoch, Invalid, MemberName, NodeName, ResultId, RunId, Seed, ShardId,
     SpoolId,
 };
+pub use reason::advice::Advice;
+pub use reason::refusal::{Denial, Refusal, Unmatched};
+pub use reason::wait::{Wait, WaitKind};
+pub use reason::{Reason, Shortfall, TargetSubject, TriageReason, Wording};
 pub use result::diagnosis::{Class, Diagnosis};
 pub use result::observation::{Cause, Mismatch, Mismatches, Observation, Phase, Symptom};
 pub use result::outcome::{Counts, Outcome, Verdict};
 pub use result::{Alarm, Attempt, CaseResult, Purpose, ResultFilter, Setup};
-pub use run::shard::{Hello, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};
+pub use run::group::Group;
+pub use run::shard::{Hello, Milestone, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};
 pub use run::{Coverage, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate};
 pub use telemetry::by_gauge::ByGauge;
 pub use telemetry::gauge::{Gauge, GaugeKind, Unread};

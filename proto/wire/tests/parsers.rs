@@ -38,6 +38,7 @@ fn shard() -> Shard {
         seed: Seed(4),
         backend: Backend::Hip,
         scope: Scope::Device,
+        group: None,
         devices: vec!["gpu-a".parse().unwrap()],
         tasks: vec![task],
         safeguards: Safeguards::default(),
@@ -50,6 +51,7 @@ fn result() -> Spooled {
     let Task { case, params, timeout, attempt, purpose } = tasks.remove(0);
     let metrics = [("rate".into(), 1.5)].into();
     let attempt = Attempt {
+        group: None,
         run,
         setup: None,
         backend: Some(backend),

@@ -41,6 +41,7 @@ impl Case {
         body: impl Fn(&mut [Trial<'_>]) -> Result + Send + Sync + 'static,
     ) -> Self {
         let spec = CaseSpec {
+            max_nodes: None,
             name: name.parse().expect("a case's name is a path of lower-case words"),
             about: about.to_owned(),
             version: 1,

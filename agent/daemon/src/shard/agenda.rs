@@ -20,7 +20,7 @@ impl Agenda {
 
     /// The next worker's share: the first tasks, for as long as they want the same devices. A test
     /// of the site's has a worker to itself, which holds no context on the GPU.
-    pub fn next_sitting(&self) -> Option<(Vec<Task>, Vec<Device>)> {
+    pub fn next_batch(&self) -> Option<(Vec<Task>, Vec<Device>)> {
         let (first, devices) = self.items.front()?;
         let takes_more = !self.one_by_one && !first.case.is_sites();
         let more = (self.items.iter().skip(1))

@@ -2,6 +2,8 @@
 
 mod agenda;
 mod blame;
+mod control;
+mod group;
 mod site;
 mod trace;
 
@@ -10,15 +12,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use gpufarm_model::{
-    Attempt, Backend, Cause, Device, DeviceId, Observation, Outcome, Record, RunId, Setup, Shard,
-    ShardEnd, Task,
+    Attempt, Backend, Cause, Device, DeviceId, Milestone, Observation, Outcome, Record, RunId,
+    Setup, Shard, ShardEnd, Task,
 };
 use gpufarm_pipe::{Progress, VACATED, Work, WorkerRequest};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
-use tokio_util::sync::CancellationToken;
 
 use self::agenda::Agenda;
 use self::blame::{Ending, Watchdog};
+pub use self::control::{Barrier, Control};
 use self::trace::Recorder;
 use crate::child::Worker;
 use crate::discovery::mask_of;
@@ -42,11 +44,12 @@ impl Strikes {
     }
 }
 
-pub async fn run(node: Arc<Node>, mut shard: Shard, stop: CancellationToken) {
+pub async fn run(node: Arc<Node>, mut shard: Shard, control: Control) {
     for task in &mut shard.tasks {
         task.timeout = site::declared(&node, task).map_or(task.timeout, |test| test.timeout);
     }
     let began = Instant::now();
+    tracing::debug!(cases = shard.tasks.len(), devices = shard.devices.len(), "started");
     node.outbox.push(Record::Started(shard.id)).await;
     let inventory = &node.monitor.discovery().inventory;
     let (mut devices, mut given_up) = (Vec::new(), Vec::new());
@@ -62,12 +65,15 @@ pub async fn run(node: Arc<Node>, mut shard: Shard, stop: CancellationToken) {
         node: &node,
         shard: &shard,
         deadline: began + shard.time_left,
-        stop,
+        control,
         load: Duration::ZERO,
         deferred: false,
+        has_finished: false,
     };
-    while let Some((tasks, devices)) = runner.next_sitting().await {
-        if runner.sit(tasks, &devices).await.is_break() {
+    while let Some((tasks, devices)) = runner.next_batch().await {
+        if runner.run_worker(tasks, &devices).await.is_break()
+            || (runner.has_finished && shard.group.is_some())
+        {
             break;
         }
     }
@@ -77,6 +83,7 @@ pub async fn run(node: Arc<Node>, mut shard: Shard, stop: CancellationToken) {
         given_up: runner.agenda.given_up,
         deferred: runner.deferred,
     };
+    tracing::debug!(load = ?end.elapsed, end.deferred, "ended");
     node.outbox.push(Record::Ended(shard.id, end)).await;
 }
 
@@ -87,10 +94,12 @@ struct Runner<'a> {
     recorder: Recorder,
     /// The run's, which holds even when the coordinator cannot be reached.
     deadline: Instant,
-    stop: CancellationToken,
+    control: Control,
     /// The time for which the devices have been at work, by the workers' own clocks.
     load: Duration,
     deferred: bool,
+    /// The shard is one of a group, and has had its one attempt.
+    has_finished: bool,
 }
 
 /// Why a worker is no longer listened to.
@@ -109,9 +118,9 @@ enum Halt {
 
 impl Runner<'_> {
     /// The next worker's share, once the spool has room for what it will find.
-    async fn next_sitting(&mut self) -> Option<(Vec<Task>, Vec<Device>)> {
+    async fn next_batch(&mut self) -> Option<(Vec<Task>, Vec<Device>)> {
         loop {
-            let (tasks, devices) = self.agenda.next_sitting()?;
+            let (tasks, devices) = self.agenda.next_batch()?;
             let occupancy = &self.node.occupancy;
             let reason = occupancy.reason().borrow().clone();
             if let Some(why) = reason.filter(|_| !self.shard.safeguards.force) {
@@ -119,7 +128,9 @@ impl Runner<'_> {
                 return None;
             }
             let ready = async { tokio::join!(self.node.outbox.room(), occupancy.respite()) };
-            timeout_at(self.deadline, self.stop.run_until_cancelled(ready)).await.ok()??;
+            timeout_at(self.deadline, self.control.stop.run_until_cancelled(ready))
+                .await
+                .ok()??;
             let stuck = |device: &Device| {
                 Some((device.id.clone(), self.node.spawner.obstacle_to(&device.id)?))
             };
@@ -144,13 +155,17 @@ impl Runner<'_> {
     }
 
     /// Runs one worker until it ends. Breaks if the whole shard is to stop.
-    async fn sit(&mut self, tasks: Vec<Task>, devices: &[Device]) -> std::ops::ControlFlow<()> {
+    async fn run_worker(
+        &mut self,
+        tasks: Vec<Task>,
+        devices: &[Device],
+    ) -> std::ops::ControlFlow<()> {
         let (config, shard) = (&self.node.config, self.shard);
         let mut watchdog =
             Watchdog::new(shard.safeguards.busy_wait, tasks[0].timeout, devices.len());
         let count = tasks.len();
         let site_test = site::declared(self.node, &tasks[0]);
-        if let Some(why) = site::unusable_reason(site_test, &tasks[0], shard) {
+        if let Some(why) = site::unusable_reason(site_test, &tasks[0], shard, &config.name) {
             self.conclude(devices, vec![Some(why); devices.len()], Duration::ZERO, false).await;
             return std::ops::ControlFlow::Continue(());
         }
@@ -163,7 +178,7 @@ impl Runner<'_> {
             safeguards: shard.safeguards,
             kernel_cache: config.kernel_cache.clone(),
             site: site_test
-                .map(|test| site::work(test, devices, &self.node.monitor.latest().snapshot)),
+                .map(|test| site::work(test, shard, devices, &self.node.monitor.latest().snapshot)),
         });
         let mask = mask_of(devices, &self.node.monitor.latest().snapshot);
         let mut worker = match self.node.spawner.spawn(&job, mask.as_deref()).await {
@@ -178,7 +193,9 @@ impl Runner<'_> {
             }
         };
         let began = Instant::now();
-        let halt = self.listen(&mut worker, &mut watchdog, count, devices).await;
+        let rank = shard.group.as_ref().and_then(|group| group.rank_of(&config.name)).unwrap_or(0);
+        let only_holds = site_test.is_some_and(|test| !test.has_command(rank));
+        let halt = self.listen(&mut worker, &mut watchdog, count, devices, only_holds).await;
         self.node.monitor.hurry();
         let exit = worker.end().await;
         let has_vacated = exit.status.is_some_and(|status| status.code() == Some(VACATED));
@@ -196,7 +213,9 @@ impl Runner<'_> {
             Halt::Stopped => return std::ops::ControlFlow::Break(()),
             Halt::Overheated { device, why } => {
                 verdicts[device] = Some(Observation::fail(Cause::Overheated, why));
-                self.conclude(devices, verdicts, watchdog.task_time(), false).await;
+                // Heat is this device's own, so no group shares it.
+                self.has_finished = true;
+                self.report(devices, verdicts, watchdog.task_time(), false).await;
                 self.agenda
                     .give_up(&devices[device].id, "the device was too hot to be loaded again");
             }
@@ -230,19 +249,22 @@ impl Runner<'_> {
         std::ops::ControlFlow::Continue(())
     }
 
+    /// With `only_holds`, the worker holds the devices for another node's command, and runs none.
     async fn listen(
         &mut self,
         worker: &mut Worker,
         watchdog: &mut Watchdog,
         mut tasks: usize,
         devices: &[Device],
+        only_holds: bool,
     ) -> Halt {
         let mut ticks = interval_at(Instant::now() + Watchdog::TICK, Watchdog::TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut is_claimed, mut occupancy) = (false, self.node.occupancy.reason());
+        let mut was_blocked = false;
         loop {
             let progress = tokio::select! {
-                () = self.stop.cancelled() => return Halt::Stopped,
+                () = self.control.stop.cancelled() => return Halt::Stopped,
                 Ok(()) = occupancy.changed(), if !self.shard.safeguards.force => {
                     match occupancy.borrow().clone() {
                         Some(why) => return Halt::Occupied(why),
@@ -266,9 +288,22 @@ impl Runner<'_> {
             match progress {
                 None => return Halt::Lost(Ending::Died),
                 Some(Progress::Phase(phase)) => watchdog.enter(phase),
+                Some(Progress::Blocked(holder)) => {
+                    was_blocked = true;
+                    self.reach(Milestone::Blocked(holder)).await;
+                }
                 Some(Progress::Claimed) => {
                     if let Some(why) = self.occupant().await {
                         return Halt::Occupied(why);
+                    }
+                    if was_blocked || self.shard.group.is_some() {
+                        self.reach(Milestone::Claimed).await;
+                    }
+                    if let Err(halt) = self.wait_holding(worker, self.control.start()).await {
+                        return halt;
+                    }
+                    if only_holds {
+                        return self.hold_for_leader(worker, devices).await;
                     }
                     // A worker that has gone shows that by the end of its pipe.
                     worker.send(Vec::new()).await.ok();
@@ -315,8 +350,7 @@ impl Runner<'_> {
         }
     }
 
-    /// Reports the current task for each device that has a verdict. The others run it again.
-    async fn conclude(
+    async fn report(
         &mut self,
         devices: &[Device],
         verdicts: Vec<Option<Observation>>,

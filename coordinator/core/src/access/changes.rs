@@ -2,26 +2,22 @@
 
 use std::time::Duration;
 
-use gpufarm_model::text::nearest_hint;
+use gpufarm_model::text::nearest;
 use gpufarm_model::{
-    AuditEvent, Claim, Credential, Grant, Identity, Member, NodeName, Proof, Revocation, Role,
-    SecretHash, Timestamp, Token, TokenRequest, hostlist,
+    AuditAction, AuditEvent, Claim, Credential, Denial, Grant, Identity, Member, NodeName, Proof,
+    Revocation, Role, SecretHash, Timestamp, Token, TokenRequest, hostlist,
 };
 
-use super::{Change, Denial, Registry, describe, scope};
+use super::{Change, Registry, describe, scope};
 
 const MAX_TOKEN_LIFE: Duration = Duration::from_secs(366 * 86_400);
-
-fn refuse<T>(why: impl ToString) -> Result<T, Denial> {
-    Err(Denial::Request(why.to_string()))
-}
 
 fn has_lapsed(member: &Member, now: Timestamp) -> bool {
     member.expires.is_some_and(|expires| now > expires)
 }
 
 impl Change {
-    fn of(act: &str, member: Member, detail: String) -> Self {
+    fn of(act: AuditAction, member: Member, detail: String) -> Self {
         let audit_event = AuditEvent::new(act, &member.identity, detail);
         Self { audit_event, credentials: vec![Credential::Member(member)] }
     }
@@ -50,7 +46,7 @@ impl Registry {
         let proof = claim.key.clone().map_or(Proof::SiteCertificate, Proof::Key);
         let (detail, expires) = (describe(&proof), claim.key.is_some().then_some(claim.until));
         let member = Member { expires, ..self.with_proof(&claim.identity, proof, now) };
-        Some(Change::of("admit", member, detail))
+        Some(Change::of(AuditAction::Admit, member, detail))
     }
 
     pub fn mint(
@@ -62,25 +58,24 @@ impl Registry {
     ) -> Result<Change, Denial> {
         match &grant {
             Grant::Nodes(nodes) if nodes.is_empty() && replace => {
-                return refuse("a token that replaces nodes must name them: give --nodes");
+                return Err(Denial::ReplaceNeedsNodes);
             }
             Grant::Person(Identity { role: Role::Agent, .. }) => {
-                return refuse("a token for agents names nodes, and no person");
+                return Err(Denial::AgentTokenForPerson);
             }
             Grant::Person(who) if !replace && self.proof_of(who).is_some() => {
                 return Err(Denial::Taken(who.clone()));
             }
             _ if lifetime.is_zero() || lifetime > MAX_TOKEN_LIFE => {
-                return refuse(
-                    "a token must expire within a year from now: give another --expires",
-                );
+                return Err(Denial::TokenLifetime);
             }
             _ => {}
         }
         let expires = now + lifetime;
         let token = Token { id, secret, grant, replace, created: now, expires, revoked: None };
         let detail = format!("{} until {expires}", scope(&token));
-        let audit_event = AuditEvent::new("token", format!("token {}", token.id), detail);
+        let audit_event =
+            AuditEvent::new(AuditAction::Token, format!("token {}", token.id), detail);
         Ok(Change { audit_event, credentials: vec![Credential::Token(token)] })
     }
 
@@ -120,24 +115,24 @@ impl Registry {
 
     /// For an [applicant](Self::applicant) that has been issued a certificate.
     pub fn enrol(&self, claim: &Claim, token: &str, now: Timestamp) -> Result<Change, Denial> {
-        self.certify("enrol", claim, &format!(", by token {token}"), now)
+        self.certify(AuditAction::Enrol, claim, &format!(", by token {token}"), now)
     }
 
     /// For a holder that has been issued a later certificate.
     pub fn renew(&self, claim: &Claim, now: Timestamp) -> Result<Change, Denial> {
         self.admits(claim, now)?;
-        self.certify("renew", claim, "", now)
+        self.certify(AuditAction::Renew, claim, "", now)
     }
 
     fn certify(
         &self,
-        act: &str,
+        act: AuditAction,
         claim: &Claim,
         by: &str,
         now: Timestamp,
     ) -> Result<Change, Denial> {
         let Some(proof) = claim.key.clone().map(Proof::Key) else {
-            return refuse("the site issued this certificate, and only the site can renew it");
+            return Err(Denial::IssuedBySite);
         };
         let detail = format!("{} until {}{by}", describe(&proof), claim.until);
         let member = self.with_proof(&claim.identity, proof, now);
@@ -154,10 +149,10 @@ impl Registry {
         now: Timestamp,
     ) -> Result<Change, Denial> {
         if self.proof_of(viewer).is_some_and(|proof| !matches!(proof, Proof::Password(_))) {
-            return refuse(format!("{viewer} has a certificate: give the password another name"));
+            return Err(Denial::HasCertificate(viewer.clone()));
         }
         let member = self.with_proof(viewer, Proof::Password(password), now);
-        Ok(Change::of("password", member, String::new()))
+        Ok(Change::of(AuditAction::Password, member, String::new()))
     }
 
     pub fn revoke(&self, what: &Revocation, why: &str, now: Timestamp) -> Result<Change, Denial> {
@@ -165,7 +160,7 @@ impl Registry {
             Revocation::Token(id) => {
                 // The id is not repeated, since a whole token may have been given in its place.
                 let Some(token) = self.tokens.get(id).cloned() else {
-                    return refuse("no token has that id: `farmctl pki list` shows them");
+                    return Err(Denial::NoSuchToken);
                 };
                 let token = Token { revoked: token.revoked.or(Some(now)), ..token };
                 (format!("token {id}"), vec![Credential::Token(token)])
@@ -173,24 +168,25 @@ impl Registry {
             Revocation::Members { role, names, unseen } => {
                 let revoke = |identity: Identity| {
                     if !unseen && !self.members.contains_key(&identity) {
-                        return refuse(self.stranger(&identity));
+                        return Err(self.stranger(identity));
                     }
                     let revoked = Some(now);
                     let member =
                         Member { identity, proof: None, since: now, expires: None, revoked };
                     Ok(Credential::Member(member))
                 };
-                let members = identities(*role, names).or_else(refuse)?.into_iter().map(revoke);
+                let members =
+                    identities(*role, names).map_err(Denial::Invalid)?.into_iter().map(revoke);
                 (format!("{role} {names}"), members.collect::<Result<_, _>>()?)
             }
         };
-        Ok(Change { audit_event: AuditEvent::new("revoke", subject, why), credentials })
+        Ok(Change { audit_event: AuditEvent::new(AuditAction::Revoke, subject, why), credentials })
     }
 
-    fn stranger(&self, who: &Identity) -> String {
+    fn stranger(&self, who: Identity) -> Denial {
         let known = self.members.keys().filter(|known| known.role == who.role);
-        let hint = nearest_hint(who.name.as_str(), known.map(|known| known.name.as_str()));
-        format!("the farm has never seen {who}{hint}: --unseen revokes it all the same")
+        let nearest = nearest(who.name.as_str(), known.map(|known| known.name.as_str()));
+        Denial::NoSuchMember { nearest: nearest.map(Into::into), who }
     }
 }
 

@@ -7,34 +7,9 @@ mod tests;
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    AuditEvent, Claim, Credential, CredentialView, Identity, Member, Proof, SecretHash, Timestamp,
-    Token,
+    AuditEvent, Claim, Credential, CredentialView, Denial, Identity, Member, Proof, SecretHash,
+    Timestamp, Token,
 };
-
-/// Why a caller is turned away, or its request is.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Denial {
-    #[error("the certificate of {0} was revoked: enrol again, with a new token")]
-    Revoked(Identity),
-    #[error("{0} is enrolled with another key: enrol again, with a token made with --replace")]
-    Superseded(Identity),
-    #[error("the certificate of {0} has expired")]
-    Expired(Identity),
-    #[error("the join token is unknown, revoked or expired: make another with `farmctl pki token`")]
-    BadToken,
-    #[error(
-        "the join token is for {0} only: a node gives its own to `farmctl agent --join`, and a person theirs to `farmctl pki join`"
-    )]
-    NotGranted(String),
-    #[error(
-        "{0} is enrolled already: a newcomer takes another name, and a holder that has lost its key needs a token made with --replace"
-    )]
-    Taken(Identity),
-    #[error("{0} was revoked after this join token was made: make a new one")]
-    StaleToken(Identity),
-    #[error("{0}")]
-    Request(String),
-}
 
 /// Records to store, and what the audit log is to say of them.
 #[derive(Debug, Clone, PartialEq, Eq)]

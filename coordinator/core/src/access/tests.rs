@@ -144,7 +144,10 @@ fn a_sites_certificate_holds_its_name_and_only_a_later_one_outlives_revocation()
     assert_eq!(desk.enrol("rack", "n1", "key"), Err(Denial::Taken(agent("n1"))));
     assert!(desk.registry.renew(&used, desk.now).is_err());
 
-    assert!(desk.revoke("n[1-2]", false).unwrap_err().to_string().contains("--unseen"));
+    assert!(
+        gpufarm_report::wording::denial(&desk.revoke("n[1-2]", false).unwrap_err())
+            .contains("--unseen")
+    );
     assert_eq!(desk.revoke("n[1-2]", true), Ok(true));
     let later = desk.claim("n1", None);
     desk.apply(desk.registry.greet(&later, desk.now).unwrap());

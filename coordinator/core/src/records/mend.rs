@@ -3,33 +3,40 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpufarm_model::{Catalogue, RunState, RunSummary, ShardId, Timestamp, Verdict};
+use gpufarm_model::{
+    Catalogue, RunState, RunSummary, ShardId, Shortfall, Timestamp, Verdict, Wording,
+};
 
 use super::{Counters, Records};
+use crate::evidence::Variant;
 use crate::{CatalogueId, Evidence, Knowledge};
 
 impl Records {
     /// Afterwards no record refers to one that is missing. The runs that had not ended are
     /// cancelled, since it is no longer known which of their cells are open.
-    pub fn mend(&mut self, runs: &mut [RunSummary], now: Timestamp) {
-        (self.seats, self.targets, self.inquiries, self.assignments) = Default::default();
+    pub fn mend(&mut self, runs: &mut [RunSummary], now: Timestamp, wording: &Wording) {
+        self.candidates.clear();
+        self.targets.clear();
+        self.triage_jobs.clear();
+        self.jobs.clear();
         for run in runs.iter_mut().filter(|run| !run.state.has_ended()) {
             let has_failed = run.counts.iter().any(|(outcome, _)| outcome.is_failure());
             run.verdict = Some(if has_failed { Verdict::Fail } else { Verdict::Incomplete });
             (run.state, run.ending, run.ended) = (RunState::Cancelled, None, Some(now));
-            run.notes.push("damage in the store cut it short".into());
+            run.add_shortfall(&Shortfall::StoreDamaged, wording);
         }
 
         let knowledge = Arc::make_mut(self.knowledge.get_or_insert_default());
         self.evidence.retain(|(.., evidence)| is_explained(evidence, knowledge));
         let cases = self.catalogues.iter().flat_map(|(_, catalogue)| &catalogue.cases);
-        cases.for_each(|case| knowledge.cases.add(&case.name));
+        cases.for_each(|case| _ = knowledge.variants.intern(&case.name, Variant::Case));
         self.fill_catalogues();
 
         // No id that the evidence cites may be given out again.
-        let counters = self.counters.get_or_insert(Counters::new(ShardId(now.0)));
+        let of_unknown_format = Counters { format: 0, ..Counters::new(ShardId(now.0)) };
+        let counters = self.counters.get_or_insert(of_unknown_format);
         for (.., evidence) in &self.evidence {
-            let runs = evidence.sittings.iter().map(|pass_set| pass_set.run);
+            let runs = evidence.pass_sets.iter().map(|pass_set| pass_set.run);
             counters.run = runs.fold(counters.run, Ord::max);
             let results = evidence.faults.iter().map(|fault| fault.result);
             counters.result = results.fold(counters.result, Ord::max);
@@ -55,10 +62,10 @@ impl Records {
 
 /// Whether the knowledge has every case and series that the evidence refers to by number.
 fn is_explained(evidence: &Evidence, knowledge: &Knowledge) -> bool {
-    let sittings = evidence.sittings.iter();
+    let pass_sets = evidence.pass_sets.iter();
     let passes =
-        sittings.flat_map(|pass_set| pass_set.passed.iter().chain(pass_set.unsupported.iter()));
+        pass_sets.flat_map(|pass_set| pass_set.passed.iter().chain(pass_set.unsupported.iter()));
     let faults = evidence.faults.iter().flat_map(|fault| [fault.case, fault.variant]);
-    passes.chain(faults).all(|variant| variant < knowledge.cases.len())
-        && evidence.measures.iter().all(|measure| measure.series < knowledge.series.len())
+    passes.chain(faults).all(|variant| knowledge.variants.name(variant).is_some())
+        && evidence.measures.iter().all(|measure| knowledge.baselines.get(measure.series).is_some())
 }

@@ -1,19 +1,24 @@
-//! What passes between the rules and a store.
+//! What passes between the farm and a store.
 
 mod mend;
+mod retention;
+mod snapshot;
+mod upgrade;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gpufarm_model::{
-    AuditEntry, BoardEvent, CaseResult, Catalogue, Credential, Device, DeviceId, NodeName,
-    ResultId, RunId, RunSummary, ShardId,
+    AuditEntry, BoardEvent, CaseResult, Catalogue, Component, Credential, Device, DeviceId,
+    NodeName, ResultId, RunId, RunSummary, ShardId,
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::retention::Retention;
+pub use self::snapshot::{FleetSnapshot, NodeFacts};
 use crate::{
-    Assignment, Candidate, CatalogueId, Contact, Evidence, Knowledge, NodeRecord, RunPlan, Target,
-    TriageJob,
+    Candidate, CatalogueId, Contact, Evidence, Job, Knowledge, NodeRecord, RunPlan, Target,
+    TargetIndex, TriageIndex, TriageJob,
 };
 
 /// The last id of each kind that was given out.
@@ -25,16 +30,27 @@ pub struct Counters {
     pub event: u64,
     pub waiver: u64,
     pub audit: u64,
+    /// The format of the other records. Format 1 did not say.
+    #[serde(default)]
+    pub format: u32,
 }
 
 impl Counters {
     /// Those of a new farm, whose shards are numbered from `shard` on.
     pub(crate) fn new(shard: ShardId) -> Self {
-        Self { run: RunId(0), result: ResultId(0), shard, event: 0, waiver: 0, audit: 0 }
+        Self {
+            run: RunId(0),
+            result: ResultId(0),
+            shard,
+            event: 0,
+            waiver: 0,
+            audit: 0,
+            format: upgrade::FORMAT,
+        }
     }
 }
 
-/// Records of the scheduler's state: all of them at start-up, and in a batch those that changed.
+/// Records of the farm's state: all of them at start-up, and in a batch those that changed.
 /// Each replaces any earlier one with the same key.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Records {
@@ -45,15 +61,18 @@ pub struct Records {
     pub contacts: Vec<(NodeName, Contact)>,
     /// Each with the node on which it was last seen.
     pub boards: Vec<(Device, NodeName)>,
-    pub evidence: Vec<(NodeName, DeviceId, Arc<Evidence>)>,
+    pub evidence: Vec<(NodeName, Component, Arc<Evidence>)>,
     /// At start-up, those of the runs that have not ended. A summary that has ended tells the
-    /// store to drop the run's seats, targets and inquiries.
+    /// store to drop the run's candidates, targets and triage jobs.
     pub summaries: Vec<RunSummary>,
     pub plans: Vec<RunPlan>,
-    pub seats: Vec<(RunId, NodeName, Vec<Candidate>)>,
-    pub targets: Vec<(RunId, usize, Target)>,
-    pub inquiries: Vec<(RunId, usize, TriageJob)>,
-    pub assignments: Vec<Assignment>,
+    #[serde(rename = "seats")]
+    pub candidates: Vec<(RunId, NodeName, Vec<Candidate>)>,
+    pub targets: Vec<(RunId, TargetIndex, Target)>,
+    #[serde(rename = "inquiries")]
+    pub triage_jobs: Vec<(RunId, TriageIndex, TriageJob)>,
+    #[serde(rename = "assignments")]
+    pub jobs: Vec<Job>,
     /// By [`Credential::key`].
     pub credentials: Vec<Credential>,
 }
@@ -66,7 +85,8 @@ pub struct Batch {
     pub results: Vec<CaseResult>,
     /// The results that retention removes.
     pub forgotten: BTreeSet<ResultId>,
-    pub ended_shards: Vec<ShardId>,
+    #[serde(rename = "ended_shards")]
+    pub ended_jobs: Vec<ShardId>,
     /// Each with its board, and a number that ascends.
     pub events: Vec<(DeviceId, u64, BoardEvent)>,
     /// In the order of their numbers. The log is only ever appended to.
@@ -79,11 +99,13 @@ impl Batch {
     }
 }
 
-/// All that is stored of one node, and all that its health is judged from. The scheduler, its batches
-/// and the readers share its parts, which are copied when they change.
-#[derive(Debug, Clone, PartialEq)]
-pub struct NodeFacts {
-    pub record: Arc<NodeRecord>,
-    pub contact: Contact,
-    pub evidence: BTreeMap<DeviceId, Arc<Evidence>>,
+/// Takes one kind of record, and sorts it by run.
+pub(crate) fn by_run<K: Ord, V>(
+    records: &mut Vec<(RunId, K, V)>,
+) -> HashMap<RunId, BTreeMap<K, V>> {
+    let mut groups = HashMap::<_, BTreeMap<_, _>>::new();
+    for (run, key, value) in std::mem::take(records) {
+        groups.entry(run).or_default().insert(key, value);
+    }
+    groups
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use gpufarm_model::bounds::DEVICES_PER_NODE;
-use gpufarm_model::{BoardReading, Declared, Gauge, PciAddress, TelemetrySnapshot};
+use gpufarm_model::{
+    BoardReading, Declared, Device, DeviceId, Gauge, PciAddress, TelemetrySnapshot,
+};
 use serde::{Deserialize, Serialize};
 
 /// The links of each GPU on the baseboards that connect all their GPUs, by a part of the name.
@@ -23,7 +25,7 @@ const BASEBOARD_LINKS: [(&str, f64); 8] = [
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
-    DeviceList,
+    Inventory,
     Hardware,
     History,
     Model,
@@ -40,7 +42,7 @@ pub(crate) struct Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let source = match self.source {
-            Source::DeviceList => "the inventory says",
+            Source::Inventory => "the inventory says",
             Source::Hardware => "it is set up for",
             Source::History => "it has had",
             Source::Model => "its model has",
@@ -177,6 +179,31 @@ pub(crate) struct Surroundings<'a> {
     pub fleet: Norm,
 }
 
+/// Remembers what is expected of each of a node's boards, for the many results of one delivery.
+#[derive(Default)]
+pub(crate) struct Expectations(Vec<(Option<DeviceId>, Expected)>);
+
+impl Expectations {
+    pub fn of<'a>(
+        &mut self,
+        device: Option<&Device>,
+        surroundings: impl FnOnce() -> Surroundings<'a>,
+    ) -> &Expected {
+        let id = device.map(|device| &device.id);
+        let place =
+            self.0.iter().position(|(known, _)| known.as_ref() == id).unwrap_or_else(|| {
+                let surroundings = surroundings();
+                let board = device.and_then(|device| surroundings.snapshot.of(device));
+                self.0.push((
+                    id.cloned(),
+                    board.map(|it| surroundings.expected(it)).unwrap_or_default(),
+                ));
+                self.0.len() - 1
+            });
+        &self.0[place].1
+    }
+}
+
 impl<'a> Surroundings<'a> {
     pub fn alone(snapshot: &'a TelemetrySnapshot) -> Self {
         Self { snapshot, declared: Declared::default(), history: None, fleet: Norm::default() }
@@ -187,7 +214,7 @@ impl<'a> Surroundings<'a> {
             self.snapshot.boards.iter().filter(|other| other.model == board.model).collect();
         let best = self.history.and_then(|history| history.0.get(&board.pci));
         let declared =
-            |value: Option<u32>| Some(Target { value: value?.into(), source: Source::DeviceList });
+            |value: Option<u32>| Some(Target { value: value?.into(), source: Source::Inventory });
         let has_switch = like.iter().any(|other| other.shows(Gauge::OnNvSwitch));
         // A GPU in MIG mode shows its links as down. Without a switch, so do their other ends.
         let links_excused = board.shows(Gauge::MigOn)

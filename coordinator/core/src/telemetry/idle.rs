@@ -5,7 +5,8 @@ use std::fmt::Display;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    BoardReading, BoardState, Finding, FindingCode, Gauge, TelemetrySnapshot, Unread, format_number,
+    Advice, BoardReading, BoardState, Finding, FindingCode, Gauge, TelemetrySnapshot, Unread,
+    format_number,
 };
 
 use super::expected::{Expected, Source, Target};
@@ -28,14 +29,14 @@ pub(crate) fn board_findings(board: &BoardReading, expected: &Expected) -> Vec<F
     findings.extend(power_limit(board, expected));
     findings.extend(narrow_slot(board, expected));
     findings.extend(unread(board));
-    findings.into_iter().map(advised).collect()
+    findings.into_iter().map(|finding| finding.advising(Advice::OfSignal)).collect()
 }
 
 /// The findings and notices that mark the node and none of its GPUs.
 pub(crate) fn node_findings(snapshot: &TelemetrySnapshot) -> Vec<Finding> {
     let shown = snapshot.boards.iter().flat_map(|board| {
         let own = from_table(board).filter(|finding| finding.code.is_of_node());
-        own.map(|finding| (board.pci.to_string(), advised(finding)))
+        own.map(|finding| (board.pci.to_string(), finding.advising(Advice::OfSignal)))
     });
     let mut findings = merged(shown, snapshot.boards.len());
     let unnamed = snapshot.unnamed.iter();
@@ -60,7 +61,7 @@ pub(crate) fn blind_spot(board: Option<&BoardReading>) -> Option<Finding> {
         }
     };
     let finding = Finding::new(FindingCode::TelemetryMissing, message);
-    Some(finding.advising("see why with `farmctl devices` on the node; `farmctl waive` excuses it"))
+    Some(finding.advising(Advice::ReadTelemetryOrWaive))
 }
 
 pub(crate) fn at(place: impl Display, finding: Finding) -> Finding {
@@ -85,43 +86,6 @@ pub(crate) fn merged(
         _ => at(places.join(", "), finding),
     };
     groups.into_iter().map(join).collect()
-}
-
-/// Words the action for the codes whose remedy alone would mislead.
-pub(super) fn advised(finding: Finding) -> Finding {
-    use FindingCode::*;
-    let action = match finding.code {
-        EccOff => "switch ECC on with the vendor's tool, and reboot",
-        UncorrectableError => {
-            "drain the node, reset the GPU (AMD's counts last until a reboot), and test again"
-        }
-        FabricFailed => {
-            "drain the node, read the fabric manager's log, and reboot; if the fault returns, \
-             have the switch or the baseboard serviced"
-        }
-        FabricNotReady => "start the fabric manager, or read its log",
-        FabricDegraded => "read the fabric manager's log, and run a burn-in when the node is free",
-        HiveError => "drain and reboot the node; suspect only a GPU that has a finding of its own",
-        InforomCorrupt => "ask the vendor to reflash the InfoROM, or to replace the GPU",
-        LinkErrors => "run a burn-in when the node is free, and reseat the GPU if that fails",
-        FewerLinks => {
-            "fit or reseat its bridges, or give the node's `expected_links` in the inventory"
-        }
-        LowPowerLimit => {
-            "raise the limit, or give the node's `expected_power_limit` in the inventory"
-        }
-        PowerLimitLowered => {
-            "if that is meant, give the node's `expected_power_limit` in the inventory"
-        }
-        PcieNarrow => {
-            "if the slot is wider, give the node's `expected_pcie_width` in the inventory"
-        }
-        PersistenceOff => "start nvidia-persistenced",
-        DeviceUnreachable => "free a DRM minor by unloading another display driver, and reboot",
-        NotChecked => "`farmctl devices` on the node shows what each source answered",
-        _ => return finding,
-    };
-    finding.advising(action)
 }
 
 fn state(state: BoardState) -> Option<Finding> {
@@ -187,7 +151,7 @@ fn power_limit(board: &BoardReading, expected: &Expected) -> Option<Finding> {
             let message = format!("its power limit is {limit} W, where {target} W");
             Some(Finding::new(FindingCode::LowPowerLimit, message))
         }
-        (Some(Target { source: Source::DeviceList, .. }), _) => None,
+        (Some(Target { source: Source::Inventory, .. }), _) => None,
         (_, Some(default)) if is_below(default) => {
             let message = format!("the power limit is {limit} W, and the default {default} W");
             Some(Finding::new(FindingCode::PowerLimitLowered, message))
@@ -198,7 +162,7 @@ fn power_limit(board: &BoardReading, expected: &Expected) -> Option<Finding> {
 
 fn narrow_slot(board: &BoardReading, expected: &Expected) -> Option<Finding> {
     let (width, best) = board.get(Gauge::PcieWidth).zip(board.get(Gauge::PcieBestWidth))?;
-    let is_declared = expected.pcie_width.is_some_and(|target| target.source == Source::DeviceList);
+    let is_declared = expected.pcie_width.is_some_and(|target| target.source == Source::Inventory);
     let is_odd = board.shows(Gauge::SlotHidden) && !expected.pcie_unused && !is_declared;
     let message = || format!("PCIe is at x{width} of x{best}, and the slot's own width is unknown");
     (is_odd && width < best).then(|| Finding::new(FindingCode::PcieNarrow, message()))

@@ -1,6 +1,8 @@
 //! The finding for each kind of line in the kernel's log.
 
-use gpufarm_model::{Finding, FindingCode, LogKind, LogLine, Severities, TelemetrySnapshot};
+use gpufarm_model::{
+    Advice, Finding, FindingCode, LogKind, LogLine, Severities, TelemetrySnapshot,
+};
 
 use super::xid;
 use crate::evidence::Incident;
@@ -8,7 +10,7 @@ use crate::evidence::Incident;
 impl Incident {
     pub(crate) fn of(line: &LogLine, code: FindingCode, at: gpufarm_model::Timestamp) -> Self {
         let xid = line.xid.filter(|_| line.kind == LogKind::Xid);
-        Self { code, at, xid, line: line.text.clone() }
+        Self { code, at, xid, slot: None, line: line.text.clone() }
     }
 }
 
@@ -47,5 +49,5 @@ pub(crate) fn meaning(
 
 pub(crate) fn logged(incident: &Incident, site: &Severities) -> Finding {
     let finding = Finding::new(incident.code, format!("the kernel logged: {}", incident.line));
-    site.apply(super::idle::advised(finding), incident.xid)
+    site.apply(finding.advising(Advice::OfSignal), incident.xid)
 }

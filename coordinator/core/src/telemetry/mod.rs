@@ -12,7 +12,7 @@ mod log;
 mod xid;
 
 pub(crate) use case::alarms_in;
-pub(crate) use expected::{Expected, History, Norms, Surroundings, vote};
+pub(crate) use expected::{Expectations, Expected, History, Norms, Surroundings, vote};
 pub use gauges::Rule;
 pub(crate) use idle::{at, blind_spot, board_findings, merged, node_findings};
 pub(crate) use log::{logged, meaning};

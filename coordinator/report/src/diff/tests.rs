@@ -6,6 +6,7 @@ use crate::export::tests::result;
 
 fn compare(runs: [Vec<CaseResult>; 2]) -> Value {
     let case = CaseSpec {
+        max_nodes: None,
         name: "a".parse().unwrap(),
         about: String::new(),
         version: 1,

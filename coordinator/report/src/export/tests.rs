@@ -20,6 +20,7 @@ pub(crate) fn result(id: u64, case: &str, outcome: Outcome) -> CaseResult {
         backend: Some(Backend::Hip),
         case: case.parse().unwrap(),
         scope: Scope::Device,
+        group: None,
         case_version: 1,
         round: 1,
         number: 1,

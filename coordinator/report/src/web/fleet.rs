@@ -156,7 +156,7 @@ impl Cause<'_> {
     fn action(&self) -> &str {
         match self.finding.remedy {
             _ if self.has_one_action => &self.finding.action,
-            Remedy::Test => Remedy::Test.advice(),
+            Remedy::Test => crate::wording::remedy(Remedy::Test),
             _ => "each node's page says what to do",
         }
     }

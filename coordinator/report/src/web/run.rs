@@ -87,7 +87,7 @@ pub fn page(run: &RunSummary, tally: &Tally, is_whole: bool, page: usize) -> Pag
             }
             (outline(run))
             (progress(run))
-            @if run.inquiries > 0 { p.faint { "Triage is looking into " (run.inquiries) "." } }
+            @if run.open_triage_jobs > 0 { p.faint { "Triage is looking into " (run.open_triage_jobs) "." } }
             (caveats(run, None))
             @if !is_whole {
                 p.caveat { "The tables below are still filling: " (many(tally.results as usize, "result")) " read so far." }

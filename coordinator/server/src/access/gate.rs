@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpufarm_core::access::Denial;
+use gpufarm_model::Denial;
 use gpufarm_model::{Actor, Claim, Identity, NodeName, Role};
 use gpufarm_pki::Certificate;
 use tonic::{Request, Status};
@@ -116,7 +116,7 @@ impl Peer {
 }
 
 pub fn denied(denial: Denial) -> Status {
-    let message = denial.to_string();
+    let message = gpufarm_report::wording::denial(&denial);
     match denial {
         Denial::Revoked(_) | Denial::Superseded(_) | Denial::Expired(_) | Denial::BadToken => {
             Status::unauthenticated(message)
@@ -124,7 +124,7 @@ pub fn denied(denial: Denial) -> Status {
         Denial::NotGranted(_) | Denial::Taken(_) | Denial::StaleToken(_) => {
             Status::permission_denied(message)
         }
-        Denial::Request(_) => Status::invalid_argument(message),
+        _ => Status::invalid_argument(message),
     }
 }
 

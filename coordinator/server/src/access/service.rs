@@ -66,7 +66,10 @@ impl pb::security_server::Security for Security {
         let token = (token_id.as_str(), &secret);
         let identity = self.access.registry().applicant(token, node.as_ref(), &key, now());
         let identity = identity.map_err(|denial| {
-            crate::transport::listener::note_refusal(address, &denial);
+            crate::transport::listener::note_refusal(
+                address,
+                &gpufarm_report::wording::denial(&denial),
+            );
             denied(denial)
         })?;
         let (issued, claim) = self.issue(&identity, &public_key)?;

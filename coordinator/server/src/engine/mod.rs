@@ -10,9 +10,10 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
-use gpufarm_core::access::{Change, Denial, Registry};
-use gpufarm_core::{Batch, Effects, Event, Farm, FleetSnapshot, Refusal};
-use gpufarm_model::{Actor, AuditEvent, Hello, NodeName, Timestamp};
+use gpufarm_core::access::{Change, Registry};
+use gpufarm_core::{Batch, Effects, Event, Farm, FleetSnapshot};
+use gpufarm_model::{Actor, AuditEvent, Denial, Hello, NodeName, Refusal, RunId, Timestamp, Wait};
+use gpufarm_report::wording;
 use gpufarm_store::Store;
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
@@ -47,6 +48,7 @@ enum Command {
     FromAgent(NodeName, SessionId, Event, Permit),
     /// With an actor, it goes into the audit log.
     Request(Option<Actor>, Event, oneshot::Sender<Result<Effects, Refusal>>),
+    Explain(RunId, oneshot::Sender<Vec<Wait>>),
     Amend(Actor, Box<Draft>, oneshot::Sender<Result<(), Denial>>),
 }
 
@@ -139,6 +141,11 @@ impl Engine {
         self.amend(actor, |_, _| Ok(Some(Change { audit_event, credentials: Vec::new() }))).await
     }
 
+    /// Why nodes are not at work on the run.
+    pub async fn waits(&self, run: RunId) -> Result<Vec<Wait>, Status> {
+        self.ask(|reply| Command::Explain(run, reply)).await
+    }
+
     pub async fn attach(
         &self,
         hello: Box<Hello>,
@@ -173,8 +180,8 @@ impl Engine {
 
 pub fn refused(refusal: Refusal) -> Status {
     match refusal {
-        Refusal::QueueFull(_) => Status::resource_exhausted(refusal.to_string()),
-        _ => Status::invalid_argument(refusal.to_string()),
+        Refusal::QueueFull(_) => Status::resource_exhausted(wording::refusal(&refusal)),
+        _ => Status::invalid_argument(wording::refusal(&refusal)),
     }
 }
 
@@ -243,6 +250,7 @@ impl Core {
                 let answer = self.step_for(actor, event);
                 self.reply(reply, answer);
             }
+            Command::Explain(run, reply) => _ = reply.send(self.farm.waits(run)),
             Command::Amend(actor, draft, reply) => {
                 let drafted = draft(&self.access.registry(), now());
                 if let Ok(Some(Change { audit_event, credentials })) = drafted.clone() {
@@ -259,6 +267,7 @@ impl Core {
     }
 
     fn step_for(&mut self, actor: Option<Actor>, event: Event) -> Result<Effects, Refusal> {
+        let _span = tracing::debug_span!("step", event = event.name()).entered();
         let mut effects = match actor {
             Some(actor) => self.farm.act(now(), actor, event)?,
             None => self.farm.step(now(), event)?,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpufarm_core::health::Policy;
+use gpufarm_core::Policy;
 use gpufarm_core::{Farm, FleetSnapshot, Records, Settings};
 use gpufarm_model::Selection;
 use gpufarm_store::{Location, Store};
@@ -26,7 +26,7 @@ impl LoadedStore {
     async fn take(location: Location) -> gpufarm_store::Result<Self> {
         let open = tokio::task::spawn_blocking(move || {
             let store = Arc::new(Store::open(&location)?);
-            Ok(Self { records: store.load()?, store })
+            Ok(Self { records: store.load_upgraded()?, store })
         });
         open.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
@@ -118,6 +118,7 @@ fn settings(config: &Config) -> Result<Settings, Error> {
         required: quick.into_iter().map(|case| case.name).collect(),
         freshness: config.freshness,
         severities: config.severities.clone(),
+        wording: gpufarm_report::wording::ENGLISH,
     };
     Ok(Settings {
         catalogue: config.catalogue.clone(),

@@ -83,11 +83,17 @@ fn outline(kind: &Kind) -> Option<Kind> {
             case: attempt.case.clone(),
             seed: attempt.seed.clone(),
             params: attempt.params.clone(),
+            group: None,
             observation: Observation::new(Outcome::Error, "").to_wire(),
             telemetry: None,
             ..*attempt
         })),
         Kind::Ended(_) => Some(Kind::Ended(ShardEnd::default().to_wire())),
-        Kind::Started(_) | Kind::Logged(_) => None,
+        Kind::Finished(_) => {
+            let why = format!("a member's outcome cannot be read: {CURE}");
+            let observation = Observation::new(Outcome::Error, why).to_wire();
+            Some(Kind::Finished(pb::spooled::Finished { observation }))
+        }
+        Kind::Started(_) | Kind::Blocked(_) | Kind::Claimed(_) | Kind::Logged(_) => None,
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use gpufarm_core::health::Detail;
+use gpufarm_core::verdict::health::Detail;
 use gpufarm_core::{Event, Rerun, RunPlan};
 use gpufarm_model::{
-    AuditEvent, History, NodeFilter, Outcome, QualifyRequest, ResultFilter, ResultId, RunId,
-    RunRequest, RunUpdate,
+    AuditAction, AuditEvent, History, NodeFilter, Outcome, QualifyRequest, ResultFilter, ResultId,
+    RunId, RunRequest, RunUpdate,
 };
 use gpufarm_wire::{Wire, pb};
 use tonic::{Request, Response, Status};
@@ -85,7 +85,11 @@ impl pb::operator_server::Operator for Operators {
     }
 
     async fn get_run(&self, request: Request<pb::GetRunRequest>) -> Reply<pb::Run> {
-        reply(self.reader.run(Wire::from_wire(request.into_inner().run)?).await?)
+        let mut run = self.reader.run(Wire::from_wire(request.into_inner().run)?).await?;
+        if !run.state.has_ended() {
+            run.waits = self.engine.waits(run.id).await?;
+        }
+        reply(run)
     }
 
     async fn cancel_run(&self, request: Request<pb::CancelRunRequest>) -> Reply<pb::Run> {
@@ -272,7 +276,10 @@ impl pb::operator_server::Operator for Operators {
 
     async fn backup(&self, request: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
         self.engine
-            .record(Peer::of(&request)?.actor(), AuditEvent::new("backup", "the store", ""))
+            .record(
+                Peer::of(&request)?.actor(),
+                AuditEvent::new(AuditAction::Backup, "the store", ""),
+            )
             .await?;
         stream(|sink| self.maintenance.clone().back_up(sink))
     }

@@ -6,10 +6,13 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use gpufarm_core::Event;
-use gpufarm_core::drain::{Action, DrainPolicy, DrainState, HookState};
-use gpufarm_core::health::Detail;
+use gpufarm_core::HookState;
+use gpufarm_core::verdict::drain::{Action, DrainPolicy, DrainState};
+use gpufarm_core::verdict::health::Detail;
 use gpufarm_model::text::{clip, printable};
-use gpufarm_model::{Actor, AuditEvent, NodeFilter, NodeHealth, NodeName, format_duration};
+use gpufarm_model::{
+    Actor, AuditAction, AuditEvent, NodeFilter, NodeHealth, NodeName, format_duration,
+};
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 use tonic::Status;
@@ -135,7 +138,9 @@ impl DrainHook {
         match (self.call([&action.to_string(), node.as_str(), &state, reason]).await, action) {
             (Ok(()), Action::Note) => {}
             (Ok(()), _) => {
-                self.engine.record(Actor::default(), AuditEvent::new(action, node, reason)).await?;
+                let done =
+                    if action == Action::Drain { AuditAction::Drain } else { AuditAction::Resume };
+                self.engine.record(Actor::default(), AuditEvent::new(done, node, reason)).await?;
                 store(told).await?;
                 tracing::info!("told the site to {action} {node} ({state}) {reason}");
             }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpufarm_core::health::Detail;
+use gpufarm_core::verdict::health::Detail;
 use gpufarm_core::{Knowledge, NodeFacts};
 use gpufarm_model::{NodeFilter, Outcome, ResultFilter, ResultId, RunId, StrEnum};
 use gpufarm_report::web::Tally;
@@ -106,7 +106,8 @@ impl Dashboard {
         let reading = match known {
             Some((_, reading)) => reading,
             None => {
-                let cases = store.plan(run)?.map(|plan| plan.cases).unwrap_or_default();
+                let cases =
+                    store.plan(run)?.map(gpufarm_core::RunPlan::into_cases).unwrap_or_default();
                 let tally = Tally::new(cases.iter().map(|case| &case.name));
                 let (problems, others) = Default::default();
                 Arc::new(Mutex::new(TallyProgress { run, tally, problems, others }))

@@ -22,10 +22,10 @@ const TABLES: [Table; 8] = [
     Table::Nodes,
     Table::Contacts,
     Table::Evidence,
-    Table::Seats,
+    Table::Candidates,
     Table::Targets,
-    Table::Inquiries,
-    Table::Assignments,
+    Table::TriageJobs,
+    Table::Jobs,
 ];
 /// A file is copied once it is this many times as long as what is current in it, and `SLACK` more.
 const SPREAD: u64 = 3;

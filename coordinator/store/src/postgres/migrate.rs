@@ -4,7 +4,8 @@ use deadpool_postgres::GenericClient;
 
 use crate::{Error, Result};
 
-const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_first.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/0001_first.sql"), include_str!("migrations/0002_format_2.sql")];
 
 /// Refuses a database that this version could not use, and writes nothing.
 pub async fn check(database: &impl GenericClient) -> Result<()> {

@@ -47,8 +47,8 @@ fn a_run_goes_on_after_reopening_and_leaves_only_its_summary_and_results(locatio
     assert_eq!(store.run_with_key("key").unwrap(), Some(shard.run));
     assert_eq!(store.run(shard.run).unwrap().unwrap().verdict, Some(Verdict::Fail));
     let left = store.load().unwrap();
-    assert!(left.summaries.is_empty() && left.targets.is_empty() && left.seats.is_empty());
-    assert!(left.assignments.is_empty());
+    assert!(left.summaries.is_empty() && left.targets.is_empty() && left.candidates.is_empty());
+    assert!(left.jobs.is_empty());
 }
 
 fn results_come_in_bounded_pages_and_troubles_without_a_scan(location: &Location) {
@@ -104,7 +104,7 @@ fn a_credential_is_replaced_by_key_and_the_audit_log_counts_on_after_reopening(
     };
     for time in 1..=4 {
         let Coordinator { store, mut farm, .. } = Coordinator::open(location);
-        let audit_event = AuditEvent::new("enrol", "agent a", "");
+        let audit_event = AuditEvent::new(AuditAction::Enrol, "agent a", "");
         farm.record(Timestamp(time), Actor::default(), audit_event, vec![member(time)]);
         store.commit(&farm.take_batch()).unwrap();
     }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use gpufarm_core::health::Policy;
+use gpufarm_core::Policy;
 use gpufarm_core::{Batch, Event, Farm, Settings};
 use gpufarm_model::*;
+use gpufarm_sim::FakeNode;
 use gpufarm_store::{Location, Store};
 
 pub const CASES: usize = 1200;
@@ -16,16 +17,8 @@ pub struct Coordinator {
 }
 
 fn catalogue() -> Catalogue {
-    let spec = |index| CaseSpec {
-        name: format!("sort/{index}").parse().expect("a case name"),
-        about: String::new(),
-        version: 1,
-        scope: Scope::Device,
-        family: Family::Conformance,
-        estimate: Duration::ZERO,
-        params: vec![],
-        metrics: vec![],
-    };
+    let name = |index| format!("sort/{index}").parse().expect("a case name");
+    let spec = |index| CaseSpec::new(name(index), Scope::Device, Family::Conformance);
     Catalogue { cases: (0..CASES).map(spec).collect() }
 }
 
@@ -33,27 +26,20 @@ pub fn name(text: &str) -> NodeName {
     text.parse().expect("a node name")
 }
 
-fn gpu(node: &str) -> Device {
-    Device {
-        id: format!("GPU-{node}").parse().expect("a device id"),
-        kind: DeviceKind::Gpu,
-        model: "G1".into(),
-        pci: None,
-        serial: None,
-        vbios: None,
-        driver: "1".into(),
-        memory_bytes: 1,
-        compute_units: 1,
-        access: vec![BackendAccess { backend: Backend::Hip, runtime: String::new() }],
-        unusable_reason: None,
-    }
+fn fake(node: &str) -> FakeNode {
+    let gpu = gpufarm_sim::gpu(format!("GPU-{node}").parse().expect("a device id"));
+    FakeNode::new(name(node), vec![gpu], Some(catalogue()))
 }
 
 impl Coordinator {
     pub fn open(location: &Location) -> Self {
         let store = crate::open(location);
-        let policy =
-            Policy { required: vec![], freshness: Duration::MAX, severities: Default::default() };
+        let policy = Policy {
+            required: vec![],
+            freshness: Duration::MAX,
+            severities: Default::default(),
+            wording: gpufarm_report::wording::ENGLISH,
+        };
         let settings =
             Settings { catalogue: catalogue(), profiles: &[], lease: Duration::MAX, policy };
         let farm = Farm::restore(settings, store.load().expect("load"), Timestamp(1), 1 << 40);
@@ -68,19 +54,8 @@ impl Coordinator {
     }
 
     pub fn connect(&mut self, node: &str, running: Vec<ShardId>) -> Vec<Shard> {
-        self.step(Event::Connected(Box::new(Hello {
-            node: name(node),
-            agent_version: String::new(),
-            labels: [("rack\0".into(), "'); --\0".into())].into(),
-            inventory: DeviceList { devices: vec![gpu(node)], ..DeviceList::default() },
-            catalogue: Some(catalogue()),
-            transient: false,
-            instance: 1,
-            boot: "first".into(),
-            spool: SpoolId(1),
-            spool_head: 0,
-            running,
-        })))
+        let labels = [("rack\0".into(), "'); --\0".into())].into();
+        self.step(Event::Connected(Box::new(Hello { labels, running, ..fake(node).hello() })))
     }
 
     pub fn submit(&mut self, key: &str) -> Vec<Shard> {
@@ -92,7 +67,8 @@ impl Coordinator {
 
     /// Passes every case of the shard but `sort/900`.
     pub fn finish(&mut self, node: &str, shard: &Shard) {
-        let result = |task: &Task| {
+        let fake = fake(node);
+        let records = fake.run(shard, |task, device| {
             let outcome =
                 if task.case.as_str() == "sort/900" { Outcome::Fail } else { Outcome::Pass };
             // With what neither SQL's text nor JSON can hold.
@@ -100,19 +76,11 @@ impl Coordinator {
                 metrics: [("rate\0".into(), f64::INFINITY), ("time".into(), 0.1 + 0.2)].into(),
                 ..Observation::new(outcome, "é'\0".repeat(100))
             };
-            let setup = Setup::new(&gpu(node), shard.backend, "");
-            let attempt = Attempt {
-                case_version: 1,
-                seed: Seed(u64::MAX),
-                duration: Duration::from_micros(1500),
-                ..shard.attempt(task, None, setup, seen)
-            };
-            Record::Result(shard.id, Box::new(attempt))
-        };
-        let records =
-            shard.tasks.iter().map(result).chain([Record::Ended(shard.id, ShardEnd::default())]);
-        let spooled =
-            records.zip(shard.run.0 << 16..).map(|(record, sequence)| Spooled { sequence, record });
+            let attempt = fake.attempt(shard, task, device, seen);
+            Attempt { seed: Seed(u64::MAX), duration: Duration::from_micros(1500), ..attempt }
+        });
+        let numbered = records.into_iter().zip(shard.run.0 << 16..);
+        let spooled = numbered.map(|(record, sequence)| Spooled { sequence, record });
         self.step(Event::Delivered(name(node), spooled.collect()));
     }
 
@@ -143,7 +111,7 @@ pub fn busy_farm(location: &Location) -> (Coordinator, Vec<Shard>) {
     coordinator.farm.record(
         Timestamp(3),
         Actor::default(),
-        AuditEvent::new("hold", "a", ""),
+        AuditEvent::new(AuditAction::Hold, "a", ""),
         vec![],
     );
     let shards = coordinator.submit("second");

@@ -74,7 +74,7 @@ fn refusal(data: &TempDir) -> Option<String> {
 fn salvaged(data: &TempDir) -> (Coordinator, Losses, TempDir) {
     let (mut saved, fresh) = (Vec::new(), TempDir::new().unwrap());
     let (_, losses) = eventually("the store to be free", || {
-        match salvage(data.path(), &mut saved, Timestamp(9)) {
+        match salvage(data.path(), &mut saved, Timestamp(9), &gpufarm_report::wording::ENGLISH) {
             Err(Error::InUse(_)) => None,
             salvaged => Some(salvaged.unwrap()),
         }

@@ -80,7 +80,7 @@ fn state_that_is_written_again_and_again_takes_no_more_room() {
     let (Coordinator { store, .. }, _) = busy_farm(&folder(&data));
     let mut records = store.load().unwrap();
     let target = records.targets[0].clone();
-    records.targets.extend((100..2100).map(|index| (target.0, index, target.2.clone())));
+    records.targets.extend((100..2100).map(|index| (target.0, index.into(), target.2.clone())));
     let batch = Batch { records, ..Batch::default() };
     let size = |file| data.path().join("store").join(file).metadata().unwrap().len();
     let mut sizes = Vec::new();

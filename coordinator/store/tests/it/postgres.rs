@@ -1,6 +1,6 @@
 //! What PostgreSQL alone must do.
 
-use gpufarm_model::{Actor, AuditEvent, Timestamp};
+use gpufarm_model::{Actor, AuditAction, AuditEvent, Timestamp};
 use gpufarm_store::{Error, Store};
 use gpufarm_testkit::{Postgres, Relay, eventually};
 
@@ -38,7 +38,12 @@ fn a_session_that_others_share_is_laid_on_the_pooler() {
              'BEGIN RAISE duplicate_prepared_statement; END';
          CREATE TRIGGER clash BEFORE INSERT ON gpufarm.audit EXECUTE FUNCTION clash()",
     );
-    farm.record(Timestamp(1), Actor::default(), AuditEvent::new("hold", "a", ""), vec![]);
+    farm.record(
+        Timestamp(1),
+        Actor::default(),
+        AuditEvent::new(AuditAction::Hold, "a", ""),
+        vec![],
+    );
     let error = store.commit(&farm.take_batch()).unwrap_err();
     assert!(error.to_string().contains("transaction pooling"), "{error}");
 }
@@ -50,7 +55,12 @@ fn a_leader_whose_epoch_is_over_writes_nothing_even_before_it_knows() {
     server.sql("postgres", "UPDATE gpufarm.leader SET epoch = epoch + 1");
     assert!(store.epoch().is_ok(), "it still has its lock");
 
-    farm.record(Timestamp(1), Actor::default(), AuditEvent::new("hold", "a", ""), vec![]);
+    farm.record(
+        Timestamp(1),
+        Actor::default(),
+        AuditEvent::new(AuditAction::Hold, "a", ""),
+        vec![],
+    );
     assert!(matches!(store.commit(&farm.take_batch()), Err(Error::Deposed)));
     assert_eq!(server.sql("postgres", "SELECT count(*) FROM gpufarm.state"), "0");
     assert!(open(&database(&server.url("postgres"))).is_empty().unwrap(), "it has let go");

@@ -40,7 +40,10 @@ fn every_change_is_logged_once_with_who_and_when_and_nothing_else_is() {
     for (entry, number) in items(&log["entries"]).iter().rev().zip(1..) {
         assert_eq!(entry["number"], format!("{number}"));
         assert!((&*began..=&*now().to_string()).contains(&text(&entry["at"])), "{entry}");
-        assert!(gpufarm_model::AuditEvent::acts().any(|act| entry["act"] == act), "{entry}");
+        assert!(
+            entry["act"].as_str().unwrap().parse::<gpufarm_model::AuditAction>().is_ok(),
+            "{entry}"
+        );
     }
     farm.ctl("audit --act waive").says("operator bob").says("\\u{1b}[2Jbridge").says("owner ops");
     assert_eq!(deeds(&farm, "--since 2999-01-01"), [""; 0]);

@@ -124,6 +124,7 @@ async fn no_text_in_an_order_is_run_compiled_or_opened() {
         round: 1,
         backend: pb::Backend::Opencl.into(),
         scope: pb::Scope::Device.into(),
+        group: None,
         devices: vec![hello.inventory.unwrap().devices[0].id.clone()],
         tasks: vec![pb::Task { case, params, timeout: long, attempt: 1, purpose }],
         time_left: long,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AdminAction, Identity, StrEnum, Timestamp};
+use crate::{AdminAction, Identity, Timestamp, str_enum};
 
 /// Who made a call. The default is the coordinator itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,10 +13,49 @@ pub struct Actor {
     pub address: String,
 }
 
+str_enum! {
+    pub enum AuditAction as "act" {
+        Submit = "submit",
+        Cancel = "cancel",
+        Import = "import",
+        Backup = "backup",
+        Restore = "restore",
+        Drain = "drain",
+        Resume = "resume",
+        Clear = "clear",
+        Hold = "hold",
+        Release = "release",
+        Retire = "retire",
+        Reinstate = "reinstate",
+        Waive = "waive",
+        RevokeWaiver = "revoke_waiver",
+        Token = "token",
+        Enrol = "enrol",
+        Admit = "admit",
+        Renew = "renew",
+        Password = "password",
+        Revoke = "revoke",
+    }
+}
+
+impl From<AdminAction> for AuditAction {
+    fn from(action: AdminAction) -> Self {
+        match action {
+            AdminAction::Clear => Self::Clear,
+            AdminAction::Hold => Self::Hold,
+            AdminAction::Release => Self::Release,
+            AdminAction::Retire => Self::Retire,
+            AdminAction::Reinstate => Self::Reinstate,
+            AdminAction::Waive => Self::Waive,
+            AdminAction::RevokeWaiver => Self::RevokeWaiver,
+        }
+    }
+}
+
 /// What was done.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditEvent {
-    /// One word, such as `submit`. It is text, so that any version can read any log.
+    /// The word of an [`AuditAction`]. It is text, so that any version can read any log.
     pub act: String,
     /// What it was done to, such as `run 12` or a hostlist.
     pub subject: String,
@@ -25,18 +64,8 @@ pub struct AuditEvent {
 }
 
 impl AuditEvent {
-    /// The acts that this version logs.
-    pub fn acts() -> impl Iterator<Item = &'static str> {
-        let access = ["token", "enrol", "admit", "renew", "password", "revoke"];
-        let decisions = AdminAction::ALL.iter().map(|act| act.word());
-        ["submit", "cancel", "import", "backup", "restore", "drain", "resume"]
-            .into_iter()
-            .chain(decisions)
-            .chain(access)
-    }
-
-    pub fn new(act: impl ToString, subject: impl ToString, detail: impl ToString) -> Self {
-        Self { act: act.to_string(), subject: subject.to_string(), detail: detail.to_string() }
+    pub fn new(action: AuditAction, subject: impl ToString, detail: impl ToString) -> Self {
+        Self { act: action.to_string(), subject: subject.to_string(), detail: detail.to_string() }
     }
 }
 

@@ -12,6 +12,16 @@ str_enum! {
         Device = "device",
         /// One process drives all of a node's usable devices, and gives a result for each.
         Node = "node",
+        /// Two nodes run it together, each with all of its usable devices.
+        Pair = "pair",
+        /// Likewise for two nodes or more.
+        Group = "group",
+    }
+}
+
+impl Scope {
+    pub fn is_multi_node(self) -> bool {
+        matches!(self, Self::Pair | Self::Group)
     }
 }
 
@@ -56,6 +66,9 @@ pub struct CaseSpec {
     /// Raised when the same seed and parameters no longer give the same test, or the same figures.
     pub version: u32,
     pub scope: Scope,
+    /// The most nodes in one group, if the case sets a limit.
+    #[serde(default)]
+    pub max_nodes: Option<u32>,
     pub family: Family,
     /// Roughly how long it takes on a GPU, apart from its duration parameters.
     pub estimate: Duration,
@@ -64,6 +77,21 @@ pub struct CaseSpec {
 }
 
 impl CaseSpec {
+    /// A case with no parameter and no metric.
+    pub fn new(name: CaseName, scope: Scope, family: Family) -> Self {
+        Self {
+            name,
+            about: String::new(),
+            version: 1,
+            scope,
+            max_nodes: None,
+            family,
+            estimate: Duration::ZERO,
+            params: Vec::new(),
+            metrics: Vec::new(),
+        }
+    }
+
     pub fn param(&self, name: &str) -> Option<&ParamSpec> {
         self.params.iter().find(|param| param.name == name)
     }

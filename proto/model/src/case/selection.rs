@@ -72,6 +72,8 @@ pub struct Selection {
 pub struct CaseRequest {
     pub name: CaseName,
     pub scope: Scope,
+    #[serde(default)]
+    pub max_nodes: Option<u32>,
     pub family: Family,
     /// The values that differ from the case's defaults, or may.
     pub params: Params,
@@ -190,6 +192,7 @@ impl Selection {
             Ok(CaseRequest {
                 name: spec.name.clone(),
                 scope: spec.scope,
+                max_nodes: spec.max_nodes,
                 family: spec.family,
                 params: choice.params,
                 timeout: timeout + dwell,
@@ -287,6 +290,7 @@ mod tests {
 
     fn select(selection: &Selection) -> Result<Vec<CaseRequest>, String> {
         let spec = |name: &str| CaseSpec {
+            max_nodes: None,
             name: name.parse().unwrap(),
             about: String::new(),
             version: 1,

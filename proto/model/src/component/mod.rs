@@ -5,4 +5,5 @@ pub(crate) mod device;
 pub(crate) mod expected_node;
 pub(crate) mod filter;
 pub mod hostlist;
+pub(crate) mod id;
 pub(crate) mod node;

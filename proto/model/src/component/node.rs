@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::bounds::TEXT_BYTES;
 use crate::str_enum;
-use crate::{Backend, Device, DeviceId, ExpectedNode, Invalid, NodeName, Note, Timestamp, Waiver};
+use crate::{
+    Backend, Device, DeviceId, ExpectedNode, Invalid, NodeName, Note, Reason, Timestamp, Waiver,
+};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -82,28 +84,17 @@ impl DeviceList {
         self.devices.iter().find(|device| device.id == *id)
     }
 
-    /// What a runtime that is broken answered, with the cure.
-    pub fn breakage(&self) -> Option<String> {
+    /// What the first broken runtime answered.
+    pub fn breakage(&self) -> Option<Reason> {
         let broken = self.runtimes.iter().find(|runtime| runtime.state == RuntimeState::Broken)?;
-        let LibraryAttempt { library, answer, hint } = broken.attempts.first()?;
-        Some(format!("{library}: {answer}; {}", hint.as_deref().unwrap_or("see `farmctl devices`")))
+        broken.attempts.first().cloned().map(Reason::RuntimeBroken)
     }
 
-    /// Why a node with this inventory and no device has nothing to test, and the cure.
-    pub fn why_empty(&self) -> String {
-        if let Some(breakage) = self.breakage() {
-            breakage
-        } else if let Some(mask) = self.masks.first() {
-            format!(
-                "the node shows no GPU while {mask} is set: unset it, or run `farmctl devices` there"
-            )
-        } else if self.cpus_left_out > Some(0) {
-            "the node has no GPU, only a CPU device: add --include-cpu to test that, or \
-             `include_cpu` in the config file"
-                .into()
-        } else {
-            "the node has no device: run `farmctl devices` there to see what is missing".into()
-        }
+    /// Why a node with this list and no device has nothing to test.
+    pub fn why_empty(&self) -> Reason {
+        let masked = || self.masks.first().cloned().map(Reason::Masked);
+        let cpus_left_out = self.cpus_left_out.unwrap_or(0);
+        self.breakage().or_else(masked).unwrap_or(Reason::NoDevice { cpus_left_out })
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::str_enum;
-use crate::{Class, Health, ResultId};
+use crate::{Advice, Class, Health, ResultId, Wording};
 
 str_enum! {
     /// The kind of action that a finding calls for.
@@ -17,24 +17,6 @@ str_enum! {
         CheckPower = "check_power",
         Reseat = "reseat",
         ReturnToVendor = "return_to_vendor",
-    }
-}
-
-impl Remedy {
-    pub fn advice(self) -> &'static str {
-        match self {
-            Self::Watch => "watch it, and run a burn-in when the node is free",
-            Self::Test => "test it with `farmctl submit`",
-            Self::MendSetup => "mend the node's set-up, which `farmctl devices` shows there",
-            Self::ResetGpu => "drain the node, reset the GPU, and test again",
-            Self::Reboot => "drain and reboot the node, and test again",
-            Self::CheckCooling => "check the cooling, and test again",
-            Self::CheckPower => "check the power supply and its cables, and test again",
-            Self::Reseat => "drain the node, reseat the GPU and its links, and test again",
-            Self::ReturnToVendor => {
-                "drain the node, and return the GPU with the archive from `farmctl evidence`"
-            }
-        }
     }
 }
 
@@ -111,6 +93,7 @@ finding_codes! {
     GpuWasReset = "gpu_was_reset", Degraded, Watch, "The driver reset a GPU";
     EccOff = "ecc_off", Degraded, MendSetup, "ECC is switched off, so memory errors pass unseen";
     TelemetryBlocked = "telemetry_blocked", Degraded, Reboot, "Telemetry hangs or fails for the whole node";
+    SiteGroupTest = "site_group_test", Unknown, Test, "A test of the site's failed on several nodes, and any of them may be at fault";
     DeviceUnreachable = "device_unreachable", Unknown, MendSetup, "The node's set-up keeps a GPU from being tested";
     TelemetryMissing = "telemetry_missing", Unknown, MendSetup, "A GPU's temperature or ECC counters cannot be read";
     FabricNotReady = "fabric_not_ready", Unknown, MendSetup, "GPUs have yet to join the NVLink fabric";
@@ -145,7 +128,10 @@ pub struct Finding {
     pub state: Health,
     pub message: String,
     pub remedy: Remedy,
-    /// What the operator should do, in words.
+    /// What the operator should do. It stays with the process that judged the node.
+    #[serde(skip)]
+    pub advice: Advice,
+    /// The advice in words. It is empty until the finding is [worded](Self::worded).
     pub action: String,
     /// The result that shows it, if one does.
     pub result: Option<ResultId>,
@@ -156,8 +142,8 @@ pub struct Finding {
 impl Finding {
     pub fn new(code: FindingCode, message: impl Into<String>) -> Self {
         let (state, remedy) = (code.state(), code.remedy());
-        let action = remedy.advice().into();
-        Self { code, state, message: message.into(), remedy, action, result: None, triage: None }
+        let (message, advice, action) = (message.into(), Advice::OfRemedy, String::new());
+        Self { code, state, message, remedy, advice, action, result: None, triage: None }
     }
 
     /// A notice is odd but proves nothing. It changes no state, verdict or exit code.
@@ -165,8 +151,12 @@ impl Finding {
         self.state == Health::Healthy
     }
 
-    /// Words the action more exactly than its remedy does.
-    pub fn advising(self, action: impl Into<String>) -> Self {
-        Self { action: action.into(), ..self }
+    /// Gives more exact advice than the remedy does.
+    pub fn advising(self, advice: Advice) -> Self {
+        Self { advice, ..self }
+    }
+
+    pub fn worded(self, wording: &Wording) -> Self {
+        Self { action: (wording.action)(&self), ..self }
     }
 }

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::str_enum;
 use crate::{
-    Backend, CaseName, Device, DeviceId, DeviceKind, FindingCode, NodeName, Observation, Outcome,
-    Params, PciAddress, ResultId, RunId, Scope, Seed, Timestamp, Trace,
+    Backend, CaseName, Device, DeviceId, DeviceKind, FindingCode, Group, NodeName, Observation,
+    Outcome, Params, PciAddress, ResultId, RunId, Scope, Seed, Timestamp, Trace,
 };
 
 str_enum! {
@@ -27,13 +27,15 @@ str_enum! {
         Confirm = "confirm",
         /// An operator asked for a stored result again.
         Replay = "replay",
+        /// To give another node a partner, in a case on several nodes.
+        Partner = "partner",
     }
 }
 
 impl Purpose {
-    /// Whether such an attempt is one of its run's cells, and not a look into one.
+    /// Whether such an attempt is one of its run's cells.
     pub fn counts(self) -> bool {
-        !matches!(self, Self::Triage | Self::Confirm)
+        !matches!(self, Self::Triage | Self::Confirm | Self::Partner)
     }
 }
 
@@ -54,6 +56,12 @@ pub struct Setup {
 impl Setup {
     pub fn new(device: &Device, backend: Backend, agent_version: &str) -> Self {
         let access = device.access.iter().find(|access| access.backend == backend);
+        let runtime = access.map(|access| access.runtime.clone()).unwrap_or_default();
+        Self { runtime, agent_version: agent_version.into(), ..Self::of_board(device) }
+    }
+
+    /// For a device that no runtime ran a case on.
+    pub fn of_board(device: &Device) -> Self {
         Self {
             device: device.id.clone(),
             kind: device.kind,
@@ -62,8 +70,8 @@ impl Setup {
             serial: device.serial.clone(),
             vbios: device.vbios.clone(),
             driver: device.driver.clone(),
-            runtime: access.map(|access| access.runtime.clone()).unwrap_or_default(),
-            agent_version: agent_version.into(),
+            runtime: String::new(),
+            agent_version: String::new(),
         }
     }
 }
@@ -77,6 +85,9 @@ pub struct Attempt {
     pub backend: Option<Backend>,
     pub case: CaseName,
     pub scope: Scope,
+    /// The nodes that ran the case together, if it takes several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
     /// Zero if the case did not run.
     pub case_version: u32,
     /// From 1.
@@ -129,7 +140,7 @@ pub struct ResultFilter {
     pub nodes: BTreeSet<NodeName>,
     pub outcomes: BTreeSet<Outcome>,
     pub include_late: bool,
-    /// Leaves out the attempts of triage and of confirmation.
+    /// Leaves out the attempts that are no cell of the run.
     pub only_cells: bool,
 }
 

@@ -1,5 +1,6 @@
 //! A run, as it is asked for and as it is reported.
 
+pub(crate) mod group;
 pub(crate) mod shard;
 
 use std::str::FromStr;
@@ -9,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::str_enum;
 use crate::{
-    CaseResult, Counts, Diagnosis, Invalid, NodeFilter, ResultId, RunId, Scope, Seed, Selection,
-    Timestamp, Verdict,
+    CaseResult, Counts, Diagnosis, Invalid, Labels, NodeFilter, ResultId, RunId, Scope, Seed,
+    Selection, Shortfall, Timestamp, Verdict, Wait, Wording,
 };
 
 str_enum! {
@@ -25,10 +26,17 @@ str_enum! {
 }
 
 /// The most nodes that a run loads at once: in all, or for each value of a label.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Quota {
     pub label: Option<String>,
     pub nodes: u32,
+}
+
+impl Quota {
+    /// The value of the quota's label on a node. Nodes that lack it count as one group.
+    pub fn group_of<'a>(&self, labels: &'a Labels) -> &'a str {
+        self.label.as_ref().and_then(|label| labels.get(label)).map_or("", String::as_str)
+    }
 }
 
 impl FromStr for Quota {
@@ -44,6 +52,13 @@ impl FromStr for Quota {
             Invalid::new("limit", text, "give a number of nodes, as in 8 or rack=2")
         })?;
         Ok(Self { label: label.map(Into::into), nodes })
+    }
+}
+
+impl std::fmt::Display for Quota {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.label.iter().try_for_each(|label| write!(f, "{label}="))?;
+        write!(f, "{}", self.nodes)
     }
 }
 
@@ -83,8 +98,8 @@ impl RunRequest {
         text
     }
 
-    /// Asks for a result's case again: on the named device, or else where it ran. Nothing, if the
-    /// result stands for an absent node.
+    /// Asks for a result's case again: on the named device, or else where it ran. Returns `None` if
+    /// the result stands for an absent node.
     pub fn replay(result: &CaseResult, elsewhere: Option<String>) -> Option<Self> {
         let attempt = &result.attempt;
         let selection = Selection {
@@ -101,6 +116,7 @@ impl RunRequest {
             return Some(request);
         }
         request.nodes.names.insert(result.node.clone()?);
+        request.nodes.names.extend(attempt.group.iter().flat_map(|group| group.nodes().clone()));
         // A node-wide case needs the device's neighbours as well.
         let device = attempt.device().filter(|_| attempt.scope == Scope::Device);
         request.selection.devices.extend(device.map(ToString::to_string));
@@ -152,17 +168,34 @@ pub struct RunSummary {
     pub created: Timestamp,
     pub deadline: Timestamp,
     pub ended: Option<Timestamp>,
-    /// What bears on the verdict, and does not show in the counts.
+    /// Something that does not show in the counts keeps the run from passing.
+    #[serde(default)]
+    pub has_shortfall: bool,
+    /// The first few shortfalls, in words.
     pub notes: Vec<String>,
-    /// The failures and slow figures that are still being looked into.
-    pub inquiries: u32,
-    /// What came of the first of those.
+    /// Why nodes are not at work on the run. Only a request for this one run fills it in.
+    #[serde(skip)]
+    pub waits: Vec<Wait>,
+    /// The triage jobs that are not closed.
+    #[serde(rename = "inquiries")]
+    pub open_triage_jobs: u32,
+    /// What the first triage jobs found.
     pub diagnoses: Vec<Diagnosis>,
     /// Set once retention has begun on it. Its counts and its verdict stay as they were.
     pub pruning: Option<Pruning>,
 }
 
 impl RunSummary {
+    /// Keeps the run from passing. A few notes say enough.
+    pub fn add_shortfall(&mut self, shortfall: &Shortfall, wording: &Wording) {
+        const NOTES_KEPT: usize = 10;
+        self.has_shortfall = true;
+        let note = (wording.shortfall)(shortfall);
+        if self.notes.len() < NOTES_KEPT && !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
     /// How many of its results retention has removed.
     pub fn pruned(&self) -> u64 {
         self.pruning.map_or(0, |pruning| pruning.removed)

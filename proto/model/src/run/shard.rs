@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Backend, CaseName, CaseSpec, Catalogue, DeviceId, DeviceList, Labels, LogLine,
+    Attempt, Backend, CaseName, CaseSpec, Catalogue, DeviceId, DeviceList, Group, Labels, LogLine,
     NodeName, Observation, Params, Purpose, RunId, Scope, Seed, Setup, ShardId, SpoolId,
 };
 
@@ -62,7 +62,9 @@ pub struct Shard {
     pub seed: Seed,
     pub backend: Backend,
     pub scope: Scope,
-    /// One device, unless the scope is the node.
+    /// The nodes of the job, if it has several. Each gets a shard with this id and the one task.
+    pub group: Option<Group>,
+    /// One device, if that is the scope.
     pub devices: Vec<DeviceId>,
     pub tasks: Vec<Task>,
     pub safeguards: Safeguards,
@@ -87,6 +89,7 @@ impl Shard {
             backend: Some(self.backend),
             case: task.case.clone(),
             scope: self.scope,
+            group: self.group.clone(),
             case_version: spec.map_or(0, |spec| spec.version),
             round: self.round,
             number: task.attempt,
@@ -111,10 +114,23 @@ pub struct ShardEnd {
     pub deferred: bool,
 }
 
+/// A point that a shard has reached between its start and its end.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Milestone {
+    /// Another process holds a device. The text says which.
+    Blocked(String),
+    /// The worker holds its devices. A member of a group now waits for [`Order::Start`].
+    Claimed,
+    /// A member's command has ended, with this observation if the member has a command. It now
+    /// waits for [`Order::Report`].
+    Finished(Option<Box<Observation>>),
+}
+
 /// What an agent has to tell, in order and exactly once.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Record {
     Started(ShardId),
+    Reached(ShardId, Milestone),
     Result(ShardId, Box<Attempt>),
     Ended(ShardId, ShardEnd),
     Logged(LogLine),
@@ -135,5 +151,9 @@ pub enum Order {
     /// Every record up to this number is on disk. The first of these accepts the connection.
     Acknowledge(u64),
     Assign(Shard),
+    /// Every member of the group holds its devices.
+    Start(ShardId),
+    /// Every member of the group has finished, and this is the group's outcome.
+    Report(ShardId, Box<Observation>),
     Stop(ShardId),
 }

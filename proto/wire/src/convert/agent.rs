@@ -1,5 +1,5 @@
 use gpufarm_model::{
-    DeviceId, Hello, Order, Record, Safeguards, Shard, ShardEnd, ShardId, Spooled, Task,
+    DeviceId, Hello, Milestone, Order, Record, Safeguards, Shard, ShardEnd, ShardId, Spooled, Task,
 };
 
 use super::{Malformed, Wire, message};
@@ -11,7 +11,7 @@ message!(Hello => pb::Hello {
 message!(ShardEnd => pb::ShardEnd { elapsed, given_up, deferred });
 message!(Task => pb::Task { case, params, timeout, attempt, purpose });
 message!(Safeguards => pb::Safeguards { busy_wait, force, temperature });
-message!(Shard => pb::Shard { id, run, round, seed, backend, scope, devices, tasks, safeguards, time_left });
+message!(Shard => pb::Shard { id, run, round, seed, backend, scope, group, devices, tasks, safeguards, time_left });
 
 impl Wire<pb::GivenUp> for (DeviceId, String) {
     fn to_wire(self) -> pb::GivenUp {
@@ -25,9 +25,15 @@ impl Wire<pb::GivenUp> for (DeviceId, String) {
 
 impl Wire<pb::Spooled> for Spooled {
     fn to_wire(self) -> pb::Spooled {
-        use pb::spooled::{Record as Kind, Started};
+        use pb::spooled::{Claimed, Finished, Record as Kind, Started};
         let (shard, kind) = match self.record {
             Record::Started(shard) => (shard.0, Kind::Started(Started {})),
+            Record::Reached(shard, Milestone::Blocked(holder)) => (shard.0, Kind::Blocked(holder)),
+            Record::Reached(shard, Milestone::Claimed) => (shard.0, Kind::Claimed(Claimed {})),
+            Record::Reached(shard, Milestone::Finished(seen)) => {
+                let observation = seen.map(|seen| (*seen).to_wire());
+                (shard.0, Kind::Finished(Finished { observation }))
+            }
             Record::Result(shard, attempt) => (shard.0, Kind::Result((*attempt).to_wire())),
             Record::Ended(shard, end) => (shard.0, Kind::Ended(end.to_wire())),
             Record::Logged(line) => (0, Kind::Logged(line.to_wire())),
@@ -43,6 +49,12 @@ impl Wire<pb::Spooled> for Spooled {
         let shard = ShardId(wire.shard);
         let record = match wire.record.ok_or_else(unknown_kind)? {
             Kind::Started(_) => Record::Started(shard),
+            Kind::Blocked(holder) => Record::Reached(shard, Milestone::Blocked(holder)),
+            Kind::Claimed(_) => Record::Reached(shard, Milestone::Claimed),
+            Kind::Finished(finished) => {
+                let seen = finished.observation.map(Wire::from_wire).transpose()?;
+                Record::Reached(shard, Milestone::Finished(seen.map(Box::new)))
+            }
             Kind::Result(attempt) => Record::Result(shard, Box::new(Wire::from_wire(attempt)?)),
             Kind::Ended(end) => Record::Ended(shard, Wire::from_wire(end)?),
             Kind::Logged(line) => Record::Logged(Wire::from_wire(line)?),
@@ -57,6 +69,10 @@ impl Wire<pb::CoordinatorMessage> for Order {
         let kind = match self {
             Self::Acknowledge(sequence) => Kind::Acknowledge(sequence),
             Self::Assign(shard) => Kind::Assign(shard.to_wire()),
+            Self::Start(shard) => Kind::Start(shard.0),
+            Self::Report(shard, seen) => {
+                Kind::Report(pb::Report { shard: shard.0, observation: (*seen).to_wire() })
+            }
             Self::Stop(shard) => Kind::Stop(shard.0),
         };
         pb::CoordinatorMessage { kind: Some(kind), epoch: 0 }
@@ -67,6 +83,10 @@ impl Wire<pb::CoordinatorMessage> for Order {
         Ok(match wire.kind.ok_or_else(unknown_kind)? {
             Kind::Acknowledge(sequence) => Self::Acknowledge(sequence),
             Kind::Assign(shard) => Self::Assign(Wire::from_wire(shard)?),
+            Kind::Start(shard) => Self::Start(ShardId(shard)),
+            Kind::Report(pb::Report { shard, observation }) => {
+                Self::Report(ShardId(shard), Box::new(Wire::from_wire(observation)?))
+            }
             Kind::Stop(shard) => Self::Stop(ShardId(shard)),
         })
     }

@@ -6,17 +6,17 @@ use gpufarm_model::{
 use super::{Malformed, Wire, enumeration, message};
 use crate::pb;
 
-enumeration!(Scope => pb::Scope { Device, Node });
+enumeration!(Scope => pb::Scope { Device, Node, Pair, Group });
 enumeration!(Family => pb::Family { Conformance, Hardware });
 enumeration!(ParamKind => pb::ParamKind { Count, Bytes, Duration, Number });
 enumeration!(Better => pb::Better { Higher, Lower, Neither });
 enumeration!(Outcome => pb::Outcome { Pass, Unsupported, Fail, Timeout, Crash, Error, NotRun });
 enumeration!(Cause => pb::Cause { WrongAnswer, DeviceFault, BadLink, OutOfLimit, Overheated, Telemetry, SiteTest });
-enumeration!(Purpose => pb::Purpose { Planned, Retry, Triage, Confirm, Replay });
+enumeration!(Purpose => pb::Purpose { Planned, Retry, Triage, Confirm, Replay, Partner });
 
 message!(ParamSpec => pb::ParamSpec { name, kind, default, range, about });
 message!(MetricSpec => pb::MetricSpec { name, unit, better });
-message!(CaseSpec => pb::CaseSpec { name, about, version, scope, family, estimate, params, metrics });
+message!(CaseSpec => pb::CaseSpec { name, about, version, scope, max_nodes, family, estimate, params, metrics });
 message!(Catalogue => pb::Catalogue { cases });
 message!(Mismatch => pb::Mismatch { at, expected, actual, xor });
 message!(Mismatches => pb::Mismatches { count, first });
@@ -24,8 +24,8 @@ message!(Symptom => pb::Symptom { signal, call, status });
 message!(Observation => pb::Observation { outcome, cause, symptom, message, mismatches, metrics, details });
 message!(Setup => pb::Setup { device, kind, model, pci, serial, vbios, driver, runtime, agent_version });
 message!(Attempt => pb::Attempt {
-    run, setup, backend, case, scope, case_version, round, number, purpose, seed, params, duration,
-    observation, telemetry,
+    run, setup, backend, case, scope, group, case_version, round, number, purpose, seed, params,
+    duration, observation, telemetry,
 });
 message!(Alarm => pb::Alarm { code, message });
 message!(CaseResult => pb::CaseResult { id, at, node, late, attempt, alarms });

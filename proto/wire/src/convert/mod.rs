@@ -34,12 +34,12 @@ pub trait Wire<P>: Sized {
 }
 
 /// Converts a message field by field. A field that either side lacks does not compile. A field is
-/// named twice where its names differ, the model's first.
+/// named twice where its names differ, the model's first. A `local` field does not travel.
 macro_rules! message {
-    ($model:ty => $wire:ty { $($field:ident $(= $other:ident)?),* $(,)? }) => {
-        message!(@pairs $model, $wire, $(($field, $($other)? $field))*);
+    ($model:ty => $wire:ty { $($field:ident $(= $other:ident)?),* $(,)? } $(local $local:ident)?) => {
+        message!(@pairs $model, $wire, [$($local)?], $(($field, $($other)? $field))*);
     };
-    (@pairs $model:ty, $wire:ty, $(($field:ident, $on_wire:ident $($unused:ident)?))*) => {
+    (@pairs $model:ty, $wire:ty, [$($local:ident)?], $(($field:ident, $on_wire:ident $($unused:ident)?))*) => {
         impl $crate::Wire<$wire> for $model {
             fn to_wire(self) -> $wire {
                 type Message = $wire;
@@ -47,7 +47,10 @@ macro_rules! message {
             }
 
             fn from_wire(wire: $wire) -> Result<Self, $crate::Malformed> {
-                Ok(Self { $($field: $crate::Wire::from_wire(wire.$on_wire)?),* })
+                Ok(Self {
+                    $($field: $crate::Wire::from_wire(wire.$on_wire)?,)*
+                    $($local: Default::default())?
+                })
             }
         }
 

@@ -1,7 +1,7 @@
 use gpufarm_model::{
     Class, Coverage, DeviceHealth, Diagnosis, Finding, Health, MetricValue, NodeFilter, NodeHealth,
     NodeView, Pacing, ProfileSource, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate,
-    Selection, SuiteStatus, Verdict,
+    Selection, SuiteStatus, Verdict, Wait,
 };
 
 use super::{Malformed, Wire, enumeration, message, nested};
@@ -24,12 +24,14 @@ message!(Selection => pb::Selection {
 message!(RunRequest => pb::SubmitRequest { key, selection, nodes, coverage, deadline, replay_of, rerun_of, pacing });
 message!(RunSummary => pb::Run {
     id, state, ending, verdict, counts, cells, title, selection, coverage, seed, nodes, devices, cpu_devices,
-    duration, created, deadline, ended, notes, inquiries, diagnoses, pruning,
+    duration, created, deadline, ended, has_shortfall, notes, waits, open_triage_jobs = inquiries,
+    diagnoses, pruning,
 });
+message!(Wait => pb::Wait { kind, nodes, awaited, run, quota, holder });
 message!(Pruning => pb::Pruning { removed, spared });
 message!(RunUpdate => pb::RunUpdate { run, problems = troubles });
 message!(NodeView => pb::Node { name, connected, occupied, last_seen, agent_version, labels, inventory, expected, hold, retired, retired_devices, waivers });
-message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage });
+message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage } local advice);
 message!(SuiteStatus => pb::SuiteStanding { suite, outcome, at });
 message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load });
 message!(NodeHealth => pb::NodeHealth { name, state, connected, last_seen, labels, findings, devices, hold, notices });

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpufarm_model::{
-    CaseName, Counts, DeviceId, Field, FindingCode, Gauge, MemberName, NodeName, Params, Pattern,
-    PciAddress, Remedy, ResultId, RunId, Seed, ShardId, SpoolId, Timestamp, hostlist,
+    CaseName, Counts, DeviceId, Field, FindingCode, Gauge, Group, MemberName, NodeName, Params,
+    Pattern, PciAddress, Remedy, ResultId, RunId, Seed, ShardId, SpoolId, Timestamp, WaitKind,
+    hostlist,
 };
 
 use super::{Malformed, Wire};
@@ -36,7 +37,8 @@ unchanged!(bool, u32, u64, f64, String);
 wire!(ShardId, SpoolId => u64, |id| id.0, |number| Self(number));
 wire!(Params => BTreeMap<String, String>, |params| params.0, |map| Self(map));
 wire!(
-    NodeName, MemberName, DeviceId, CaseName, RunId, ResultId, Seed, PciAddress, Pattern, Field => String,
+    NodeName, MemberName, DeviceId, CaseName, RunId, ResultId, Seed, PciAddress, Pattern, Field, Group,
+    WaitKind => String,
     |value| value.to_string(),
     |text| text.parse()?
 );

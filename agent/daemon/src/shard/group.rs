@@ -1,0 +1,108 @@
+//! A shard's part in a job on several nodes: it waits at the barriers, and shares the outcome.
+
+use std::time::Duration;
+
+use gpufarm_model::{Device, Milestone, Observation, Record};
+use tokio::time::{Instant, timeout_at};
+
+use super::blame::Ending;
+use super::{Halt, Runner, control};
+use crate::child::Worker;
+
+/// How often a worker that only holds its devices has their telemetry looked at.
+const HOLDING_SAMPLE: Duration = Duration::from_millis(250);
+
+impl Runner<'_> {
+    pub(super) async fn reach(&self, milestone: Milestone) {
+        tracing::debug!(?milestone, "reached");
+        self.node.outbox.push(Record::Reached(self.shard.id, milestone)).await;
+    }
+
+    /// Waits for the rest of the group, unless the worker, which is idle, must give its devices up.
+    pub(super) async fn wait_holding<T>(
+        &self,
+        worker: &mut Worker,
+        barrier: impl Future<Output = T>,
+    ) -> Result<T, Halt> {
+        let mut occupancy = self.node.occupancy.reason();
+        let occupied =
+            async { occupancy.wait_for(Option::is_some).await.ok().and_then(|why| why.clone()) };
+        tokio::select! {
+            biased;
+            passed = barrier => Ok(passed),
+            () = self.control.stop.cancelled() => Err(Halt::Stopped),
+            () = tokio::time::sleep_until(self.deadline) => Err(Halt::Stopped),
+            Some(why) = occupied, if !self.shard.safeguards.force => Err(Halt::Occupied(why)),
+            _ = worker.next::<gpufarm_pipe::Progress>() => Err(Halt::Lost(Ending::Died)),
+        }
+    }
+
+    /// Holds the devices while the leader's command runs, and reports that command's outcome.
+    pub(super) async fn hold_for_leader(
+        &mut self,
+        worker: &mut Worker,
+        devices: &[Device],
+    ) -> Halt {
+        let began = Instant::now();
+        self.recorder.begin();
+        self.reach(Milestone::Finished(None)).await;
+        self.has_finished = true;
+        loop {
+            let control = self.control.clone();
+            let next = async {
+                tokio::select! {
+                    seen = control.report() => seen,
+                    () = tokio::time::sleep(HOLDING_SAMPLE) => None,
+                }
+            };
+            match self.wait_holding(worker, next).await {
+                Err(halt) => return halt,
+                Ok(None) => {
+                    tokio::time::timeout(HOLDING_SAMPLE, self.recorder.sample()).await.ok();
+                    if let Some((device, why)) =
+                        self.recorder.overheated(devices, self.shard.safeguards)
+                    {
+                        return Halt::Overheated { device, why };
+                    }
+                }
+                Ok(Some(seen)) => {
+                    self.report(devices, vec![Some(seen); devices.len()], began.elapsed(), false)
+                        .await;
+                    return Halt::Done;
+                }
+            }
+        }
+    }
+
+    /// Ends the current task for each device that has a verdict. The others run it again. A member
+    /// of a group first waits for the group's outcome, and reports nothing if the group is stopped.
+    pub(super) async fn conclude(
+        &mut self,
+        devices: &[Device],
+        mut verdicts: Vec<Option<Observation>>,
+        duration: Duration,
+        lost: bool,
+    ) {
+        if self.shard.group.is_some() {
+            // A worker that was lost while it only held its devices has no outcome to add.
+            if std::mem::replace(&mut self.has_finished, true) {
+                return;
+            }
+            let own = verdicts.into_iter().flatten().next();
+            let mut shared = own.clone();
+            shared.iter_mut().for_each(|seen| _ = seen.details.remove(Observation::OUTPUT));
+            self.reach(Milestone::Finished(shared.map(Box::new))).await;
+            let outcome = timeout_at(
+                self.deadline,
+                self.control.stop.run_until_cancelled(self.control.report()),
+            );
+            let Ok(Some(Some(of_group))) = outcome.await else { return };
+            verdicts = control::merge(own, of_group)
+                .for_each_of(devices.len())
+                .into_iter()
+                .map(Some)
+                .collect();
+        }
+        self.report(devices, verdicts, duration, lost).await;
+    }
+}

@@ -1,0 +1,156 @@
+//! A node as it is, against the operator's inventory.
+
+use std::collections::BTreeSet;
+
+use gpufarm_model::text::counted;
+use gpufarm_model::{
+    Advice, Device, DeviceList, ExpectedNode, Finding, FindingCode, RuntimeState, names_model,
+};
+
+/// `present` are the devices that are there and not retired.
+pub(crate) fn findings(
+    expected: &ExpectedNode,
+    inventory: &DeviceList,
+    present: &[&Device],
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mismatch = |message: String| {
+        Finding::new(FindingCode::InventoryMismatch, message).advising(Advice::FixNodeOrInventory)
+    };
+    let boards = Device::boards(present);
+    let counts =
+        format!("the node has {}, and should have {}", counted(boards.len(), "GPU"), expected.gpus);
+    let is_short = boards.len() < expected.gpus as usize;
+    // A mask or a broken runtime explains a shortfall, and neither is the hardware's fault.
+    let has_answer =
+        inventory.runtimes.iter().any(|runtime| runtime.state == RuntimeState::Answered);
+    let is_broken = inventory.runtimes.iter().any(|runtime| runtime.state == RuntimeState::Broken);
+    let is_certain = inventory.masks.is_empty()
+        && !is_broken
+        && (!present.is_empty() || (has_answer && inventory.cpus_left_out <= Some(0)));
+    if is_short && is_certain {
+        findings.push(
+            Finding::new(FindingCode::DeviceMissing, counts).advising(Advice::FindMissingGpu),
+        );
+    } else if is_short {
+        findings.push(Finding::new(
+            FindingCode::DeviceUnreachable,
+            format!("{counts}, but its set-up may hide some"),
+        ));
+    } else if boards.len() > expected.gpus as usize {
+        findings.push(mismatch(counts));
+    }
+
+    let is_same = |wanted: &str, actual: &str| wanted.eq_ignore_ascii_case(actual);
+    let mut check = |what,
+                     wanted: &Option<String>,
+                     actual: fn(&Device) -> &str,
+                     agree: &dyn Fn(&str, &str) -> bool| {
+        let Some(wanted) = wanted else { return };
+        let others: BTreeSet<_> =
+            boards.iter().map(|board| actual(board)).filter(|own| !agree(wanted, own)).collect();
+        let shown = |own: &str| if own.is_empty() { "unknown".to_owned() } else { own.to_owned() };
+        findings.extend(others.into_iter().map(|own| {
+            mismatch(format!("a GPU's {what} is {}, and should be {wanted}", shown(own)))
+        }));
+    };
+    check("model", &expected.model, |device| &device.model, &names_model);
+    check("driver", &expected.driver, |device| &device.driver, &is_same);
+    check("VBIOS", &expected.vbios, |device| device.vbios.as_deref().unwrap_or_default(), &is_same);
+
+    let is_here = |serial: &&String| {
+        boards.iter().any(|board| board.serial.as_ref().is_some_and(|own| is_same(serial, own)))
+    };
+    let absent: Vec<_> =
+        expected.serials.iter().filter(|serial| !is_here(serial)).map(String::as_str).collect();
+    if !absent.is_empty() && !boards.is_empty() {
+        findings.push(mismatch(format!("no GPU here has the serial {}", absent.join(" or "))));
+    }
+    findings
+}
+
+#[cfg(test)]
+mod tests {
+    use gpufarm_model::DeviceKind;
+
+    use super::*;
+    use crate::tests::sim::{gpu, inventory};
+
+    fn said(expected: ExpectedNode, inventory: &DeviceList) -> String {
+        let findings = findings(&expected, inventory, &Vec::from_iter(&inventory.devices));
+        findings.iter().map(|finding| format!("{}: {}", finding.code, finding.message)).collect()
+    }
+
+    #[test]
+    fn each_difference_is_named() {
+        let board = |id: &str| Device {
+            serial: Some(format!("S{id}")),
+            model: "NVIDIA H100 80GB".into(),
+            ..gpu(id)
+        };
+        let node = inventory(vec![board("a"), board("b")]);
+        let two = || ExpectedNode { gpus: 2, ..ExpectedNode::default() };
+        let text = |text: &str| Some(text.to_owned());
+        for (expected, told) in [
+            (
+                ExpectedNode {
+                    model: text("h100"),
+                    driver: text("1.0"),
+                    serials: vec!["sb".into()],
+                    ..two()
+                },
+                "",
+            ),
+            (
+                ExpectedNode { gpus: 3, ..two() },
+                "device_missing: the node has 2 GPUs, and should have 3",
+            ),
+            (
+                ExpectedNode { gpus: 1, ..two() },
+                "inventory_mismatch: the node has 2 GPUs, and should have 1",
+            ),
+            (
+                ExpectedNode { model: text("H200"), ..two() },
+                "inventory_mismatch: a GPU's model is NVIDIA H100 80GB, and should be H200",
+            ),
+            (
+                ExpectedNode { driver: text("2.0"), ..two() },
+                "inventory_mismatch: a GPU's driver is 1.0, and should be 2.0",
+            ),
+            (
+                ExpectedNode { vbios: text("96"), ..two() },
+                "inventory_mismatch: a GPU's VBIOS is unknown, and should be 96",
+            ),
+            (
+                ExpectedNode { serials: vec!["Sz".into()], ..two() },
+                "inventory_mismatch: no GPU here has the serial Sz",
+            ),
+        ] {
+            assert_eq!(said(expected, &node), told);
+        }
+    }
+
+    #[test]
+    fn partitions_are_one_board_and_a_cpu_makes_up_for_no_gpu() {
+        let partition = |id, slot: &str| Device { pci: slot.parse().ok(), ..gpu(id) };
+        let cpu = Device { kind: DeviceKind::Cpu, ..gpu("c") };
+        let node = inventory(vec![partition("a", "3b:00.0"), partition("b", "3b:00.1"), cpu]);
+        assert_eq!(said(ExpectedNode { gpus: 1, ..ExpectedNode::default() }, &node), "");
+    }
+
+    #[test]
+    fn a_shortfall_that_the_set_up_explains_blames_no_hardware() {
+        let masked = DeviceList {
+            masks: vec!["CUDA_VISIBLE_DEVICES=0".into()],
+            ..inventory(vec![gpu("a")])
+        };
+        let mut broken = inventory(vec![Device { kind: DeviceKind::Cpu, ..gpu("c") }]);
+        broken.runtimes[0].state = RuntimeState::Broken;
+        for node in [masked, broken, DeviceList::default()] {
+            assert!(
+                said(ExpectedNode { gpus: 8, ..ExpectedNode::default() }, &node)
+                    .starts_with("device_unreachable")
+            );
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Matches nodes for the cases that take several.
+//!
+//! Nodes are matched as they become ready, in the order of their names. A group that is left short
+//! is filled up with other selected nodes, which serve as mere partners.
+
+use std::cell::LazyCell;
+
+use gpufarm_model::{Component, Device, Group, NodeName, Outcome, Scope};
+
+use super::offer::NodeOffer;
+use super::{Job, Member, QuotaSlots, Reservation, Scheduler};
+use crate::NodeRecord;
+use crate::context::Context;
+use crate::fleet::Fleet;
+use crate::index::CaseIndex;
+use crate::runs::Run;
+use crate::signal::{Cells, Signal};
+
+fn can_join(node: &NodeName, run: &Run, fleet: &Fleet) -> bool {
+    fleet.takes_work(node) && !run.is_kept_from(node, fleet)
+}
+
+/// Whether a reserving job on several nodes has lost a member, or a member its cells.
+pub(super) fn is_stale(job: &Job, run: &Run, fleet: &Fleet) -> bool {
+    let is_lost = |member: &Member| {
+        let offer = NodeOffer::new(run, &member.node, fleet);
+        let has_cells =
+            |case| offer.for_group(case).is_some_and(|it| it.candidates == member.candidates);
+        !can_join(&member.node, run, fleet)
+            || !(member.candidates.is_empty() || job.cases.iter().all(has_cells))
+    };
+    job.group.is_some() && job.members.iter().any(is_lost)
+}
+
+/// A group that is being put together. It is small enough to have all its quota places at once.
+struct Draft {
+    members: Vec<Member>,
+    size: usize,
+    slots: QuotaSlots,
+}
+
+impl Draft {
+    fn new(run: &Run, case: CaseIndex) -> Self {
+        let case = &run.plan.cases[case];
+        let size = if case.scope == Scope::Pair { 2 } else { case.max_nodes.unwrap_or(u32::MAX) };
+        let slots = QuotaSlots::new(&run.plan.pacing.max_parallel);
+        Self { members: Vec::new(), size: size.clamp(2, Group::MAX_NODES) as usize, slots }
+    }
+
+    fn is_full(&self) -> bool {
+        self.members.len() >= self.size || self.slots.are_all_taken()
+    }
+
+    fn has_room_for(&self, node: &NodeName, fleet: &Fleet) -> bool {
+        !self.is_full()
+            && self.members.iter().all(|member| member.node != *node)
+            && self.slots.have_room_for(node, &fleet.record(node).labels)
+    }
+
+    /// Each member holds its host too, so a node is in one such job at a time.
+    fn add(&mut self, mut member: Member, fleet: &Fleet) {
+        self.slots.take(&member.node, &fleet.record(&member.node).labels);
+        member.components.push(Component::Host);
+        self.members.push(member);
+    }
+}
+
+impl Scheduler {
+    pub(super) fn drop_stale_groups(&mut self, run: &Run, fleet: &Fleet, cx: &mut Context) {
+        self.drop_reservations(|it| it.job.run == run.plan.id && is_stale(&it.job, run, fleet), cx);
+    }
+
+    /// Canaries go first, so no group forms while any node waits for them.
+    pub fn form_groups(&mut self, run: &Run, fleet: &Fleet, cx: &mut Context) {
+        if !run.is_open() || run.has_gates() {
+            return;
+        }
+        let cases = run.plan.cases.iter_enumerated().filter(|(_, it)| it.scope.is_multi_node());
+        for (case, _) in cases {
+            self.match_nodes(run, case, fleet, cx);
+        }
+    }
+
+    fn match_nodes(&mut self, run: &Run, case: CaseIndex, fleet: &Fleet, cx: &mut Context) {
+        let is_for_it = |it: &Reservation| it.job.run == run.plan.id && it.job.cases.contains(case);
+        // Any one group takes a shared run's cell for all of them.
+        if run.is_shared() && self.reservations.values().any(is_for_it) {
+            return;
+        }
+        let (mut open, mut full, mut is_anyone_coming) = (Vec::<Draft>::new(), Vec::new(), false);
+        for node in run.candidates.keys() {
+            let offer = NodeOffer::new(run, node, fleet);
+            let Some(cells) = offer.for_group(case) else { continue };
+            let has_own_cells =
+                |it: &Reservation| it.job.member(node).is_some_and(|it| !it.candidates.is_empty());
+            if self.reservations_on(node).any(|it| is_for_it(it) && has_own_cells(it)) {
+                continue;
+            }
+            if !can_join(node, run, fleet) {
+                is_anyone_coming |= !fleet.is_connected(node) && !fleet.is_away(node, cx.now);
+            } else if offer.has_own_cells_waiting() {
+                is_anyone_coming = true;
+            } else {
+                let place = open
+                    .iter()
+                    .position(|draft| draft.has_room_for(node, fleet))
+                    .unwrap_or_else(|| {
+                        open.push(Draft::new(run, case));
+                        open.len() - 1
+                    });
+                open[place].add(cells.into(), fleet);
+                full.extend(open[place].is_full().then(|| open.remove(place)));
+            }
+        }
+
+        let lost = self.queue_of(run).lost_partners.clone();
+        let now = cx.now;
+        let partners = LazyCell::new(|| {
+            let may_serve =
+                |it: &&NodeRecord| !lost.contains(&it.name) && !fleet.is_away(&it.name, now);
+            let mut all: Vec<_> = fleet
+                .records()
+                .filter(may_serve)
+                .filter_map(|it| partner(it, run, case, fleet))
+                .collect();
+            all.sort_by_key(|&(has_passed, _)| !has_passed);
+            all
+        });
+        let drafts = full.into_iter().chain(open.into_iter().filter(|_| !is_anyone_coming));
+        for mut draft in drafts.take(if run.is_shared() { 1 } else { usize::MAX }) {
+            let mut may_get_partner = false;
+            if !draft.is_full() {
+                for (_, partner) in partners.iter() {
+                    match (
+                        draft.has_room_for(&partner.node, fleet),
+                        can_join(&partner.node, run, fleet),
+                    ) {
+                        (true, true) => draft.add(partner.clone(), fleet),
+                        (has_room, _) => may_get_partner |= has_room,
+                    }
+                }
+            }
+            if draft.members.len() > 1 {
+                self.reserve_group(draft.members, run, case, cx);
+            } else if let Some(Member { node, backend, candidates, .. }) =
+                draft.members.pop().filter(|_| !may_get_partner)
+            {
+                let cases = [case].into_iter().collect();
+                cx.emit(Signal::NoPartner(Cells {
+                    run: run.plan.id,
+                    node,
+                    backend,
+                    candidates,
+                    cases,
+                }));
+            }
+        }
+    }
+
+    fn reserve_group(
+        &mut self,
+        members: Vec<Member>,
+        run: &Run,
+        case: CaseIndex,
+        cx: &mut Context,
+    ) {
+        let places = members.iter().map(|member| self.place_in_queue(run, &member.node));
+        let place = places.max().unwrap_or(run.summary.created);
+        let reservation =
+            Reservation::of_cells(run, [case].into_iter().collect(), members, place, cx);
+        self.queue_of(run).unadmitted.insert(reservation.job.id);
+        self.to_fill.insert(run.plan.id, None);
+        self.reserve(reservation);
+    }
+}
+
+/// The node as a mere partner, and whether it has passed the case in this run. Returns `None` if the
+/// run may not use the node, or has skipped the case there.
+fn partner(node: &NodeRecord, run: &Run, case: CaseIndex, fleet: &Fleet) -> Option<(bool, Member)> {
+    let (request, selection) = (&run.plan.cases[case], &run.plan.selection);
+    let is_selected = node.is_in_service() && run.plan.nodes.admits(&node.name, &node.labels);
+    let spec = fleet.catalogue_of(node).filter(|_| is_selected)?.get(&request.name)?;
+    let queues = || run.targets_on(&node.name).flat_map(|target| &target.queues);
+    let has = |outcome| queues().any(|queue| queue.outcome(case) == Some(outcome));
+    let is_wanted = |it: &&Device| {
+        selection.devices.is_empty() || selection.devices.iter().any(|name| it.answers_to(name))
+    };
+    let devices = || node.present().filter(is_wanted);
+    let backends = devices().flat_map(Device::backends);
+    let backend = backends.filter(|&it| selection.backend.is_none_or(|only| only == it)).min()?;
+    let components = devices().filter(|it| it.has(backend)).map(|it| (&it.id).into()).collect();
+    let member = Member::new(node.name.clone(), backend, components, Vec::new());
+    let is_unfit = has(Outcome::NotRun) || queues().any(|queue| !queue.barred.is_empty());
+    (spec.scope == request.scope && !is_unfit).then(|| (has(Outcome::Pass), member))
+}

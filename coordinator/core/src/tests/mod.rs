@@ -1,0 +1,20 @@
+//! Whole farms in virtual time.
+
+mod chaos;
+mod criteria;
+mod decisions;
+mod draining;
+mod groups;
+mod health;
+mod metrics;
+mod occupancy;
+mod pacing;
+mod planning;
+mod qualification;
+mod recovery;
+mod scheduling;
+pub mod sim;
+mod sweeps;
+mod triage;
+mod upgrade;
+mod waits;

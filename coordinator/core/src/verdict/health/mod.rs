@@ -1,0 +1,302 @@
+//! Health: a pure function of what is stored about a node, the policy, and the time.
+
+mod detail;
+mod faults;
+mod passes;
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use gpufarm_model::{
+    Advice, CaseName, Device, DeviceHealth, DeviceId, DeviceKind, Family, Finding, FindingCode,
+    Health, NodeHealth, PciAddress, Reason, Timestamp, format_duration,
+};
+
+use crate::evidence::{Fault, Incident, Mark, RequiredCases};
+use crate::fleet::Absence;
+use crate::index::VariantIndex;
+use crate::{Evidence, Knowledge, NodeEvidence, NodeFacts, NodeRecord, Policy, telemetry};
+
+/// This many separate spells of hanging or crashing within this time is a pattern.
+const RECURRING: (usize, Duration) = (3, Duration::from_secs(30 * 86_400));
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// States and reasons.
+    Brief,
+    /// Also each device's suites, telemetry and figures.
+    Full,
+}
+
+/// Judges nodes as of one moment.
+#[derive(Debug)]
+pub struct Judge<'a> {
+    pub(crate) knowledge: &'a Knowledge,
+    pub(crate) now: Timestamp,
+    policy: &'a Policy,
+    required: RequiredCases<'a>,
+}
+
+/// What a verdict leaves out of a node's own findings.
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Exemptions<'a> {
+    pub is_waived: Option<&'a dyn Fn(&CaseName) -> bool>,
+    /// The verdict is on one back end alone, so it is no matter that the other is broken.
+    pub broken_backend: bool,
+}
+
+fn worst<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Health {
+    findings.into_iter().map(|finding| finding.state).max().unwrap_or(Health::Healthy)
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(policy: &'a Policy, knowledge: &'a Knowledge, now: Timestamp) -> Self {
+        Self { knowledge, now, policy, required: RequiredCases::new(policy, knowledge, now) }
+    }
+
+    pub(crate) fn worded(&self, findings: Vec<Finding>) -> Vec<Finding> {
+        findings.into_iter().map(|finding| finding.worded(&self.policy.wording)).collect()
+    }
+
+    fn say(&self, reason: &Reason) -> String {
+        (self.policy.wording.reason)(reason)
+    }
+
+    /// The node's devices that have a finding of their own.
+    pub(crate) fn faulty_devices(
+        &self,
+        node: &NodeRecord,
+        evidence: &NodeEvidence,
+    ) -> Vec<DeviceId> {
+        let is_faulty = |it: &&Device| {
+            worst(&self.device_findings(node, it, evidence.of(&it.id))) > Health::Unknown
+        };
+        node.all_devices().filter(is_faulty).map(|device| device.id.clone()).collect()
+    }
+
+    pub fn node(&self, facts: &NodeFacts, connected: bool, detail: Detail) -> NodeHealth {
+        let record = &facts.record;
+        let judge = |device: &Device| self.device(facts, device, detail);
+        let devices: Vec<_> = record.devices().map(judge).collect();
+        let findings = self.node_findings(facts, Exemptions::default());
+        NodeHealth {
+            name: record.name.clone(),
+            state: worst(findings.iter().chain(devices.iter().flat_map(|device| &device.reasons))),
+            connected,
+            last_seen: facts.last_seen(connected, self.now),
+            hold: record.hold.clone(),
+            labels: record.labels.clone(),
+            findings: self.worded(findings),
+            devices,
+            notices: self.notices(facts),
+        }
+    }
+
+    /// The node's own notices, and then its devices'.
+    pub(crate) fn notices(&self, facts: &NodeFacts) -> Vec<Finding> {
+        let record = &facts.record;
+        let of_devices = record.devices().flat_map(|device| {
+            let slot = device.pci.map(|pci| PciAddress { function: 0, ..pci }.to_string());
+            let place = slot.unwrap_or_else(|| device.id.to_string());
+            let all = self.all_of_device(record, device, facts.evidence.of(&device.id));
+            all.into_iter().filter(Finding::is_notice).map(move |notice| (place.clone(), notice))
+        });
+        let mut notices = self.all_of_node(facts, Exemptions::default());
+        notices.retain(Finding::is_notice);
+        notices.extend(telemetry::merged(of_devices, record.snapshot.boards.len()));
+        self.worded(notices)
+    }
+
+    /// The findings that belong to no one device.
+    pub(crate) fn node_findings(
+        &self,
+        facts: &NodeFacts,
+        exemptions: Exemptions<'_>,
+    ) -> Vec<Finding> {
+        let mut findings = self.all_of_node(facts, exemptions);
+        findings.retain(|finding| !finding.is_notice());
+        findings
+    }
+
+    /// Gives findings the site's severities, and adds those of the kernel's log.
+    fn weighed<'i>(
+        &self,
+        findings: Vec<Finding>,
+        incidents: impl Iterator<Item = &'i Incident>,
+    ) -> Vec<Finding> {
+        let findings =
+            findings.into_iter().map(|finding| self.policy.severities.apply(finding, None));
+        findings.chain(incidents.map(|it| telemetry::logged(it, &self.policy.severities))).collect()
+    }
+
+    fn all_of_node(&self, facts: &NodeFacts, exemptions: Exemptions<'_>) -> Vec<Finding> {
+        let record = &facts.record;
+        if !record.has_connected() {
+            let finding =
+                Finding::new(FindingCode::NeverConnected, "its agent has never connected");
+            return vec![finding.advising(Advice::StartAgent)];
+        }
+        let host = facts.evidence.of_host();
+        let is_waived = |case| exemptions.is_waived.is_some_and(|is_waived| is_waived(case));
+        let stands =
+            |fault: &&Fault| !self.knowledge.variants.name(fault.case).is_some_and(is_waived);
+        // Both ends of a bad link have its fault, and neither is to blame.
+        let of_devices = record.devices().flat_map(|device| &facts.evidence.of(&device.id).faults);
+        let bad_link = of_devices.filter(stands).find(|fault| fault.code == FindingCode::BadLink);
+        let mut findings =
+            self.faults(bad_link.into_iter().chain(host.faults.iter().filter(stands)));
+        findings.extend(record.inventory_check());
+        findings.extend(
+            record
+                .broken_backend()
+                .filter(|_| !exemptions.broken_backend)
+                .map(|why| Finding::new(FindingCode::DeviceUnreachable, self.say(&why))),
+        );
+        findings.extend(record.reboot.iter().map(|(at, what)| {
+            let finding = Finding::new(
+                FindingCode::Rebooted,
+                format!("the node was back from a reboot {}; {what}", self.ago(*at)),
+            );
+            finding.advising(Advice::InspectAfterReboot)
+        }));
+        let silence = record
+            .silent
+            .map(|since| format!("the node fell silent in mid-test {}", self.ago(since)));
+        findings.extend(silence.map(|message| Finding::new(FindingCode::Silent, message)));
+        findings.extend(telemetry::node_findings(&record.snapshot));
+        if record.devices().next().is_none() {
+            findings.push(Finding::new(
+                FindingCode::NoDevices,
+                self.say(&record.inventory.why_empty()),
+            ));
+        }
+        self.weighed(findings, host.incidents.iter())
+    }
+
+    fn device(&self, facts: &NodeFacts, device: &Device, detail: Detail) -> DeviceHealth {
+        let (node, evidence) = (&facts.record, facts.evidence.of(&device.id));
+        let mut reasons = self.device_findings(node, device, evidence);
+        // What is missing for `healthy` is beside the point while something is known to be wrong.
+        let is_blind_spot = |it: &mut Finding| {
+            it.code == FindingCode::TelemetryMissing && it.state == Health::Unknown
+        };
+        let blind_spot = reasons.extract_if(.., is_blind_spot).last();
+        if reasons.is_empty() {
+            reasons.extend(self.gap(node, device, evidence).or(blind_spot));
+        }
+        let is_full = detail == Detail::Full;
+        DeviceHealth {
+            device: device.clone(),
+            state: worst(&reasons),
+            reasons: self.worded(reasons),
+            suites: if is_full {
+                self.suites(evidence, facts.evidence.of_host())
+            } else {
+                Vec::new()
+            },
+            reading: node.snapshot.of(device).filter(|_| is_full).cloned(),
+            figures: evidence
+                .measures
+                .iter()
+                .filter(|_| is_full)
+                .filter_map(|m| self.metric_value(m))
+                .collect(),
+            load: evidence.load.time(device, Family::Hardware, |_| true),
+        }
+    }
+
+    /// All that is known to be wrong with a device, worst first.
+    pub(crate) fn device_findings(
+        &self,
+        node: &NodeRecord,
+        device: &Device,
+        evidence: &Evidence,
+    ) -> Vec<Finding> {
+        let mut reasons = self.all_of_device(node, device, evidence);
+        reasons.retain(|reason| !reason.is_notice());
+        reasons.sort_by_key(|reason| (Reverse(reason.state), reason.code));
+        reasons.dedup_by_key(|reason| reason.code);
+        reasons
+    }
+
+    fn all_of_device(
+        &self,
+        node: &NodeRecord,
+        device: &Device,
+        evidence: &Evidence,
+    ) -> Vec<Finding> {
+        let mut reasons =
+            self.faults(evidence.faults.iter().filter(|f| f.code != FindingCode::BadLink));
+        let (presence, board) = (self.presence(node, device), node.snapshot.of(device));
+        if presence.is_none() && device.kind == DeviceKind::Gpu {
+            reasons.extend(telemetry::blind_spot(board));
+        }
+        reasons.extend(presence);
+        if let Some(board) = board {
+            let expected = node.surroundings(&self.knowledge.norms).expected(board);
+            reasons.extend(telemetry::board_findings(board, &expected));
+        }
+        for measure in evidence.measures.iter().filter(|measure| measure.mark == Mark::Slow) {
+            let case = self.case_name(self.knowledge.baselines[measure.series].0.variant);
+            let finding = Finding::new(
+                FindingCode::Slow,
+                format!("{case}: {}", self.knowledge.baselines.describe_slowness(measure)),
+            );
+            reasons.push(finding.advising(Advice::CheckSpeed));
+        }
+        let (spells, window) = RECURRING;
+        let is_own = |(at, signature): &&(Timestamp, Option<_>)| {
+            self.now.since(*at) <= window
+                && !signature.is_some_and(|s| self.knowledge.software.contains(s))
+        };
+        let recent = evidence.stalls.iter().filter(is_own).count();
+        if recent >= spells {
+            let message = format!(
+                "hung, crashed or was reset on {recent} occasions in {}",
+                format_duration(window)
+            );
+            reasons.push(Finding::new(FindingCode::RecurringHangs, message));
+        }
+        self.weighed(reasons, evidence.incidents.iter())
+    }
+
+    fn ago(&self, then: Timestamp) -> String {
+        format!(
+            "{} ago",
+            format_duration(Duration::from_secs(self.now.since(then).as_secs().max(1)))
+        )
+    }
+
+    fn case_name(&self, key: VariantIndex) -> &str {
+        self.knowledge.variants.name(key).map_or("a case", CaseName::as_str)
+    }
+
+    /// What keeps the device from being tested, if anything does.
+    fn presence(&self, node: &NodeRecord, device: &Device) -> Option<Finding> {
+        let unreachable = |message: String| Finding::new(FindingCode::DeviceUnreachable, message);
+        let Some(gone) = node.absent.iter().find(|gone| gone.device.id == device.id) else {
+            let why = device.unusable_reason.as_deref().unwrap_or("no runtime can use the device");
+            return device.access.is_empty().then(|| unreachable(why.into()));
+        };
+        let ago = self.ago(gone.since);
+        Some(match node.absence(device) {
+            Absence::Missing => {
+                Finding::new(FindingCode::DeviceMissing, format!("the device vanished {ago}"))
+                    .advising(Advice::ReseatOrRetire)
+            }
+            Absence::Masked => {
+                let masks = node.inventory.masks.join(" and ");
+                unreachable(format!("the device is not listed while {masks} is set"))
+                    .advising(Advice::StartAgentUnmasked)
+            }
+            Absence::Unreachable => {
+                let how = node
+                    .inventory
+                    .breakage()
+                    .map(|how| format!(": {}", self.say(&how)))
+                    .unwrap_or_default();
+                unreachable(format!("the runtime that listed it stopped working {ago}{how}"))
+            }
+        })
+    }
+}

@@ -1,0 +1,317 @@
+//! Qualification: every expected device against every required case, from the evidence of any
+//! number of runs.
+
+mod metrics;
+mod waivers;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use gpufarm_model::text::counted;
+use gpufarm_model::{
+    Advice, Backend, CaseName, CaseRequest, Catalogue, Device, DeviceQualification, Family,
+    Finding, FindingCode, Floor, Health, Limits, NodeQualification, Profile, Qualification,
+    QualifyRequest, SelectError, Timestamp, Verdict, format_duration,
+};
+
+use self::waivers::Waivers;
+use super::health::{Exemptions, Judge};
+use crate::evidence::{PassSet, Variant};
+use crate::index::{IndexSet, VariantIndex};
+use crate::{Evidence, Knowledge, NodeEvidence, NodeFacts, NodeRecord};
+
+struct Requirement {
+    case: CaseRequest,
+    /// The case's own number, under which `unsupported` is filed.
+    key: Option<VariantIndex>,
+    /// Every variant of the case, and those that are at least as heavy as required.
+    any: IndexSet<VariantIndex>,
+    enough: IndexSet<VariantIndex>,
+}
+
+/// What a device must have passed.
+pub struct Standard {
+    requirements: Vec<Requirement>,
+    backend: Option<Backend>,
+    floors: Vec<metrics::Rule>,
+    limits: Limits,
+    since: Option<Timestamp>,
+    /// The heaviest family among the cases that repeat, of which the time under load must be.
+    load: Family,
+    heading: Qualification,
+}
+
+impl Standard {
+    /// `models` are those of the whole farm's devices.
+    pub fn new(
+        request: &QualifyRequest,
+        profiles: &[(&str, &str)],
+        catalogue: &Catalogue,
+        models: &BTreeSet<String>,
+        knowledge: &Knowledge,
+        now: Timestamp,
+    ) -> Result<Self, SelectError> {
+        let selection = &request.selection;
+        let profile = selection.read_profile(profiles)?;
+        let cases = selection.cases(profile.as_ref(), catalogue)?;
+        let Profile { duration, floors, limits, .. } = profile.unwrap_or_default();
+        let duration = selection.duration.or(duration);
+
+        let backend = selection.backend.map(|backend| backend.to_string()).unwrap_or_default();
+        let mut terms = format!("{backend} {}", duration.unwrap_or_default().as_millis());
+        let mut requirements = Vec::new();
+        for case in cases {
+            let Some(spec) = catalogue.get(&case.name) else { continue };
+            let params = spec.resolve(&case.params).unwrap_or_default();
+            terms += &format!("\n{} {} {}", case.name, spec.version, case.required);
+            params.iter().for_each(|(name, value)| terms += &format!(" {name}={value}"));
+            let required = Variant::Run { version: spec.version, params };
+            let any = knowledge.variants.select(&case.name, |_| true);
+            let enough = knowledge.variants.select(&case.name, |own| own.covers(&required));
+            requirements.push(Requirement {
+                key: knowledge.variants.key(&case.name),
+                case,
+                any,
+                enough,
+            });
+        }
+        for Floor { model, units, cases, metric, min, max } in &floors {
+            let [min, max] =
+                [min, max].map(|bound| bound.map(|b| b.to_string()).unwrap_or_default());
+            terms += &format!("\n{model} {cases} {metric} {min} {max}");
+            terms.extend(units.map(|units| format!(" {units}")));
+        }
+        let usual = Limits::default();
+        if (limits.peer_group, limits.peer_gap) != (usual.peer_group, usual.peer_gap) {
+            terms += &format!("\npeers {} {}", limits.peer_group, limits.peer_gap);
+        }
+        let rule = |floor| metrics::Rule::new(floor, &requirements, catalogue, models);
+        let floors = floors.into_iter().filter_map(rule).collect();
+        let heading = Qualification {
+            title: selection.title(),
+            hash: blake3::hash(terms.as_bytes()).to_hex()[..16].into(),
+            cases: requirements.len() as u32,
+            fabric: requirements
+                .iter()
+                .map(|r| r.case.name.clone())
+                .filter(CaseName::covers_fabric)
+                .collect(),
+            duration,
+            at: now,
+            floors: Vec::new(),
+            models: models.iter().cloned().collect(),
+            nodes: Vec::new(),
+        };
+        Ok(Self {
+            load: requirements
+                .iter()
+                .filter(|r| r.case.repeat)
+                .map(|r| r.case.family)
+                .max()
+                .unwrap_or(Family::Hardware),
+            requirements,
+            backend: selection.backend,
+            floors,
+            limits,
+            since: request.since,
+            heading,
+        })
+    }
+
+    /// The time since which every device of the node has come through every case, on its present
+    /// versions. The beginning of time, if one never has.
+    pub(crate) fn oldest_evidence(&self, node: &NodeRecord, evidence: &NodeEvidence) -> Timestamp {
+        let of_device = |device: &Device| {
+            let pass_sets = &evidence.of(&device.id).pass_sets;
+            let of_case = |Requirement { key, enough, .. }: &Requirement| {
+                let holds = |pass_set: &&PassSet| {
+                    let is_excused = key.is_some_and(|key| pass_set.unsupported.contains(key));
+                    pass_set.versions.are_those_of(device)
+                        && !pass_set.since.is_ahead_of(self.heading.at)
+                        && (pass_set.passed.intersects(enough) || is_excused)
+                };
+                pass_sets.iter().filter(holds).map(|pass_set| pass_set.since).max()
+            };
+            self.requirements.iter().map(of_case).min().flatten()
+        };
+        node.present().map(of_device).min().flatten().unwrap_or_default()
+    }
+
+    /// Qualifies these nodes.
+    pub fn apply(&self, judge: &Judge<'_>, nodes: &[NodeFacts]) -> Qualification {
+        let floors = self.floors.iter().map(|rule| rule.use_among(nodes)).collect();
+        let nodes = nodes.iter().map(|node| self.node(judge, node)).collect();
+        Qualification { nodes, floors, ..self.heading.clone() }
+    }
+
+    /// Whether evidence of this date counts. A date in the future cannot be shown to follow `--since`.
+    fn is_recent(&self, date: Timestamp) -> bool {
+        self.since.is_none_or(|since| date >= since && !date.is_ahead_of(self.heading.at))
+    }
+
+    fn node(&self, judge: &Judge<'_>, facts: &NodeFacts) -> NodeQualification {
+        let record = &facts.record;
+        let waivers: Vec<_> =
+            record.waivers.iter().filter(|w| w.terms.expires > judge.now).cloned().collect();
+        let device = |device: &Device| {
+            let excuses = Waivers::of(&waivers, Some(device));
+            self.device(judge, facts, device, &excuses)
+        };
+        let devices: Vec<_> = record.devices().map(device).collect();
+        let excuses = Waivers::of(&waivers, None);
+        let is_waived = |case: &CaseName| excuses.cover_case(case);
+        let exemptions =
+            Exemptions { is_waived: Some(&is_waived), broken_backend: self.backend.is_some() };
+        let mut reasons = judge.worded(judge.node_findings(facts, exemptions));
+        reasons.retain(|finding| !excuses.cover_code(finding.code));
+
+        let all = reasons.iter().chain(devices.iter().flat_map(|device| &device.reasons));
+        let verdict = match all.map(|finding| finding.state).max() {
+            Some(Health::Unhealthy | Health::Degraded) => Verdict::Fail,
+            Some(_) => Verdict::Incomplete,
+            None => Verdict::Pass,
+        };
+        let notices = judge.notices(facts);
+        NodeQualification { name: record.name.clone(), verdict, reasons, devices, waivers, notices }
+    }
+
+    fn device(
+        &self,
+        judge: &Judge<'_>,
+        facts: &NodeFacts,
+        device: &Device,
+        excuses: &Waivers<'_>,
+    ) -> DeviceQualification {
+        let (node, evidence) = (&facts.record, facts.evidence.of(&device.id));
+        let knowledge = judge.knowledge;
+        let mut evidence = excuses.strike_from(evidence, knowledge);
+        self.tolerate_slowness(&mut evidence, knowledge);
+        let mut qualified = DeviceQualification {
+            id: device.id.clone(),
+            kind: device.kind,
+            model: device.model.clone(),
+            serial: device.serial.clone(),
+            passed: 0,
+            unsupported: 0,
+            waived: 0,
+            open: 0,
+            load: evidence.load.time(device, self.load, |date| self.is_recent(date)),
+            has_baseline: false,
+            reasons: judge.device_findings(node, device, &evidence),
+        };
+        self.hold_metrics(&mut qualified, device, &evidence, knowledge);
+        let first_open = self.count_cells(&mut qualified, device, &evidence, excuses);
+        qualified.reasons.extend(self.unjudged_floors(device, &evidence, knowledge, excuses));
+
+        let advice = || Advice::RunProfile(Some(node.name.clone()));
+        if let Some((requirement, backend)) = first_open {
+            let why =
+                self.why_open(requirement, backend, device, &evidence, facts.evidence.of_host());
+            let cells = counted(qualified.open, "cell");
+            let message = format!(
+                "{cells} without a pass, such as {} on {backend}, which {why}",
+                requirement.case.name
+            );
+            qualified.reasons.push(Finding::new(FindingCode::Untested, message).advising(advice()));
+        } else if qualified.passed + qualified.waived == 0 {
+            qualified
+                .reasons
+                .push(Finding::new(FindingCode::Untested, "it can run none of the required cases"));
+        }
+        if let Some(required) = self.heading.duration.filter(|&required| qualified.load < required)
+        {
+            let [load, required] =
+                [qualified.load, required].map(|time: Duration| format_duration(time));
+            let message = format!("under load for {load} of the required {required}");
+            qualified
+                .reasons
+                .push(Finding::new(FindingCode::ShortLoad, message).advising(advice()));
+        }
+        qualified.reasons.retain(|finding| !excuses.cover_code(finding.code));
+        DeviceQualification { reasons: judge.worded(qualified.reasons), ..qualified }
+    }
+
+    /// Returns the first cell that is open.
+    fn count_cells(
+        &self,
+        qualified: &mut DeviceQualification,
+        device: &Device,
+        evidence: &Evidence,
+        excuses: &Waivers<'_>,
+    ) -> Option<(&Requirement, Backend)> {
+        let backends: Vec<_> =
+            device.backends().filter(|&own| self.backend.is_none_or(|only| only == own)).collect();
+        let valid = |wanted: &dyn Fn(Backend) -> bool| {
+            let (mut passed, mut unsupported) = (IndexSet::default(), IndexSet::default());
+            let counts = |s: &&PassSet| {
+                wanted(s.backend) && s.versions.are_those_of(device) && self.is_recent(s.since)
+            };
+            for pass_set in evidence.pass_sets.iter().filter(counts) {
+                passed.insert_all(&pass_set.passed);
+                unsupported.insert_all(&pass_set.unsupported);
+            }
+            (passed, unsupported)
+        };
+        // A hardware case tests the board, so its pass on either back end will do.
+        let on_any = valid(&|backend| backends.contains(&backend));
+        let mut first_open = None;
+        for &backend in &backends {
+            let on_this = valid(&|own| own == backend);
+            for requirement @ Requirement { case, key, enough, .. } in &self.requirements {
+                let (passed, unsupported) = match case.family {
+                    Family::Conformance => &on_this,
+                    Family::Hardware if backends.iter().min() == Some(&backend) => &on_any,
+                    Family::Hardware => continue,
+                };
+                if passed.intersects(enough) {
+                    qualified.passed += 1;
+                } else if key.is_some_and(|key| unsupported.contains(key)) && !case.required {
+                    qualified.unsupported += 1;
+                } else if excuses.cover_case(&case.name) {
+                    qualified.waived += 1;
+                } else {
+                    qualified.open += 1;
+                    first_open.get_or_insert((requirement, backend));
+                }
+            }
+        }
+        first_open
+    }
+
+    fn why_open(
+        &self,
+        requirement: &Requirement,
+        backend: Backend,
+        device: &Device,
+        evidence: &Evidence,
+        host: &Evidence,
+    ) -> &'static str {
+        let pass_sets =
+            || evidence.pass_sets.iter().rev().filter(|pass_set| pass_set.backend == backend);
+        let passing = |variants| pass_sets().find(|pass_set| pass_set.passed.intersects(variants));
+        match passing(&requirement.enough).or_else(|| passing(&requirement.any)) {
+            Some(pass_set) if !pass_set.versions.are_those_of(device) => {
+                "passed on another driver or VBIOS"
+            }
+            Some(pass_set) if !self.is_recent(pass_set.since) => {
+                "passed before --since, or by a clock that was ahead"
+            }
+            Some(_) => "passed only with lighter parameters, or in an older version",
+            None if evidence
+                .faults
+                .iter()
+                .chain(&host.faults)
+                .any(|fault| requirement.any.contains(fault.case)) =>
+            {
+                "failed"
+            }
+            None if pass_sets().any(|s| s.unsupported.intersects(&requirement.any)) => {
+                match requirement.case.required {
+                    true => "the device does not support",
+                    false => "has not run on these versions with all of the node's devices",
+                }
+            }
+            None => "has not run",
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What an operator should do about a finding.
+
+use gpufarm_model::{Advice, Class, Finding, FindingCode, Remedy};
+
+pub(super) fn action(finding: &Finding) -> String {
+    use Advice::*;
+    const RUN_PROFILE: &str = "run `farmctl submit` with this profile";
+    let text: &str = match &finding.advice {
+        OfRemedy => remedy(finding.remedy),
+        OfSignal => of_signal(finding),
+        OfFailure { has_passed_since: false } => of_failure(finding),
+        OfFailure { has_passed_since: true } => &format!(
+            "it has passed since: if it was repaired, `farmctl clear` it, and if not, {}",
+            of_failure(finding)
+        ),
+        StartAgent => "start the agent on it, under this name",
+        StartAgentUnmasked => "start the agent without the mask",
+        ReadTelemetryOrWaive => {
+            "see why with `farmctl devices` on the node; `farmctl waive` excuses it"
+        }
+        FixNodeOrInventory => "put the node right, or else the inventory",
+        FindMissingGpu => {
+            "look for the missing GPU with lspci, and reboot; reseat or return one that stays away"
+        }
+        ReseatOrRetire => {
+            "drain and reboot the node, and reseat the GPU; if it was taken out, `farmctl retire` it"
+        }
+        InspectAfterReboot => {
+            "read its BMC's log, check its power and cooling, and `farmctl clear` it"
+        }
+        CheckSpeed => "check its cooling, power and clock settings, and run the case again",
+        ConfirmSlowness => "run the case again with this profile, to confirm it",
+        FixFloorModel => "correct the floor's model, or add a floor for this device's",
+        AddFloorForUnits => "add a floor with this device's `units`",
+        RunQuick(node) => &format!("run `farmctl submit --nodes {node}`"),
+        RunProfile(Some(node)) => &format!("{RUN_PROFILE} and --nodes {node}"),
+        RunProfile(None) => RUN_PROFILE,
+        RunOnWholeNode => {
+            "no other GPU has passed the case here: run `farmctl run` on the whole node"
+        }
+        SeeLocalRun => "see why with `farmctl run`",
+    };
+    text.into()
+}
+
+pub fn remedy(remedy: Remedy) -> &'static str {
+    match remedy {
+        Remedy::Watch => "watch it, and run a burn-in when the node is free",
+        Remedy::Test => "test it with `farmctl submit`",
+        Remedy::MendSetup => "mend the node's set-up, which `farmctl devices` shows there",
+        Remedy::ResetGpu => "drain the node, reset the GPU, and test again",
+        Remedy::Reboot => "drain and reboot the node, and test again",
+        Remedy::CheckCooling => "check the cooling, and test again",
+        Remedy::CheckPower => "check the power supply and its cables, and test again",
+        Remedy::Reseat => "drain the node, reseat the GPU and its links, and test again",
+        Remedy::ReturnToVendor => {
+            "drain the node, and return the GPU with the archive from `farmctl evidence`"
+        }
+    }
+}
+
+fn of_failure(finding: &Finding) -> &'static str {
+    use FindingCode::*;
+    match (finding.code, finding.triage) {
+        (_, Some(Class::Software)) => {
+            "peers fail alike, so mend the driver or the runtime, and test again"
+        }
+        (WrongAnswer, Some(Class::Intermittent)) => {
+            "drain the node and run a burn-in; return the GPU if that fails, or else \
+             `farmctl clear` it"
+        }
+        (WrongAnswer, Some(Class::Inconclusive) | None) => {
+            "drain the node, and replay the case on a peer; if that passes, return this GPU"
+        }
+        (SiteTest | SiteNodeTest, _) => "drain the node, and read the test's output in its result",
+        (SiteGroupTest, _) => {
+            "read the test's output in its result, and run it again beside a node that has passed"
+        }
+        _ => remedy(finding.remedy),
+    }
+}
+
+/// For the codes whose remedy alone would mislead.
+fn of_signal(finding: &Finding) -> &'static str {
+    use FindingCode::*;
+    match finding.code {
+        EccOff => "switch ECC on with the vendor's tool, and reboot",
+        UncorrectableError => {
+            "drain the node, reset the GPU (AMD's counts last until a reboot), and test again"
+        }
+        FabricFailed => {
+            "drain the node, read the fabric manager's log, and reboot; if the fault returns, \
+             have the switch or the baseboard serviced"
+        }
+        FabricNotReady => "start the fabric manager, or read its log",
+        FabricDegraded => "read the fabric manager's log, and run a burn-in when the node is free",
+        HiveError => "drain and reboot the node; suspect only a GPU that has a finding of its own",
+        InforomCorrupt => "ask the vendor to reflash the InfoROM, or to replace the GPU",
+        LinkErrors => "run a burn-in when the node is free, and reseat the GPU if that fails",
+        FewerLinks => {
+            "fit or reseat its bridges, or give the node's `expected_links` in the inventory"
+        }
+        LowPowerLimit => {
+            "raise the limit, or give the node's `expected_power_limit` in the inventory"
+        }
+        PowerLimitLowered => {
+            "if that is meant, give the node's `expected_power_limit` in the inventory"
+        }
+        PcieNarrow => {
+            "if the slot is wider, give the node's `expected_pcie_width` in the inventory"
+        }
+        PersistenceOff => "start nvidia-persistenced",
+        DeviceUnreachable => "free a DRM minor by unloading another display driver, and reboot",
+        NotChecked => "`farmctl devices` on the node shows what each source answered",
+        _ => remedy(finding.remedy),
+    }
+}

@@ -1,0 +1,33 @@
+//! What an operator should do about a finding.
+
+use crate::NodeName;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Advice {
+    /// The finding's remedy says it all.
+    #[default]
+    OfRemedy,
+    /// Telemetry or the kernel's log raised the finding, and its code says what to do.
+    OfSignal,
+    /// A case raised the finding, and its code and its triage say what to do.
+    OfFailure {
+        /// The case has passed since, so the part may have been repaired.
+        has_passed_since: bool,
+    },
+    StartAgent,
+    StartAgentUnmasked,
+    ReadTelemetryOrWaive,
+    FixNodeOrInventory,
+    FindMissingGpu,
+    ReseatOrRetire,
+    InspectAfterReboot,
+    CheckSpeed,
+    ConfirmSlowness,
+    FixFloorModel,
+    AddFloorForUnits,
+    RunQuick(NodeName),
+    /// Run the profile that is being qualified against, on this node or on any.
+    RunProfile(Option<NodeName>),
+    RunOnWholeNode,
+    SeeLocalRun,
+}
