@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpufarm_daemon::IdleCheck;
-use gpufarm_model::file::{optional_duration, parse_tables, scalar_table, takes_key};
+use gpufarm_model::file::{optional_duration, parse_toml, scalar_table};
 use gpufarm_model::{Labels, NodeName, Severities};
 use gpufarm_pki::Folder;
 use gpufarm_wire::{Addresses, Client, Coordinators};
@@ -89,16 +89,6 @@ impl AgentConfig {
     }
 }
 
-fn home_of(key: &str) -> Option<String> {
-    let places = [
-        (takes_key::<File>(key), "above the first table"),
-        (takes_key::<ServerConfig>(key), "under [server]"),
-        (takes_key::<AgentConfig>(key), "under [agent]"),
-    ];
-    let homes = places.into_iter().filter(|(takes, _)| *takes).map(|(_, place)| place.to_owned());
-    homes.reduce(|all, next| format!("{all} or {next}"))
-}
-
 /// The config file that is read unless another is named.
 pub fn usual_file() -> Option<PathBuf> {
     let folders = [user_folder("XDG_CONFIG_HOME", ".config"), Some("/etc/gpufarm".into())];
@@ -135,8 +125,9 @@ impl Context {
             ))
         };
         let file: File = match path {
-            Some(path) => parse_tables(&read_text(path, "config file", 1 << 20)?, home_of)
-                .map_err(|e| refuse(&e))?,
+            Some(path) => {
+                parse_toml(&read_text(path, "config file", 1 << 20)?).map_err(|e| refuse(&e))?
+            }
             None => File::default(),
         };
         let configured = match file.coordinator {

@@ -61,6 +61,9 @@ fn read_test(path: &Path) -> Result<SiteTest> {
     let name = name.parse().map_err(|error| refuse(&error))?;
     let test = SiteTest::parse(name, &read_text(path, "site test", MAX_FILE_BYTES)?)
         .map_err(|why| refuse(&why))?;
-    check_command(&test.command(0, |_| "0".into())).map_err(|why| refuse(&why))?;
+    // A group's leader and its other members may have different commands.
+    for rank in [0, 1].into_iter().filter(|&rank| test.has_command(rank)) {
+        check_command(&test.command(rank, |_| "0".into())).map_err(|why| refuse(&why))?;
+    }
     Ok(test)
 }

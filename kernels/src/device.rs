@@ -4,10 +4,12 @@ use std::{
     collections::HashMap,
     ffi::CString,
     sync::{
-        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
+
+use parking_lot::Mutex;
 
 use crate::{
     DeviceInfo, Error, Kernel, Program, Result, Stream, Target,
@@ -72,7 +74,7 @@ impl Device {
 
     /// Sets or removes the one watcher.
     pub fn watch(&self, watcher: Option<Watcher>) {
-        *lock(&self.context.watcher) = watcher;
+        *self.context.watcher.lock() = watcher;
     }
 
     /// The stream that every device starts with.
@@ -126,7 +128,7 @@ impl Device {
     }
 
     fn build(&self, program: &Program) -> Arc<Build> {
-        lock(&self.programs).entry(program.clone()).or_default().clone()
+        self.programs.lock().entry(program.clone()).or_default().clone()
     }
 
     fn code<'a>(&self, program: &Program, build: &'a Build) -> Result<&'a Code> {
@@ -191,7 +193,7 @@ impl Context {
 
     /// The activity is read under the lock, so that the last announcement is never out of date.
     fn announce(&self, activity: impl FnOnce() -> Activity) {
-        if let Some(watcher) = &*lock(&self.watcher) {
+        if let Some(watcher) = &*self.watcher.lock() {
             watcher(activity());
         }
     }
@@ -213,9 +215,4 @@ impl Drop for Owned {
             });
         }
     }
-}
-
-/// No lock in this crate guards anything that a panic could leave half done.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,14 +3,16 @@
 use std::{
     ops::Range,
     ptr, slice,
-    sync::{Arc, Mutex, atomic::AtomicU64},
+    sync::{Arc, atomic::AtomicU64},
 };
 
 use bytemuck::Pod;
 
+use parking_lot::Mutex;
+
 use crate::{
     Device, Error, Result, Stream,
-    device::{Context, Owned, lock},
+    device::{Context, Owned},
     driver::{Handle, HostMemory, Object, Place},
 };
 
@@ -151,7 +153,7 @@ impl Pinned {
         if offset.checked_add(bytes).is_none_or(|end| end > self.bytes) {
             return Err(Error::Misuse(format!("{offset}+{bytes} is outside 0..{}", self.bytes)));
         }
-        let mut users = lock(&self.users);
+        let mut users = self.users.lock();
         if !users.contains(stream) {
             users.push(stream.clone());
         }
@@ -160,7 +162,7 @@ impl Pinned {
     }
 
     fn wait_for_users(&self) -> Result<()> {
-        let mut users = lock(&self.users);
+        let mut users = self.users.lock();
         users.iter().try_for_each(Stream::finish)?;
         users.clear();
         Ok(())

@@ -1,15 +1,14 @@
 //! Queues of work, and the events that time them.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytemuck::Pod;
 
+use parking_lot::Mutex;
+
 use crate::{
     Arg, Error, Grid, Kernel, Pinned, Result, Span,
-    device::{Context, Owned, lock},
+    device::{Context, Owned},
     driver::{Driver, Handle, Object, Place},
 };
 
@@ -191,7 +190,7 @@ impl Stream {
 
     fn submit<T>(&self, command: impl FnOnce(&dyn Driver, Handle) -> Result<T>) -> Result<T> {
         self.context().call(|driver| {
-            let mut progress = lock(&self.0.progress);
+            let mut progress = self.0.progress.lock();
             // Before the command, since a blocking copy is over when the driver returns.
             let was_idle = progress.submitted == progress.finished;
             if was_idle {
@@ -208,11 +207,11 @@ impl Stream {
     }
 
     fn position(&self) -> u64 {
-        lock(&self.0.progress).submitted
+        self.0.progress.lock().submitted
     }
 
     fn reached(&self, position: u64) {
-        let mut progress = lock(&self.0.progress);
+        let mut progress = self.0.progress.lock();
         if position > progress.finished {
             progress.finished = position;
             if position == progress.submitted {
@@ -228,7 +227,7 @@ impl Stream {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        let progress = lock(&self.progress);
+        let progress = self.progress.lock();
         if progress.submitted != progress.finished {
             // A fault is remembered by the context, and nobody is left to hear of anything else.
             self.owner.context.call(|driver| driver.finish(self.handle)).ok();

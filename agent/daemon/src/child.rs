@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::io;
 use std::process::{ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{Backend, DeviceId, Observation};
 use gpufarm_pipe::{SUBCOMMAND, Tag, WorkerRequest};
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -124,7 +125,7 @@ impl Spawner {
     }
 
     fn stuck(&self) -> MutexGuard<'_, Vec<Stuck>> {
-        self.stuck.lock().unwrap_or_else(PoisonError::into_inner)
+        self.stuck.lock()
     }
 }
 

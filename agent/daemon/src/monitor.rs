@@ -1,7 +1,7 @@
 //! Keeps the agent's picture of its node current: telemetry quickly under load and slowly between
 //! runs, and the list of devices whenever there is reason to doubt it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{
@@ -9,6 +9,7 @@ use gpufarm_model::{
     Record, RuntimeState, TelemetrySnapshot, format_duration,
 };
 use gpufarm_pipe::{Enumeration, Sample, WorkerRequest, system_root};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -47,7 +48,7 @@ struct Shared {
 
 impl Shared {
     fn last_upset(&self) -> MutexGuard<'_, Option<(Instant, LogLine)>> {
-        self.last_upset.lock().unwrap_or_else(PoisonError::into_inner)
+        self.last_upset.lock()
     }
 }
 

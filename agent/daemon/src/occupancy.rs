@@ -2,10 +2,11 @@
 //! to vacate.
 
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::format_duration;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -75,8 +76,7 @@ impl Occupancy {
 
     /// Notes that a worker was told to vacate, and returns that as a reason.
     pub fn vacated(&self) -> String {
-        *self.keep_off_until.lock().unwrap_or_else(PoisonError::into_inner) =
-            Instant::now() + self.check.interval;
+        *self.keep_off_until.lock() = Instant::now() + self.check.interval;
         self.note(Some(VACATED.into()));
         VACATED.into()
     }
@@ -87,7 +87,7 @@ impl Occupancy {
     }
 
     fn keep_off_until(&self) -> Instant {
-        *self.keep_off_until.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.keep_off_until.lock()
     }
 
     fn note(&self, reason: Option<String>) {

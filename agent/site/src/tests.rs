@@ -109,7 +109,7 @@ fn each_slip_in_a_declaration_is_named() {
         (BY_CODE, "{id}", "{id} {gpu-0}", "write {{gpu-0}}"),
         (BY_CODE, "{id}", "{{id}}", "not told its device"),
         (BY_CODE, "{id}", "0", "not told its device"),
-        (BY_CODE, "timeout", "timout", "nearest is \"timeout\""),
+        (BY_CODE, "timeout", "timout", "unknown field `timout`"),
         (BY_CODE, "timeout = '1m'", "", "give a `timeout`"),
         (BY_CODE, "[1]", "[0]", "and not 0"),
         (BY_CODE, "exit-code", "exit", "exit-code"),
@@ -142,6 +142,8 @@ fn the_examples_know_their_tools_lines() {
     use Outcome::*;
     let nccl = include_str!("../../../deploy/site-tests/nccl-all-reduce.toml");
     let fabric = include_str!("../../../deploy/site-tests/fabric-nccl.toml");
+    let mpirun = include_str!("../../../deploy/site-tests/fabric-mpirun.toml");
+    let perftest = include_str!("../../../deploy/site-tests/fabric-ib-write.toml");
     let dcgm = include_str!("../../../deploy/site-tests/dcgm-diag.toml");
     let rvs = include_str!("../../../deploy/site-tests/rvs-gst.toml");
     let cts = include_str!("../../../deploy/site-tests/opencl-cts-basic.toml");
@@ -164,6 +166,15 @@ fn the_examples_know_their_tools_lines() {
             3,
             Fail,
         ),
+        (mpirun, "# Out of bounds values : 2 FAILED", 1, Fail),
+        (
+            perftest,
+            " 65536      664644           0.00               92.48  \t\t   0.176388",
+            0,
+            Pass,
+        ),
+        (perftest, " Completion with error at client", 1, Fail),
+        (perftest, "Couldn't connect to n1:18515", 1, Error),
         (
             fabric,
             "n1: Test NCCL failure common.cu:9 'invalid usage / network IB not found'",

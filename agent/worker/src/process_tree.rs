@@ -2,11 +2,11 @@
 //! an MPI job do, so the worker adopts them, and keeps its devices until the last is gone.
 //! They inherit a [`Tag`], by which the agent and `farmctl vacate` find them if the worker is killed.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, io};
 
 use gpufarm_pipe::Tag;
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitOptions, getpid, kill_process, set_child_subreaper,
     setrlimit, wait,
@@ -16,7 +16,7 @@ use rustix::process::{
 static HAS_BROOD: Mutex<bool> = Mutex::new(false);
 
 fn lock() -> MutexGuard<'static, bool> {
-    HAS_BROOD.lock().unwrap_or_else(PoisonError::into_inner)
+    HAS_BROOD.lock()
 }
 
 pub fn spawn(command: &mut std::process::Command, tag: Tag) -> io::Result<std::process::Child> {

@@ -61,7 +61,7 @@ fn a_bad_row_is_named_by_its_line() {
         ("node,gpus,serials\na[1-2],8,S1", "line 2: serials belong to one node"),
         ("node,gpus,serials\na,1,S1 S2", "line 2: there are 2 serials for 1 GPU"),
         ("node,gpus\na[1-99999],1\nb[1-2],1", "line 3: this makes over 100,000 nodes"),
-        ("[[nodes]]\nnode = 'a'\ngpus = 8\ndrivr = '1'", "line 4: unknown key \"drivr\""),
+        ("[[nodes]]\nnode = 'a'\ngpus = 8\ndrivr = '1'", "line 4: unknown field `drivr`"),
         ("[[nodes]]\nnode = 'a'\ngpus = 8\ndriver = 550.10", "line 4: invalid type"),
         (
             "\n[[nodes]]\nnode='a'\ngpus=1\n[[nodes]]\nnode='a'\ngpus=1",

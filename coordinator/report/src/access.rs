@@ -1,22 +1,41 @@
 //! Who may use the farm, and what each has done.
 
-use gpufarm_model::{AuditEntry, CredentialView};
-use serde_json::{Value, json};
+use gpufarm_model::{AuditEntry, AuditEvent, CredentialView, MemberName, Role};
+use serde::Serialize;
 
 use crate::text::{Table, or_dash, safe};
 
-pub fn credentials_json(all: &[CredentialView]) -> Value {
-    let one = |credential: &CredentialView| {
-        json!({
-            "kind": credential.kind,
-            "name": credential.name,
-            "state": credential.state,
-            "since": credential.since.to_string(),
-            "expires": credential.expires.map(|time| time.to_string()),
-            "detail": credential.detail,
-        })
-    };
-    json!({ "credentials": all.iter().map(one).collect::<Value>() })
+#[derive(Serialize)]
+struct CredentialJson<'a> {
+    kind: String,
+    name: String,
+    state: String,
+    since: String,
+    expires: Option<String>,
+    detail: &'a str,
+}
+
+#[derive(Serialize)]
+struct EntryJson<'a> {
+    number: String,
+    at: String,
+    role: Option<Role>,
+    name: Option<&'a MemberName>,
+    address: &'a str,
+    #[serde(flatten)]
+    event: &'a AuditEvent,
+}
+
+pub fn credentials_json(all: &[CredentialView]) -> impl Serialize {
+    let all = all.iter().map(|it| CredentialJson {
+        kind: it.kind.to_string(),
+        name: it.name.to_string(),
+        state: it.state.to_string(),
+        since: it.since.to_string(),
+        expires: it.expires.map(|time| time.to_string()),
+        detail: &it.detail,
+    });
+    crate::list("credentials", all)
 }
 
 pub fn credentials(all: &[CredentialView]) -> String {
@@ -31,20 +50,16 @@ pub fn credentials(all: &[CredentialView]) -> String {
     table.to_string()
 }
 
-pub fn audit_json(entries: &[AuditEntry]) -> Value {
-    let one = |AuditEntry { number, at, actor, audit_event }: &AuditEntry| {
-        json!({
-            "number": number.to_string(),
-            "at": at.to_string(),
-            "role": actor.identity.as_ref().map(|who| who.role),
-            "name": actor.identity.as_ref().map(|who| &who.name),
-            "address": actor.address,
-            "act": audit_event.act,
-            "subject": audit_event.subject,
-            "detail": audit_event.detail,
-        })
-    };
-    json!({ "entries": entries.iter().map(one).collect::<Value>() })
+pub fn audit_json(entries: &[AuditEntry]) -> impl Serialize {
+    let all = entries.iter().map(|AuditEntry { number, at, actor, audit_event }| EntryJson {
+        number: number.to_string(),
+        at: at.to_string(),
+        role: actor.identity.as_ref().map(|who| who.role),
+        name: actor.identity.as_ref().map(|who| &who.name),
+        address: &actor.address,
+        event: audit_event,
+    });
+    crate::list("entries", all)
 }
 
 pub fn audit(entries: &[AuditEntry]) -> String {

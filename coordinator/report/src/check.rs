@@ -2,9 +2,18 @@
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{Finding, RunSummary, Verdict};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::text::{Painted, counts, safe, say};
+
+#[derive(Serialize)]
+struct CheckJson<'a> {
+    verdict: Verdict,
+    gpus: usize,
+    reasons: Vec<&'a Finding>,
+    notices: Vec<&'a Finding>,
+    tests: Option<crate::runs::RunJson<'a>>,
+}
 
 #[derive(Debug)]
 pub struct Check {
@@ -18,17 +27,10 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn json(&self) -> Value {
-        let run = self.run.as_ref().map(crate::runs::json);
-        let (notices, reasons): (Vec<_>, Vec<_>) =
-            self.findings.iter().partition(|it| it.is_notice());
-        json!({
-            "verdict": self.verdict,
-            "gpus": self.gpus,
-            "reasons": reasons,
-            "notices": notices,
-            "tests": run,
-        })
+    pub fn json(&self) -> impl Serialize {
+        let (notices, reasons) = self.findings.iter().partition(|it| it.is_notice());
+        let tests = self.run.as_ref().map(crate::runs::json);
+        CheckJson { verdict: self.verdict, gpus: self.gpus, reasons, notices, tests }
     }
 
     /// Its first line will do as a scheduler's reason.

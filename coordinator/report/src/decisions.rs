@@ -2,13 +2,43 @@
 
 use std::collections::BTreeMap;
 
-use gpufarm_model::{AdminAction, Decided, NodeName, Timestamp, Waiver, hostlist};
-use serde_json::{Value, json};
+use gpufarm_model::{
+    AdminAction, Decided, DeviceId, FindingCode, NodeName, Pattern, Timestamp, Waiver, hostlist,
+};
+use serde::Serialize;
 
 use crate::text::{Table, safe, short};
 
-pub fn json(act: AdminAction, decided: &Decided) -> Value {
-    json!({"act": act, "nodes": decided.nodes, "device": decided.device, "waiver": decided.waiver.map(|n| n.to_string()), "cleared": decided.cleared})
+#[derive(Serialize)]
+struct DecidedJson<'a> {
+    act: AdminAction,
+    nodes: &'a std::collections::BTreeSet<NodeName>,
+    device: Option<&'a DeviceId>,
+    waiver: Option<String>,
+    cleared: &'a [DeviceId],
+}
+
+#[derive(Serialize)]
+pub(crate) struct WaiverJson<'a> {
+    waiver: String,
+    nodes: Vec<&'a NodeName>,
+    device: Option<&'a DeviceId>,
+    suites: &'a [Pattern],
+    codes: &'a [FindingCode],
+    owner: &'a str,
+    reason: &'a str,
+    expires: String,
+}
+
+pub fn json(act: AdminAction, decided: &Decided) -> impl Serialize {
+    let Decided { nodes, device, waiver, cleared, .. } = decided;
+    DecidedJson {
+        act,
+        nodes,
+        device: device.as_ref(),
+        waiver: waiver.map(|it| it.to_string()),
+        cleared,
+    }
 }
 
 pub fn text(act: AdminAction, decided: &Decided) -> String {
@@ -60,20 +90,22 @@ impl<'a> Waivers<'a> {
         Self(all)
     }
 
-    pub fn json(&self) -> Value {
-        let one = |(waiver, nodes): &(&Waiver, Vec<&NodeName>)| {
-            json!({
-                "waiver": waiver.number.to_string(),
-                "nodes": nodes,
-                "device": waiver.device,
-                "suites": waiver.terms.suites,
-                "codes": waiver.terms.codes,
-                "owner": waiver.terms.owner,
-                "reason": waiver.reason,
-                "expires": waiver.terms.expires.to_string(),
-            })
+    pub fn json(&self) -> impl Serialize {
+        crate::list("waivers", self.items())
+    }
+
+    pub(crate) fn items(&self) -> Vec<WaiverJson<'a>> {
+        let item = |(waiver, nodes): &(&'a Waiver, Vec<&'a NodeName>)| WaiverJson {
+            waiver: waiver.number.to_string(),
+            nodes: nodes.clone(),
+            device: waiver.device.as_ref(),
+            suites: &waiver.terms.suites,
+            codes: &waiver.terms.codes,
+            owner: &waiver.terms.owner,
+            reason: &waiver.reason,
+            expires: waiver.terms.expires.to_string(),
         };
-        self.0.values().map(one).collect()
+        self.0.values().map(item).collect()
     }
 
     /// Nothing, if there is no waiver.

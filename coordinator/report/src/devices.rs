@@ -1,10 +1,18 @@
 //! What discovery found on this node, and what it tried.
 
-use gpufarm_model::{Backend, Device, DeviceList, LibraryAttempt, format_bytes};
+use gpufarm_model::{Backend, Device, DeviceList, LibraryAttempt, Runtime, format_bytes};
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use crate::text::{Table, bold, model, or_dash, safe, say};
+
+#[derive(Serialize)]
+struct FoundJson<'a> {
+    devices: Vec<DeviceJson<'a>>,
+    left_out: Vec<DeviceJson<'a>>,
+    runtimes: &'a [Runtime],
+    telemetry: &'a [LibraryAttempt],
+    masks: &'a [String],
+}
 
 #[derive(Serialize)]
 pub(crate) struct DeviceJson<'a> {
@@ -19,8 +27,8 @@ impl<'a> From<&'a Device> for DeviceJson<'a> {
     }
 }
 
-pub(crate) fn device_json(device: &Device) -> Value {
-    json!(DeviceJson::from(device))
+pub(crate) fn devices_json(devices: &[Device]) -> Vec<DeviceJson<'_>> {
+    devices.iter().map(DeviceJson::from).collect()
 }
 
 pub(crate) fn backends(device: &Device) -> String {
@@ -37,14 +45,10 @@ pub struct Found<'a> {
 }
 
 impl Found<'_> {
-    pub fn json(&self) -> Value {
-        json!({
-            "devices": self.inventory.devices.iter().map(device_json).collect::<Value>(),
-            "left_out": self.left_out.iter().map(device_json).collect::<Value>(),
-            "runtimes": self.inventory.runtimes,
-            "telemetry": self.telemetry,
-            "masks": self.inventory.masks,
-        })
+    pub fn json(&self) -> impl Serialize {
+        let DeviceList { devices, runtimes, masks, .. } = self.inventory;
+        let (devices, left_out) = (devices_json(devices), devices_json(self.left_out));
+        FoundJson { devices, left_out, runtimes, telemetry: self.telemetry, masks }
     }
 
     pub fn text(&self) -> String {

@@ -3,15 +3,27 @@
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    BoardEvent, CaseResult, DeviceHealth, EventKind, History, NodeHealth, ResultId, Timestamp,
-    format_bytes, format_number,
+    BoardEvent, CaseResult, DeviceHealth, EventKind, History, NodeHealth, ResultId, RunId,
+    Timestamp, format_bytes, format_number,
 };
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::export::facts;
 use crate::results::replay;
 use crate::text::{Table, model, or_dash, safe, say};
 use crate::{health, history, results};
+
+#[derive(Serialize)]
+struct TriageJson<'a> {
+    at: String,
+    run: Option<RunId>,
+    finding: &'a str,
+    attempts: Vec<results::ResultJson<'a>>,
+}
+
+fn pretty(value: impl Serialize) -> String {
+    format!("{:#}\n", serde_json::json!(value))
+}
 
 const FAILURES_SHOWN: usize = 20;
 /// For a vendor who has never seen gpufarm.
@@ -43,7 +55,6 @@ pub struct Evidence {
 impl Evidence {
     /// Each file's name and text. The summary comes first, and carries colour codes.
     pub fn files(&self) -> Vec<(&'static str, String)> {
-        let pretty = |value: Value| format!("{value:#}\n");
         let log = self.events(EventKind::Logged);
         let log =
             log.map(|event| format!("{} {} {}\n", event.at, event.node, safe(&event.message)));
@@ -53,8 +64,8 @@ impl Evidence {
         vec![
             ("summary.txt", self.summary()),
             ("history.json", pretty(history::json(&self.history))),
-            ("health.json", pretty(self.health_json())),
-            ("failures.json", pretty(self.failures().map(results::json).collect())),
+            ("health.json", pretty(self.present().map(|it| health::device_json(it, false)))),
+            ("failures.json", pretty(Vec::from_iter(self.failures().map(results::json)))),
             ("triage.json", pretty(self.triage_json())),
             ("kernel.log", log.collect()),
             ("replay.txt", replays.collect()),
@@ -74,29 +85,22 @@ impl Evidence {
         self.history.events.iter().filter(move |event| event.kind == kind)
     }
 
-    fn attempts(&self, event: &BoardEvent) -> Vec<CaseResult> {
-        event.results.iter().filter_map(|id| self.results.get(id)).cloned().collect()
+    fn attempts(&self, event: &BoardEvent) -> Vec<&CaseResult> {
+        event.results.iter().filter_map(|id| self.results.get(id)).collect()
     }
 
     fn present(&self) -> Option<&DeviceHealth> {
         self.node.as_ref()?.devices.iter().find(|own| own.device.id == self.history.device.id)
     }
 
-    fn health_json(&self) -> Value {
-        let alone = |(node, own): (NodeHealth, &DeviceHealth)| NodeHealth {
-            devices: vec![own.clone()],
-            ..node
-        };
-        let node = self.node.clone().zip(self.present()).map(alone);
-        json!(health::json(node.as_slice(), false))["nodes"][0]["devices"][0].clone()
-    }
-
-    fn triage_json(&self) -> Value {
-        let one = |event: &BoardEvent| {
-            let attempts: Value = self.attempts(event).iter().map(results::json).collect();
-            json!({"at": event.at.to_string(), "run": event.run, "finding": event.message, "attempts": attempts})
-        };
-        self.events(EventKind::Diagnosed).map(one).collect()
+    fn triage_json(&self) -> Vec<TriageJson<'_>> {
+        let all = self.events(EventKind::Diagnosed).map(|event| TriageJson {
+            at: event.at.to_string(),
+            run: event.run,
+            finding: &event.message,
+            attempts: self.attempts(event).into_iter().map(results::json).collect(),
+        });
+        all.collect()
     }
 
     fn summary(&self) -> String {
@@ -106,7 +110,7 @@ impl Evidence {
         for event in self.events(EventKind::Diagnosed) {
             say!(text, "\nTRIAGE: {}", safe(&event.message));
             for attempt in self.attempts(event) {
-                let line = results::line(&attempt);
+                let line = results::line(attempt);
                 say!(text, "    {} {}", attempt.id, line.trim_end_matches([':', ' ']));
             }
         }

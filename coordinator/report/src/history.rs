@@ -1,36 +1,53 @@
 //! The life of one board.
 
-use gpufarm_model::{BoardEvent, History};
-use serde_json::{Value, json};
+use gpufarm_model::{EventKind, Gauge, History, NodeName, ResultId, RunId};
+use serde::Serialize;
 
-use crate::devices::device_json;
+use crate::devices::DeviceJson;
 use crate::text::{Table, bold, model, or_dash, safe};
 
-/// The first history, with those of any GPUs that share its serial under `others`.
-pub fn json_of_all(histories: &[History]) -> Value {
-    let mut all = histories.iter().map(json);
-    let mut first = all.next().unwrap_or_default();
-    first["others"] = all.collect();
-    first
+#[derive(Serialize)]
+struct AllJson<'a> {
+    #[serde(flatten)]
+    first: Option<HistoryJson<'a>>,
+    others: Vec<HistoryJson<'a>>,
 }
 
-pub fn json(history: &History) -> Value {
-    let event = |event: &BoardEvent| {
-        json!({
-            "at": event.at.to_string(),
-            "node": event.node,
-            "kind": event.kind,
-            "message": event.message,
-            "run": event.run,
-            "results": event.results,
-            "telemetry": event.reading.as_ref().map(|reading| &reading.gauges),
-        })
-    };
-    json!({
-        "board": device_json(&history.device),
-        "node": history.node,
-        "events": history.events.iter().map(event).collect::<Value>(),
-    })
+#[derive(Serialize)]
+pub(crate) struct HistoryJson<'a> {
+    board: DeviceJson<'a>,
+    node: &'a NodeName,
+    events: Vec<EventJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct EventJson<'a> {
+    at: String,
+    node: &'a NodeName,
+    kind: EventKind,
+    message: &'a str,
+    run: Option<RunId>,
+    results: &'a [ResultId],
+    telemetry: Option<&'a std::collections::BTreeMap<Gauge, f64>>,
+}
+
+/// The first history, with those of any GPUs that share its serial under `others`.
+pub fn json_of_all(histories: &[History]) -> impl Serialize {
+    let mut all = histories.iter().map(json);
+    AllJson { first: all.next(), others: all.collect() }
+}
+
+pub(crate) fn json(history: &History) -> HistoryJson<'_> {
+    let events = history.events.iter().map(|it| EventJson {
+        at: it.at.to_string(),
+        node: &it.node,
+        kind: it.kind,
+        message: &it.message,
+        run: it.run,
+        results: &it.results,
+        telemetry: it.reading.as_ref().map(|reading| &reading.gauges),
+    });
+    HistoryJson { board: (&history.device).into(), node: &history.node, events: events.collect() }
 }
 
 pub fn text(History { device, node, events }: &History) -> String {

@@ -3,19 +3,41 @@
 use std::collections::BTreeSet;
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{Decided, Declaration, hostlist};
-use serde_json::{Value, json};
+use gpufarm_model::{Decided, Declaration, ExpectedNode, NodeName, hostlist};
+use serde::Serialize;
 
 use crate::text::{safe, say};
+
+#[derive(Serialize)]
+struct ImportJson<'a> {
+    nodes: BTreeSet<&'a NodeName>,
+    gpus: u64,
+    rows: Vec<RowJson<'a>>,
+    withdrawn: &'a BTreeSet<NodeName>,
+}
+
+#[derive(Serialize)]
+struct RowJson<'a> {
+    hostlist: String,
+    expected: &'a ExpectedNode,
+}
 
 fn gpus(rows: &[Declaration]) -> u64 {
     rows.iter().map(|row| row.nodes.len() as u64 * u64::from(row.expectation.gpus)).sum()
 }
 
-pub fn json(rows: &[Declaration], decided: &Decided) -> Value {
-    let nodes: BTreeSet<_> = rows.iter().flat_map(|row| &row.nodes).collect();
-    let row = |row: &Declaration| json!({"hostlist": hostlist::fold(&row.nodes), "expected": row.expectation});
-    json!({"nodes": nodes, "gpus": gpus(rows), "rows": rows.iter().map(row).collect::<Value>(), "withdrawn": decided.withdrawn})
+pub fn json<'a>(rows: &'a [Declaration], decided: &'a Decided) -> impl Serialize {
+    let row = |row: &'a Declaration| RowJson {
+        hostlist: hostlist::fold(&row.nodes),
+        expected: &row.expectation,
+    };
+    let nodes = rows.iter().flat_map(|row| &row.nodes).collect();
+    ImportJson {
+        nodes,
+        gpus: gpus(rows),
+        rows: rows.iter().map(row).collect(),
+        withdrawn: &decided.withdrawn,
+    }
 }
 
 /// The totals and the labels let an operator see at a glance that the file was read as meant.

@@ -24,3 +24,11 @@ pub mod text;
 mod waits;
 pub mod web;
 pub mod wording;
+
+/// A JSON object whose one key holds a list.
+fn list<T: serde::Serialize>(
+    key: &'static str,
+    items: impl IntoIterator<Item = T>,
+) -> impl serde::Serialize {
+    std::collections::BTreeMap::from([(key, Vec::from_iter(items))])
+}

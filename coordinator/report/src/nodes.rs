@@ -1,33 +1,55 @@
 //! The nodes that the coordinator knows.
 
-use gpufarm_model::{NodeView, Note, Timestamp};
-use serde_json::{Value, json};
+use gpufarm_model::{DeviceId, ExpectedNode, Labels, NodeName, NodeView, Note, Timestamp};
+use serde::Serialize;
 
 use crate::devices;
 use crate::text::{Table, ago, labels, model, short};
 
-pub fn json(nodes: &[NodeView]) -> Value {
-    let node = |node: &NodeView| {
-        json!({
-            "name": node.name,
-            "connected": node.connected,
-            "occupied": node.occupied,
-            "last_seen": node.last_seen.map(|at| at.to_string()),
-            "agent_version": node.agent_version,
-            "labels": node.labels,
-            "expected": node.expected,
-            "hold": node.hold.as_ref().map(note_json),
-            "retired": node.retired.as_ref().map(note_json),
-            "retired_devices": node.retired_devices,
-            "masks": node.inventory.masks,
-            "devices": node.inventory.devices.iter().map(devices::device_json).collect::<Value>(),
-        })
-    };
-    json!({ "nodes": nodes.iter().map(node).collect::<Value>() })
+#[derive(Serialize)]
+struct NodeJson<'a> {
+    name: &'a NodeName,
+    connected: bool,
+    occupied: bool,
+    last_seen: Option<String>,
+    agent_version: &'a str,
+    labels: &'a Labels,
+    expected: Option<&'a ExpectedNode>,
+    hold: Option<NoteJson<'a>>,
+    retired: Option<NoteJson<'a>>,
+    retired_devices: &'a [DeviceId],
+    masks: &'a [String],
+    devices: Vec<devices::DeviceJson<'a>>,
 }
 
-pub(crate) fn note_json(note: &Note) -> Value {
-    json!({"reason": note.reason, "since": note.since.to_string()})
+#[derive(Serialize)]
+pub(crate) struct NoteJson<'a> {
+    reason: &'a str,
+    since: String,
+}
+
+pub fn json(nodes: &[NodeView]) -> impl Serialize {
+    let all = nodes.iter().map(|it| NodeJson {
+        name: &it.name,
+        connected: it.connected,
+        occupied: it.occupied,
+        last_seen: it.last_seen.map(|at| at.to_string()),
+        agent_version: &it.agent_version,
+        labels: &it.labels,
+        expected: it.expected.as_ref(),
+        hold: it.hold.as_ref().map(NoteJson::from),
+        retired: it.retired.as_ref().map(NoteJson::from),
+        retired_devices: &it.retired_devices,
+        masks: &it.inventory.masks,
+        devices: devices::devices_json(&it.inventory.devices),
+    });
+    crate::list("nodes", all)
+}
+
+impl<'a> From<&'a Note> for NoteJson<'a> {
+    fn from(note: &'a Note) -> Self {
+        Self { reason: &note.reason, since: note.since.to_string() }
+    }
 }
 
 pub(crate) const EMPTY_FARM: &str =

@@ -6,10 +6,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::text::{clip, counted};
 use gpufarm_model::{Backend, CaseName, CaseResult, DeviceId, NodeName, Outcome, RunId, hostlist};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::results::replay;
 use crate::text::{Painted, bold, model, safe, say};
+
+#[derive(Serialize)]
+pub(crate) struct GroupJson<'a> {
+    outcome: Outcome,
+    message: &'a str,
+    result_count: u64,
+    cases: &'a BTreeSet<CaseName>,
+    places: Vec<PlaceJson<'a>>,
+    first: crate::results::ResultJson<'a>,
+}
+
+#[derive(Serialize)]
+struct PlaceJson<'a> {
+    node: &'a NodeName,
+    device: Option<&'a DeviceId>,
+}
 
 const GROUPS_KEPT: usize = 1000;
 const GROUPS_SHOWN: usize = 12;
@@ -65,31 +81,34 @@ impl Problems {
         group.results == 1
     }
 
-    pub fn json(&self) -> Value {
-        let group = |(signature, group): (&GroupKey, &Group)| {
-            let places =
-                group.places.iter().map(|(node, device)| json!({"node": node, "device": device}));
-            json!({
-                "outcome": signature.outcome,
-                "message": signature.message,
-                "result_count": group.results,
-                "cases": group.cases,
-                "places": places.collect::<Value>(),
-                "first": crate::results::json(&group.first),
-            })
-        };
-        self.groups.iter().map(group).collect()
+    pub(crate) fn json(&self) -> Vec<GroupJson<'_>> {
+        let all = self.groups.iter().map(|(key, group)| GroupJson {
+            outcome: key.outcome,
+            message: &key.message,
+            result_count: group.results,
+            cases: &group.cases,
+            places: group
+                .places
+                .iter()
+                .map(|(node, device)| PlaceJson { node, device: device.as_ref() })
+                .collect(),
+            first: crate::results::json(&group.first),
+        });
+        all.collect()
     }
 
     pub fn text(&self, run: RunId) -> String {
         // A device that fails everything must not crowd out one that fails a single case.
         let mut named = BTreeSet::new();
-        let mut groups: Vec<_> = self.groups.values().enumerate().collect();
-        groups.sort_by_cached_key(|(_, group)| {
-            let before = named.len();
-            named.extend(group.places.iter().map(|place| (place, group.first.attempt.outcome())));
-            named.len() == before
-        });
+        let (mut groups, repeats): (Vec<_>, Vec<_>) =
+            self.groups.values().enumerate().partition(|(_, group)| {
+                let before = named.len();
+                named.extend(
+                    group.places.iter().map(|place| (place, group.first.attempt.outcome())),
+                );
+                named.len() > before
+            });
+        groups.extend(repeats);
         let hidden = groups.split_off(groups.len().min(GROUPS_SHOWN));
         groups.sort_by_key(|&(place, _)| place);
 

@@ -4,14 +4,73 @@ use std::collections::BTreeSet;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    DeviceQualification, Finding, FloorUse, Health, NodeQualification, Qualification,
-    QualifyRequest, Verdict, format_duration, format_number, hostlist,
+    CaseName, DeviceId, DeviceKind, DeviceQualification, Finding, Floor, FloorUse, Health,
+    NodeName, NodeQualification, Qualification, QualifyRequest, Verdict, format_duration,
+    format_number, hostlist,
 };
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::decisions::Waivers;
 use crate::health::{causes, notices};
 use crate::text::{Painted, bold, fabric, model, safe, say};
+
+#[derive(Serialize)]
+struct QualificationJson<'a> {
+    verdict: Verdict,
+    title: &'a str,
+    hash: &'a str,
+    case_count: u32,
+    duration_ms: Option<u64>,
+    selection: String,
+    since: Option<String>,
+    at: String,
+    passed: Vec<&'a NodeName>,
+    failed: Vec<&'a NodeName>,
+    untested: Vec<&'a NodeName>,
+    no_baseline: BTreeSet<String>,
+    floors: Vec<FloorJson<'a>>,
+    models: &'a [String],
+    fabric_tests: &'a [CaseName],
+    waivers: Vec<crate::decisions::WaiverJson<'a>>,
+    nodes: Vec<NodeJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct FloorJson<'a> {
+    #[serde(flatten)]
+    floor: &'a Floor,
+    device_count: u32,
+    is_model_known: bool,
+}
+
+#[derive(Serialize)]
+struct NodeJson<'a> {
+    name: &'a NodeName,
+    verdict: Verdict,
+    reasons: Vec<&'a Finding>,
+    notices: &'a [Finding],
+    devices: Vec<DeviceJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct DeviceJson<'a> {
+    id: &'a DeviceId,
+    kind: DeviceKind,
+    model: &'a str,
+    serial: Option<&'a str>,
+    counts: CountsJson,
+    load_ms: u64,
+    has_baseline: bool,
+    reasons: &'a [Finding],
+}
+
+#[derive(Serialize)]
+struct CountsJson {
+    passed: u32,
+    unsupported: u32,
+    waived: u32,
+    open: u32,
+}
 
 const LISTS: [(Verdict, &str); 3] =
     [(Verdict::Pass, "passed"), (Verdict::Fail, "failed"), (Verdict::Incomplete, "untested")];
@@ -77,53 +136,53 @@ fn hours(device: &DeviceQualification) -> f64 {
     device.load.as_secs_f64() / 3600.0
 }
 
-pub fn json(report: &Qualification, request: &QualifyRequest) -> Value {
-    let device = |device: &DeviceQualification| {
-        json!({
-            "id": device.id,
-            "kind": device.kind,
-            "model": device.model,
-            "serial": device.serial,
-            "counts": {"passed": device.passed, "unsupported": device.unsupported, "waived": device.waived, "open": device.open},
-            "load_ms": device.load.as_millis(),
-            "has_baseline": device.has_baseline,
-            "reasons": device.reasons,
-        })
+pub fn json<'a>(report: &'a Qualification, request: &QualifyRequest) -> impl Serialize + use<'a> {
+    let device = |it: &'a DeviceQualification| DeviceJson {
+        id: &it.id,
+        kind: it.kind,
+        model: &it.model,
+        serial: it.serial.as_deref(),
+        counts: CountsJson {
+            passed: it.passed,
+            unsupported: it.unsupported,
+            waived: it.waived,
+            open: it.open,
+        },
+        load_ms: it.load.as_millis() as u64,
+        has_baseline: it.has_baseline,
+        reasons: &it.reasons,
     };
-    let node = |node: &NodeQualification| {
-        json!({
-            "name": node.name,
-            "verdict": node.verdict,
-            "reasons": reasons(node).collect::<Vec<_>>(),
-            "notices": node.notices,
-            "devices": node.devices.iter().map(device).collect::<Value>(),
-        })
-    };
-    let mut value = json!({
-        "verdict": report.verdict(),
-        "title": report.title,
-        "hash": report.hash,
-        "case_count": report.cases,
-        "duration_ms": report.duration.map(|duration| duration.as_millis()),
-        "selection": selection(request),
-        "since": request.since.map(|since| since.to_string()),
-        "at": report.at.to_string(),
+    let nodes = report.nodes.iter().map(|it| NodeJson {
+        name: &it.name,
+        verdict: it.verdict,
+        reasons: reasons(it).collect(),
+        notices: &it.notices,
+        devices: it.devices.iter().map(device).collect(),
     });
-    for (verdict, list) in LISTS {
-        value[list] = with(report, verdict).map(|node| json!(node.name)).collect();
+    let floors = report.floors.iter().map(|FloorUse { floor, devices, is_model_known }| {
+        FloorJson { floor, device_count: *devices, is_model_known: *is_model_known }
+    });
+    let [passed, failed, untested] =
+        LISTS.map(|(verdict, _)| with(report, verdict).map(|node| &node.name).collect());
+    QualificationJson {
+        verdict: report.verdict(),
+        title: &report.title,
+        hash: &report.hash,
+        case_count: report.cases,
+        duration_ms: report.duration.map(|duration| duration.as_millis() as u64),
+        selection: selection(request),
+        since: request.since.map(|since| since.to_string()),
+        at: report.at.to_string(),
+        passed,
+        failed,
+        untested,
+        no_baseline: without_baseline(report),
+        floors: floors.collect(),
+        models: &report.models,
+        fabric_tests: &report.fabric,
+        waivers: waivers(report).items(),
+        nodes: nodes.collect(),
     }
-    value["no_baseline"] = json!(without_baseline(report));
-    let floor = |FloorUse { floor, devices, is_model_known }: &FloorUse| {
-        let mut value = json!(floor);
-        (value["device_count"], value["is_model_known"]) = (json!(devices), json!(is_model_known));
-        value
-    };
-    value["floors"] = report.floors.iter().map(floor).collect();
-    value["models"] = json!(report.models);
-    value["fabric_tests"] = json!(report.fabric);
-    value["waivers"] = waivers(report).json();
-    value["nodes"] = report.nodes.iter().map(node).collect();
-    value
 }
 
 pub fn text(report: &Qualification, request: &QualifyRequest) -> String {
@@ -166,8 +225,7 @@ pub fn text(report: &Qualification, request: &QualifyRequest) -> String {
             (format_duration(min), format_duration(max), devices(report).map(hours).sum::<f64>());
         say!(text, "Verified under load: {total:.1} device-hours, from {min} to {max} a device.");
     }
-    let cpus =
-        devices(report).filter(|device| device.kind == gpufarm_model::DeviceKind::Cpu).count();
+    let cpus = devices(report).filter(|device| device.kind == DeviceKind::Cpu).count();
     if cpus > 0 {
         say!(
             text,

@@ -1,58 +1,106 @@
 //! Results, one a row.
 
+use std::collections::BTreeMap;
+
 use gpufarm_model::{
-    CaseResult, DeviceKind, Gauge, Level, Scope, Trace, format_duration, format_number,
+    Alarm, Backend, ByGauge, CaseName, CaseResult, Cause, DeviceId, DeviceKind, Gauge, Group,
+    Level, Mismatches, NodeName, Outcome, Params, Purpose, ResultId, RunId, Scope, Seed, Setup,
+    Trace, format_duration, format_number,
 };
-use serde_json::{Map, Value, json};
+use serde::Serialize;
 
 use crate::text::{Painted, Table, or_dash, quoted, safe, short};
 
-pub fn json(result: &CaseResult) -> Value {
-    let attempt = &result.attempt;
-    let seen = &attempt.observation;
-    json!({
-        "id": result.id,
-        "run": attempt.run,
-        "node": result.node,
-        "device": attempt.device(),
-        "backend": attempt.backend,
-        "suite": attempt.case.suite(),
-        "case": attempt.case,
-        "group": attempt.group,
-        "round": attempt.round,
-        "attempt": attempt.number,
-        "purpose": attempt.purpose,
-        "seed": attempt.seed,
-        "outcome": seen.outcome,
-        "cause": seen.cause,
-        "message": seen.message,
-        "duration_ms": attempt.duration.as_millis() as u64,
-        "metrics": seen.metrics,
-        "details": seen.details,
-        "params": attempt.params,
-        "mismatches": seen.mismatches,
-        "alarms": result.alarms,
-        "telemetry": attempt.telemetry.as_ref().map(trace_json),
-        "setup": attempt.setup,
-        "case_version": attempt.case_version,
-        "at": result.at.to_string(),
-        "late": result.late,
-        "reproduce": replay(result),
-    })
+#[derive(Serialize)]
+pub struct ResultJson<'a> {
+    id: ResultId,
+    run: RunId,
+    node: Option<&'a NodeName>,
+    device: Option<&'a DeviceId>,
+    backend: Option<Backend>,
+    suite: &'a str,
+    case: &'a CaseName,
+    group: Option<&'a Group>,
+    round: u32,
+    attempt: u32,
+    purpose: Purpose,
+    seed: Seed,
+    outcome: Outcome,
+    cause: Option<Cause>,
+    message: &'a str,
+    duration_ms: u64,
+    metrics: &'a BTreeMap<String, f64>,
+    details: &'a BTreeMap<String, String>,
+    params: &'a Params,
+    mismatches: &'a Mismatches,
+    alarms: &'a [Alarm],
+    telemetry: Option<TraceJson<'a>>,
+    setup: Option<&'a Setup>,
+    case_version: u32,
+    at: String,
+    late: bool,
+    reproduce: Option<String>,
 }
 
-fn trace_json(trace: &Trace) -> Value {
-    let level = |(gauge, Level { min, mean, max }): (&Gauge, &Level)| {
-        (gauge.to_string(), json!({"least": min, "mean": mean, "most": max}))
-    };
-    let held =
-        trace.flags.iter().map(|(gauge, time)| (gauge.to_string(), json!(time.as_millis() as u64)));
-    json!({
-        "samples": trace.samples,
-        "levels": trace.levels.iter().map(level).collect::<Map<_, _>>(),
-        "counters": trace.counters,
-        "flags_ms": held.collect::<Map<_, _>>(),
-    })
+#[derive(Serialize)]
+struct TraceJson<'a> {
+    samples: u32,
+    levels: BTreeMap<Gauge, LevelJson>,
+    counters: &'a ByGauge<u64>,
+    flags_ms: BTreeMap<Gauge, u64>,
+}
+
+#[derive(Serialize)]
+struct LevelJson {
+    least: f64,
+    mean: f64,
+    most: f64,
+}
+
+pub fn json(result: &CaseResult) -> ResultJson<'_> {
+    let (attempt, seen) = (&result.attempt, &result.attempt.observation);
+    ResultJson {
+        id: result.id,
+        run: attempt.run,
+        node: result.node.as_ref(),
+        device: attempt.device(),
+        backend: attempt.backend,
+        suite: attempt.case.suite(),
+        case: &attempt.case,
+        group: attempt.group.as_ref(),
+        round: attempt.round,
+        attempt: attempt.number,
+        purpose: attempt.purpose,
+        seed: attempt.seed,
+        outcome: seen.outcome,
+        cause: seen.cause,
+        message: &seen.message,
+        duration_ms: attempt.duration.as_millis() as u64,
+        metrics: &seen.metrics,
+        details: &seen.details,
+        params: &attempt.params,
+        mismatches: &seen.mismatches,
+        alarms: &result.alarms,
+        telemetry: attempt.telemetry.as_ref().map(trace_json),
+        setup: attempt.setup.as_ref(),
+        case_version: attempt.case_version,
+        at: result.at.to_string(),
+        late: result.late,
+        reproduce: replay(result),
+    }
+}
+
+fn trace_json(trace: &Trace) -> TraceJson<'_> {
+    let levels = trace.levels.iter().map(|(&gauge, &Level { min, mean, max })| {
+        (gauge, LevelJson { least: min, mean, most: max })
+    });
+    let flags = trace.flags.iter().map(|(&gauge, time)| (gauge, time.as_millis() as u64));
+    TraceJson {
+        samples: trace.samples,
+        levels: levels.collect(),
+        counters: &trace.counters,
+        flags_ms: flags.collect(),
+    }
 }
 
 /// For a failure, the command that makes the same attempt on its node, with no coordinator.
@@ -66,7 +114,7 @@ pub(crate) fn replay(result: &CaseResult) -> Option<String> {
     let mut command =
         format!("farmctl run --suite {} --seed {} --backend {backend}", attempt.case, attempt.seed);
     for (name, value) in attempt.params.iter() {
-        command += &format!(" --param {}", quoted(&format!("{name}={value}")));
+        command += &format!(" --param {}={}", quoted(name), quoted(value));
     }
     if let Some(setup) = &attempt.setup {
         if attempt.scope == Scope::Device {

@@ -3,43 +3,83 @@
 use std::time::Duration;
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{Coverage, RunState, RunSummary, Timestamp, format_duration};
-use serde_json::{Value, json};
+use gpufarm_model::{
+    Counts, Coverage, Diagnosis, RunId, RunState, RunSummary, Seed, Timestamp, Verdict,
+    format_duration,
+};
+use serde::Serialize;
 
 use crate::problems::Problems;
 use crate::text::{Painted, Table, ago, bold, counts, safe, say, short};
 
-pub fn json(run: &RunSummary) -> Value {
-    json!({
-        "run": run.id,
-        "state": run.state,
-        "verdict": run.verdict,
-        "counts": run.counts,
-        "cells": run.cells,
-        "title": run.title,
-        "selection": run.selection,
-        "coverage": run.coverage,
-        "seed": run.seed,
-        "duration_ms": run.duration.map(|duration| duration.as_millis()),
-        "node_count": run.nodes,
-        "device_count": run.devices,
-        "cpu_device_count": run.cpu_devices,
-        "created": run.created.to_string(),
-        "deadline": run.deadline.to_string(),
-        "ended": run.ended.map(|at| at.to_string()),
-        "notes": run.notes,
-        "inquiry_count": run.open_triage_jobs,
-        "diagnoses": run.diagnoses,
-        "pruned": run.pruned(),
-    })
+#[derive(Serialize)]
+pub struct RunJson<'a> {
+    run: RunId,
+    state: RunState,
+    verdict: Option<Verdict>,
+    counts: &'a Counts,
+    cells: u64,
+    title: &'a str,
+    selection: &'a str,
+    coverage: Coverage,
+    seed: Seed,
+    duration_ms: Option<u64>,
+    node_count: u32,
+    device_count: u32,
+    cpu_device_count: u32,
+    created: String,
+    deadline: String,
+    ended: Option<String>,
+    notes: &'a [String],
+    inquiry_count: u32,
+    diagnoses: &'a [Diagnosis],
+    pruned: u64,
 }
 
-/// With its troubles.
-pub fn full_json(run: &RunSummary, problems: &Problems) -> Value {
-    let mut value = json(run);
-    value["troubles"] = problems.json();
-    value["waits"] = run.waits.iter().map(crate::waits::json).collect();
-    value
+#[derive(Serialize)]
+struct FullJson<'a> {
+    #[serde(flatten)]
+    run: RunJson<'a>,
+    troubles: Vec<crate::problems::GroupJson<'a>>,
+    waits: Vec<crate::waits::WaitJson<'a>>,
+}
+
+pub fn json(run: &RunSummary) -> RunJson<'_> {
+    RunJson {
+        run: run.id,
+        state: run.state,
+        verdict: run.verdict,
+        counts: &run.counts,
+        cells: run.cells,
+        title: &run.title,
+        selection: &run.selection,
+        coverage: run.coverage,
+        seed: run.seed,
+        duration_ms: run.duration.map(|duration| duration.as_millis() as u64),
+        node_count: run.nodes,
+        device_count: run.devices,
+        cpu_device_count: run.cpu_devices,
+        created: run.created.to_string(),
+        deadline: run.deadline.to_string(),
+        ended: run.ended.map(|at| at.to_string()),
+        notes: &run.notes,
+        inquiry_count: run.open_triage_jobs,
+        diagnoses: &run.diagnoses,
+        pruned: run.pruned(),
+    }
+}
+
+pub fn list_json(runs: &[RunSummary]) -> impl Serialize {
+    crate::list("runs", runs.iter().map(json))
+}
+
+/// The run, with its problems and what it waits for.
+pub fn full_json<'a>(run: &'a RunSummary, problems: &'a Problems) -> impl Serialize {
+    FullJson {
+        run: json(run),
+        troubles: problems.json(),
+        waits: run.waits.iter().map(crate::waits::json).collect(),
+    }
 }
 
 /// What the run is.

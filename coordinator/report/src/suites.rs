@@ -1,29 +1,48 @@
 //! The catalogue.
 
-use gpufarm_model::{CaseSpec, Scope};
-use serde_json::{Value, json};
+use gpufarm_model::{CaseName, CaseSpec, Family, MetricSpec, ParamSpec, Scope};
+use serde::Serialize;
 
 use crate::text::{Table, bold, safe, say};
 
+#[derive(Serialize)]
+struct SuitesJson<'a> {
+    cases: Vec<CaseJson<'a>>,
+    profiles: Vec<ProfileJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct CaseJson<'a> {
+    name: &'a CaseName,
+    suite: &'a str,
+    about: &'a str,
+    version: u32,
+    scope: Scope,
+    family: Family,
+    params: &'a [ParamSpec],
+    metrics: &'a [MetricSpec],
+}
+
+#[derive(Serialize)]
+struct ProfileJson<'a> {
+    name: &'a str,
+    about: &'a str,
+}
+
 /// `profiles` are the built-in ones, each with a line on what it is for.
-pub fn json(cases: &[&CaseSpec], profiles: &[(&str, String)]) -> Value {
-    let case = |case: &&CaseSpec| {
-        json!({
-            "name": case.name,
-            "suite": case.name.suite(),
-            "about": case.about,
-            "version": case.version,
-            "scope": case.scope,
-            "family": case.family,
-            "params": case.params,
-            "metrics": case.metrics,
-        })
-    };
-    let profile = |(name, about): &(&str, String)| json!({"name": name, "about": about});
-    json!({
-        "cases": cases.iter().map(case).collect::<Value>(),
-        "profiles": profiles.iter().map(profile).collect::<Value>(),
-    })
+pub fn json<'a>(cases: &'a [&CaseSpec], profiles: &'a [(&str, String)]) -> impl Serialize {
+    let cases = cases.iter().map(|it| CaseJson {
+        name: &it.name,
+        suite: it.name.suite(),
+        about: &it.about,
+        version: it.version,
+        scope: it.scope,
+        family: it.family,
+        params: &it.params,
+        metrics: &it.metrics,
+    });
+    let profiles = profiles.iter().map(|(name, about)| ProfileJson { name, about });
+    SuitesJson { cases: cases.collect(), profiles: profiles.collect() }
 }
 
 pub fn text(cases: &[&CaseSpec], profiles: &[(&str, String)]) -> String {

@@ -157,9 +157,8 @@ pub(crate) fn or_dash(value: Option<impl Display>) -> String {
 
 /// One word of a shell command.
 pub fn quoted(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-+=/.,:%".contains(c);
-    let word = safe(word);
-    if word.chars().all(is_plain) { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    // `safe` has spelt out any NUL, which is all that cannot be quoted.
+    shlex::try_quote(&safe(word)).unwrap_or_default().into_owned()
 }
 
 #[cfg(test)]
@@ -168,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_word_cannot_break_out_of_a_command() {
-        assert_eq!(quoted("size=2^20"), "'size=2^20'");
-        assert_eq!(quoted("a';rm\n"), r"'a'\'';rm\n'");
+        assert_eq!(shlex::split(&quoted("size=2^20")).unwrap(), ["size=2^20"]);
+        assert_eq!(shlex::split(&quoted("a';rm\n")).unwrap(), [r"a';rm\n"]);
     }
 }

@@ -1,19 +1,26 @@
 //! Why a run's nodes are not at work on it.
 
-use gpufarm_model::{RunId, Wait, WaitKind, hostlist};
-use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+use gpufarm_model::{NodeName, RunId, Wait, WaitKind, hostlist};
+use serde::Serialize;
 
 use crate::text::safe;
 
-pub fn json(wait: &Wait) -> Value {
-    json!({
-        "for": wait.kind,
-        "nodes": wait.nodes,
-        "awaited": wait.awaited,
-        "run": wait.run,
-        "quota": wait.quota.as_ref().map(ToString::to_string),
-        "holder": wait.holder,
-    })
+#[derive(Serialize)]
+pub struct WaitJson<'a> {
+    #[serde(rename = "for")]
+    kind: WaitKind,
+    nodes: &'a BTreeSet<NodeName>,
+    awaited: &'a BTreeSet<NodeName>,
+    run: Option<RunId>,
+    quota: Option<String>,
+    holder: Option<&'a str>,
+}
+
+pub fn json(Wait { kind, nodes, awaited, run, quota, holder }: &Wait) -> WaitJson<'_> {
+    let (quota, holder) = (quota.as_ref().map(ToString::to_string), holder.as_deref());
+    WaitJson { kind: *kind, nodes, awaited, run: *run, quota, holder }
 }
 
 pub fn text(wait: &Wait, run: RunId) -> String {

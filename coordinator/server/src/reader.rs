@@ -1,7 +1,7 @@
 //! Answers questions beside the writer: those about nodes from memory, and the rest from the store.
 
 use std::ops::Bound;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Arc;
 
 use gpufarm_core::verdict::health::{Detail, Judge};
 use gpufarm_core::verdict::qualify::Standard;
@@ -13,6 +13,7 @@ use gpufarm_model::{
     ResultFilter, ResultId, RunId, RunSummary,
 };
 use gpufarm_store::Store;
+use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 use tonic::Status;
 
@@ -104,7 +105,7 @@ impl Reader {
     /// Refused once another coordinator may know better.
     fn fleet(&self) -> Result<RwLockReadGuard<'_, FleetSnapshot>, Status> {
         self.store.epoch().map_err(failed)?;
-        Ok(self.fleet.read().unwrap_or_else(PoisonError::into_inner))
+        Ok(self.fleet.read())
     }
 
     /// Whether its term goes on, and no other coordinator can have taken over.

@@ -1,13 +1,13 @@
 //! The typed queries.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpufarm_core::{Batch, Records, RunPlan};
 use gpufarm_model::{
     AuditEntry, BoardEvent, CaseResult, Device, DeviceId, Epoch, NodeName, ResultFilter, ResultId,
     RunId, RunSummary,
 };
+use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 
 use crate::backend::{Backend, Direction};
@@ -196,7 +196,7 @@ impl Store {
     }
 
     fn hold_writes(&self) -> MutexGuard<'_, ()> {
-        self.writing.lock().unwrap_or_else(PoisonError::into_inner)
+        self.writing.lock()
     }
 
     fn get<T: DeserializeOwned>(&self, key: Key) -> Result<Option<T>> {

@@ -10,7 +10,7 @@ use gpufarm_model::text::counted;
 use gpufarm_report::text::safe;
 use gpufarm_store::backup::{self, Contents};
 use gpufarm_store::{Error, Location, Losses, Store};
-use serde_json::json;
+use serde::Serialize;
 use tokio::task::spawn_blocking;
 
 use super::now;
@@ -18,6 +18,16 @@ use crate::config::{Context, check_data_folder};
 use crate::exit::{Exit, Failure, Result};
 use crate::output::Output;
 use crate::signals::Interrupt;
+
+#[derive(Serialize)]
+struct BackupJson<'a> {
+    file: &'a str,
+    taken: String,
+    node_count: u64,
+    run_count: u64,
+    result_count: u64,
+    lost: Option<&'a Losses>,
+}
 
 /// Copy all that a coordinator has stored into one file, while it goes on working
 ///
@@ -133,9 +143,17 @@ pub fn tell(
 ) -> Result {
     let (file, Contents { taken, nodes, runs, results }) = (file.to_string_lossy(), contents);
     output.show(
-        || json!({"file": file, "taken": taken.to_string(), "node_count": nodes, "run_count": runs, "result_count": results, "lost": losses}),
+        || BackupJson {
+            file: &file,
+            taken: taken.to_string(),
+            node_count: nodes,
+            run_count: runs,
+            result_count: results,
+            lost: losses.as_ref(),
+        },
         || {
-            let [nodes, runs, results] = [(nodes, "node"), (runs, "run"), (results, "result")].map(|(n, noun)| counted(n, noun));
+            let [nodes, runs, results] = [(nodes, "node"), (runs, "run"), (results, "result")]
+                .map(|(n, noun)| counted(n, noun));
             let lost = losses.as_ref().map(describe).unwrap_or_default();
             format!("{did} {}: {nodes}, {runs} and {results}, as of {taken}.\n{lost}", safe(&file))
         },

@@ -175,8 +175,13 @@ impl Tests {
 /// A scheduler is waiting, so a GPU that is in use is hardly waited for.
 fn impatient_quick() -> Result<ProfileSource> {
     let quick = ProfileSource::BuiltIn("quick".into());
-    let text = format!("limits.busy_wait = '5s'\n{}", quick.text(gpufarm_suites::PROFILES)?);
-    Ok(ProfileSource::File { name: "quick".into(), text })
+    let mut profile: toml::Table =
+        quick.text(gpufarm_suites::PROFILES)?.parse().map_err(Failure::input)?;
+    if let toml::Value::Table(limits) = profile.entry("limits").or_insert(toml::Table::new().into())
+    {
+        limits.insert("busy_wait".into(), "5s".into());
+    }
+    Ok(ProfileSource::File { name: "quick".into(), text: profile.to_string() })
 }
 
 fn conformance_failures(mut results: Vec<CaseResult>) -> Vec<ResultId> {

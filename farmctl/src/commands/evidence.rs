@@ -10,12 +10,19 @@ use gpufarm_model::{History, NodeFilter, Outcome, ResultFilter};
 use gpufarm_report::evidence;
 use gpufarm_report::text::safe;
 use gpufarm_wire::{Client, ClientError};
-use serde_json::json;
+use serde::Serialize;
 
 use super::now;
 use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
 use crate::output::Output;
+
+#[derive(Serialize)]
+struct ArchiveJson<'a> {
+    file: &'a str,
+    device: String,
+    failures: usize,
+}
 
 /// The first failure of each kind is kept even beyond this.
 const RESULTS_KEPT: usize = 2000;
@@ -52,7 +59,7 @@ impl Evidence {
             .map_err(|error| Failure::unwritable(&path, error))?;
         let path = path.to_string_lossy();
         self.output.show(
-            || json!({"file": path, "device": device, "failures": failures}),
+            || ArchiveJson { file: &path, device: device.to_string(), failures },
             || format!("Wrote {}, with {}.\n", safe(&path), counted(failures, "failure")),
         )?;
         Ok(Exit::Pass)

@@ -47,7 +47,7 @@ enum Format {
 
 impl Format {
     fn write(self, chunk: &[CaseResult], is_first: bool, is_last: bool) -> String {
-        let objects = chunk.iter().map(results::json);
+        let objects = chunk.iter().map(|result| serde_json::json!(results::json(result)));
         match self {
             Self::Text if is_first && chunk.is_empty() => "The run has no such result.\n".into(),
             Self::Text => results::table(chunk, is_first),

@@ -1,6 +1,5 @@
 use clap::Args;
 use gpufarm_report::runs;
-use serde_json::{Value, json};
 
 use super::now;
 use crate::config::Context;
@@ -21,8 +20,7 @@ pub struct Runs {
 impl Runs {
     pub async fn run(self, context: &Context) -> Result {
         let runs = context.client().runs(self.limit).await?.collect().await?;
-        let json = || json!({ "runs": runs.iter().map(runs::json).collect::<Value>() });
-        self.output.show(json, || runs::list(&runs, now()))?;
+        self.output.show(|| runs::list_json(&runs), || runs::list(&runs, now()))?;
         Ok(Exit::Pass)
     }
 }

@@ -1,6 +1,5 @@
 use clap::Args;
 use gpufarm_report::decisions::Waivers as List;
-use serde_json::json;
 
 use super::now;
 use crate::config::Context;
@@ -23,7 +22,7 @@ impl Waivers {
         let nodes = context.client().nodes(self.nodes.into()).await?.collect().await?;
         let list = List::new(nodes.iter().map(|node| (&node.name, &node.waivers[..])), now());
         let text = || list.table().unwrap_or_else(|| "No waiver is in force.\n".into());
-        self.output.show(|| json!({ "waivers": list.json() }), text)?;
+        self.output.show(|| list.json(), text)?;
         Ok(Exit::Pass)
     }
 }

@@ -124,3 +124,26 @@ fn no_member_starts_until_another_process_lets_go_of_a_device_and_status_says_so
     local.wait().exits(0);
     farm.ctl(&format!("watch {run}")).exits(0);
 }
+
+#[test]
+fn a_declaration_that_could_not_work_or_be_trusted_is_refused() {
+    use std::os::unix::fs::PermissionsExt;
+    let farm = Farm::idle(FARMCTL);
+    farm.write("open.sh", "");
+    let open = farm.folder().join("open.sh");
+    fs::set_permissions(&open, fs::Permissions::from_mode(0o777)).unwrap();
+    let open =
+        format!("scope = 'pair'\nleader_command = ['true']\ncommand = ['{}']", open.display());
+    for (declaration, told) in [
+        ("scope = 'node'\ncommand = ['echo', '{rank}']", "need several nodes"),
+        ("scope = 'node'\nleader_command = ['true']", "need several nodes"),
+        ("scope = 'group'\ncommand = ['echo', '{partner}']", "no one {partner}"),
+        ("scope = 'group'\ncommand = ['true']\nmax_nodes = 1", "from 2 to 1024"),
+        ("scope = 'pair'\ncommand = ['true']\nhead_start = '1s'", "needs a `leader_command`"),
+        ("scope = 'pair'", "`command` is empty"),
+        (&open, "open.sh"),
+    ] {
+        farm.write("tests/bad.toml", &format!("{COMMON}\n{declaration}"));
+        farm.ctl("run --site-tests tests --suite site").exits(2).says(told);
+    }
+}

@@ -28,7 +28,7 @@ fn process_in(farm: &Farm, file: &str) -> u32 {
 #[test]
 fn a_googletest_binary_is_judged_by_its_report_for_each_device() {
     let mut farm = farm(0, 0);
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/testkit/site_test.cpp");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../dev/testkit/site_test.cpp");
     let mut compiler = Command::new("g++");
     compiler.args([source, "-o", "gtest", "-lgtest_main", "-lgtest"]).current_dir(farm.folder());
     Process::spawn(&mut compiler).wait().exits(0);

@@ -3,7 +3,6 @@
 use std::{
     ffi::{CStr, CString, c_void},
     ptr::{self, null, null_mut},
-    sync::Mutex,
     time::Duration,
 };
 
@@ -16,11 +15,12 @@ use opencl3::{
     types::{cl_buffer_region, cl_event},
 };
 
+use parking_lot::Mutex;
+
 use super::{Blame, describe, enumerate::language};
 use crate::{
     DeviceInfo, Error, Grid, Program, Result, Vendor,
     cache::{Cache, Key},
-    device::lock,
     driver::{Code, Driver, Function, Handle, HostMemory, Object, Place, RawArg},
 };
 
@@ -244,7 +244,7 @@ impl Driver for OpenClDriver {
     }
 
     fn launch(&self, stream: Handle, function: Handle, grid: &Grid, args: &[RawArg]) -> Result<()> {
-        let _launching = lock(&self.launching);
+        let _launching = self.launching.lock();
         for (index, arg) in (0..).zip(args) {
             set_argument(function, index, arg).asking("clSetKernelArg")?;
         }

@@ -7,60 +7,20 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 
 use crate::parse_duration;
-use crate::text::nearest_hint;
-
-/// How serde begins that complaint.
-const UNKNOWN_KEY: &str = "unknown field";
 
 /// What is wrong with a file, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct FileError(pub String);
 
-/// Reports a mistake on one line, with the nearest key if one was misspelt.
+/// Reports a mistake in the parser's words. The line itself is left out, since it may hold a password.
 pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
-    parse_tables(text, |_| None)
-}
-
-/// Whether a table of this type takes the key.
-pub fn takes_key<T: DeserializeOwned>(key: &str) -> bool {
-    let probe = toml::Table::from_iter([(key.to_owned(), true.into())]);
-    !probe.try_into::<T>().is_err_and(|error| error.message().starts_with(UNKNOWN_KEY))
-}
-
-/// Like [`parse_toml`]. `home` says where a key belongs that has strayed into another table.
-pub fn parse_tables<T: DeserializeOwned>(
-    text: &str,
-    home: impl Fn(&str) -> Option<String>,
-) -> Result<T, FileError> {
     toml::from_str(text).map_err(|error| {
-        let message = error.message().trim();
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let line = before.matches('\n').count() + 1;
-        // serde quotes the unknown key, and then each of the known ones, in backticks.
-        let mut quoted = message.split('`').skip(1).step_by(2);
-        FileError(match quoted.next() {
-            Some(key) if message.starts_with(UNKNOWN_KEY) => match home(key) {
-                Some(home) => format!("line {line}: the key {key:?} belongs {home}"),
-                None => format!("line {line}: unknown key {key:?}{}", nearest_hint(key, quoted)),
-            },
-            _ => {
-                let pasted = text.lines().nth(line - 1).map_or("", lookalike_hint);
-                format!("line {line}: {message}{pasted}")
-            }
-        })
+        let (line, start) = (before.matches('\n').count() + 1, before.rsplit('\n').next());
+        let column = start.unwrap_or_default().chars().count() + 1;
+        FileError(format!("line {line}: {}, at column {column}", error.message().trim()))
     })
-}
-
-/// Text that was pasted from a web page or a word processor looks right, and is no TOML.
-fn lookalike_hint(line: &str) -> &'static str {
-    if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
-        " (the line has a no-break space, or the like: type a plain one)"
-    } else if line.contains(['“', '”', '‘', '’']) {
-        " (the line has curly quotes: type straight ones)"
-    } else {
-        ""
-    }
 }
 
 /// People write `rack = 12` as readily as `rack = "12"`.

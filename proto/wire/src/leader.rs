@@ -1,10 +1,11 @@
 //! A channel to whichever coordinator leads. It looks for that one when it is first used, and
 //! again after losing it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::{BoxFuture, http};
@@ -39,7 +40,7 @@ impl Leader {
     }
 
     fn known(&self) -> MutexGuard<'_, Option<Link>> {
-        self.link.lock().unwrap_or_else(PoisonError::into_inner)
+        self.link.lock()
     }
 
     async fn link(&self) -> Result<Link, ClientError> {

@@ -5,11 +5,12 @@ use std::{
     io::{self, Read, Seek, Write},
     os::fd::OwnedFd,
     ptr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Weak},
     thread,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rustix::{
     fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create},
     io::fcntl_dupfd_cloexec,
@@ -53,7 +54,7 @@ impl Capture {
     /// All that was printed since the last call. Nothing may be printing meanwhile.
     pub fn take(&self) -> io::Result<String> {
         flush();
-        let (mut file, mut bytes) = (lock(&self.file), Vec::new());
+        let (mut file, mut bytes) = (self.file.lock(), Vec::new());
         file.rewind()?;
         (&*file).take(MAX_BYTES).read_to_end(&mut bytes)?;
         file.set_len(0)?;
@@ -68,15 +69,11 @@ impl Drop for Capture {
     }
 }
 
-fn lock(file: &Mutex<File>) -> MutexGuard<'_, File> {
-    file.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Without this, a kernel that prints until its timeout would take all of the node's memory.
 fn keep_trimming(file: &Weak<Mutex<File>>) {
     while let Some(file) = file.upgrade() {
         thread::sleep(TRIM_EVERY);
-        let file = lock(&file);
+        let file = file.lock();
         if file.metadata().is_ok_and(|about| about.len() > MAX_BYTES) {
             file.set_len(MAX_BYTES).ok();
         }

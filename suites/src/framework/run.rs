@@ -3,12 +3,13 @@
 use std::{
     any::Any,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use gpufarm_kernels::{Activity, Device};
 use gpufarm_model::{CaseName, Cause, Observation, Outcome, Params, Phase, Seed};
+use parking_lot::Mutex;
 
 use super::{Capture, Case, Stop, Stopwatch, Trial, while_ticking};
 
@@ -64,10 +65,10 @@ impl Case {
 
         let watched = watch(request);
         let ended = while_ticking(
-            || lock(&watched).loads.iter_mut().for_each(|load| load.tick(Instant::now())),
+            || watched.lock().loads.iter_mut().for_each(|load| load.tick(Instant::now())),
             || catch_unwind(AssertUnwindSafe(|| (self.body)(&mut trials))),
         );
-        let loads = lock(&watched).loads.clone();
+        let loads = watched.lock().loads.clone();
         let shared_stop = ended.unwrap_or_else(|panic| Err(panicked(&*panic))).err();
         for trial in &mut trials {
             // Work left in the queue must not fault in the next case.
@@ -119,10 +120,6 @@ struct Watched {
     loads: Vec<Stopwatch>,
 }
 
-fn lock(watched: &Mutex<Watched>) -> MutexGuard<'_, Watched> {
-    watched.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Derives the phases and the time under load from what the devices are told to do, so that no suite
 /// can forget either.
 fn watch(request: &Request<'_>) -> Arc<Mutex<Watched>> {
@@ -133,7 +130,7 @@ fn watch(request: &Request<'_>) -> Arc<Mutex<Watched>> {
     for (index, device) in request.devices.iter().enumerate() {
         let (watched, on_phase) = (watched.clone(), request.on_phase.clone());
         device.watch(Some(Arc::new(move |activity| {
-            let mut watched = lock(&watched);
+            let mut watched = watched.lock();
             watched.loads[index].set_running(activity == Activity::Working, Instant::now());
             watched.phases.after(index, activity).into_iter().for_each(&*on_phase);
         })));

@@ -8,7 +8,7 @@ mod site;
 mod trace;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{
@@ -16,6 +16,7 @@ use gpufarm_model::{
     Setup, Shard, ShardEnd, Task,
 };
 use gpufarm_pipe::{Progress, VACATED, Work, WorkerRequest};
+use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
 
 use self::agenda::Agenda;
@@ -36,7 +37,7 @@ pub struct Strikes(Mutex<HashMap<(DeviceId, Backend), (RunId, u32)>>);
 impl Strikes {
     /// Counts a lost worker, or starts the count again, and returns it.
     fn update(&self, shard: &Shard, device: &DeviceId, lost: bool) -> u32 {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         let (run, count) = all.entry((device.clone(), shard.backend)).or_default();
         let before = if *run == shard.run { *count } else { 0 };
         (*run, *count) = (shard.run, if lost { before + 1 } else { 0 });

@@ -109,10 +109,17 @@ impl Spool {
     /// Numbers the records and syncs them. If the disk fails they are still kept and sent, and only
     /// the agent's death could lose them.
     pub fn append(&mut self, records: Vec<Record>) -> io::Result<()> {
-        let mut frames = Vec::new();
+        let (mut frames, mut log_lines) = (Vec::new(), None);
         for record in records {
-            if matches!(record, Record::Logged(_)) && self.waiting.len() >= MAX_LOG_LINES {
-                continue;
+            if matches!(record, Record::Logged(_)) {
+                let is_line =
+                    |it: &&pb::Spooled| matches!(it.record, Some(pb::spooled::Record::Logged(_)));
+                let count =
+                    log_lines.get_or_insert_with(|| self.waiting.iter().filter(is_line).count());
+                *count += 1;
+                if *count > MAX_LOG_LINES {
+                    continue;
+                }
             }
             let spooled = Spooled { sequence: self.next, record: record.bounded() }.to_wire();
             self.next += 1;

@@ -118,9 +118,10 @@ fn a_flood_of_log_lines_is_dropped_and_other_records_never_are() {
     let mut spool = Spool::open(data.path()).unwrap();
     let (boot, text, pci) = (String::new(), String::new(), "1:00.0".parse().unwrap());
     let line = LogLine { boot, sequence: 1, pci, kind: LogKind::Reset, xid: None, text };
+    spool.append(vec![Record::Started(ShardId(1)); MAX_LOG_LINES]).unwrap();
     spool.append(vec![Record::Logged(line); MAX_LOG_LINES + 5]).unwrap();
     spool.append(started(7..=7)).unwrap();
-    assert_eq!(shards(&spool)[MAX_LOG_LINES..], [7]);
+    assert_eq!(shards(&spool)[2 * MAX_LOG_LINES..], [7]);
 }
 
 #[test]

@@ -1,13 +1,12 @@
 //! Records every raw answer, for `farmctl devices --capture`. It is off in any other worker.
 
-use std::sync::{Mutex, PoisonError};
-
 use gpufarm_pipe::RawAnswers;
+use parking_lot::Mutex;
 
 static RECORDING: Mutex<Option<RawAnswers>> = Mutex::new(None);
 
-fn recording() -> std::sync::MutexGuard<'static, Option<RawAnswers>> {
-    RECORDING.lock().unwrap_or_else(PoisonError::into_inner)
+fn recording() -> parking_lot::MutexGuard<'static, Option<RawAnswers>> {
+    RECORDING.lock()
 }
 
 pub fn start() {

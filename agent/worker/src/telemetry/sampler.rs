@@ -1,12 +1,13 @@
 //! Samples each board on a thread of its own, so that a dead one does not stop the others.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{BoardReading, BoardState, Gauge, LibraryAttempt};
 use gpufarm_pipe::Sample;
+use parking_lot::Mutex;
 
 use super::{Board, Unnamed, capture, root, sources};
 
@@ -31,8 +32,8 @@ impl Progress {
         Self(Arc::new(Instant::now().into()))
     }
 
-    fn latest(&self) -> std::sync::MutexGuard<'_, Instant> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn latest(&self) -> parking_lot::MutexGuard<'_, Instant> {
+        self.0.lock()
     }
 }
 

@@ -8,16 +8,51 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Better, CaseName, Catalogue, DeviceId, NodeName, Outcome, ResultId, RunSummary, format_number,
-    hostlist,
+    Backend, Better, CaseName, Catalogue, DeviceId, NodeName, Outcome, ResultId, RunSummary,
+    format_number, hostlist,
 };
-use serde_json::{Value, json};
+use serde::Serialize;
 
 pub use self::side::Side;
 use self::side::{Board, Rounds, Test};
 use crate::export::{median, or_empty};
 use crate::runs;
 use crate::text::{Painted, Table, bold, or_dash, safe, say, short};
+
+#[derive(Serialize)]
+struct DiffJson<'a> {
+    before: runs::RunJson<'a>,
+    after: runs::RunJson<'a>,
+    devices: Vec<DeviceJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct DeviceJson<'a> {
+    device: &'a DeviceId,
+    node: Option<&'a NodeName>,
+    versions: Vec<VersionJson<'a>>,
+    compared: usize,
+    changes: Vec<ChangeJson<'a>>,
+    only_before: &'a BTreeSet<&'a CaseName>,
+    only_after: &'a BTreeSet<&'a CaseName>,
+}
+
+#[derive(Serialize)]
+struct VersionJson<'a> {
+    name: &'a str,
+    before: &'a str,
+    after: &'a str,
+}
+
+#[derive(Serialize)]
+struct ChangeJson<'a> {
+    change: &'a str,
+    case: &'a CaseName,
+    backend: Option<Backend>,
+    result: ResultId,
+    detail: &'a str,
+    relative: Option<f64>,
+}
 
 const ROWS_SHOWN: usize = 50;
 
@@ -102,9 +137,9 @@ impl<'a> Diff<'a> {
         Self(devices.into_iter().map(compare).collect())
     }
 
-    pub fn json(&self, [before, after]: &[RunSummary; 2]) -> Value {
-        let devices: Value = self.0.iter().map(DeviceDiff::json).collect();
-        json!({"before": runs::json(before), "after": runs::json(after), "devices": devices})
+    pub fn json<'s>(&'s self, [before, after]: &'s [RunSummary; 2]) -> impl Serialize {
+        let devices = self.0.iter().map(DeviceDiff::json).collect();
+        DiffJson { before: runs::json(before), after: runs::json(after), devices }
     }
 
     pub fn text(&self, both: &[RunSummary; 2]) -> String {
@@ -225,27 +260,26 @@ impl<'a> DeviceDiff<'a> {
         diff
     }
 
-    fn json(&self) -> Value {
-        let version = |(name, before, after): &(&str, String, String)| json!({"name": name, "before": before, "after": after});
-        let change = |change: &Change| {
-            json!({
-                "change": change.kind.word(),
-                "case": change.test.case,
-                "backend": change.test.backend,
-                "result": change.result,
-                "detail": change.detail,
-                "relative": change.relative,
-            })
-        };
-        json!({
-            "device": self.device,
-            "node": self.node,
-            "versions": self.versions.iter().map(version).collect::<Value>(),
-            "compared": self.compared,
-            "changes": self.changes.iter().map(change).collect::<Value>(),
-            "only_before": self.only[0],
-            "only_after": self.only[1],
-        })
+    fn json(&self) -> DeviceJson<'_> {
+        let versions =
+            self.versions.iter().map(|(name, before, after)| VersionJson { name, before, after });
+        let changes = self.changes.iter().map(|it| ChangeJson {
+            change: it.kind.word(),
+            case: &it.test.case,
+            backend: it.test.backend,
+            result: it.result,
+            detail: &it.detail,
+            relative: it.relative,
+        });
+        DeviceJson {
+            device: self.device,
+            node: self.node,
+            versions: versions.collect(),
+            compared: self.compared,
+            changes: changes.collect(),
+            only_before: &self.only[0],
+            only_after: &self.only[1],
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 use gpufarm_model::Outcome::*;
 use gpufarm_model::{CaseResult, CaseSpec, Family, MetricSpec, Params, Purpose, Scope};
 
+use serde_json::{Value, json};
+
 use super::*;
 use crate::export::tests::result;
 
@@ -23,7 +25,7 @@ fn compare(runs: [Vec<CaseResult>; 2]) -> Value {
         results.into_iter().for_each(|result| side.add(result));
         side
     });
-    Diff::new(&sides, &Catalogue { cases: vec![case] }, 0.05).0[0].json()
+    json!(Diff::new(&sides, &Catalogue { cases: vec![case] }, 0.05).0[0].json())
 }
 
 fn kinds(device: &Value) -> String {

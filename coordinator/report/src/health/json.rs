@@ -5,12 +5,19 @@ use std::collections::BTreeMap;
 
 use gpufarm_model::{
     DeviceHealth, DeviceId, Finding, Gauge, Health, Labels, MetricValue, NodeHealth, NodeName,
+    Outcome,
 };
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
 
 use crate::devices::DeviceJson;
-use crate::nodes::note_json;
+use crate::nodes::NoteJson;
+
+#[derive(Serialize)]
+struct Suite<'a> {
+    suite: &'a str,
+    outcome: Outcome,
+    at: String,
+}
 
 /// Brief health has no suites, figures or telemetry, which must not read as there being none.
 pub fn json(nodes: &[NodeHealth], is_brief: bool) -> impl Serialize {
@@ -34,7 +41,7 @@ struct Node<'a> {
     state: Health,
     connected: bool,
     last_seen: Option<String>,
-    hold: Option<Value>,
+    hold: Option<NoteJson<'a>>,
     labels: &'a Labels,
     reasons: Vec<Reason<'a>>,
     notices: &'a [Finding],
@@ -49,7 +56,7 @@ struct Reason<'a> {
 }
 
 #[derive(Serialize)]
-struct Device<'a> {
+pub(crate) struct Device<'a> {
     #[serde(flatten)]
     device: DeviceJson<'a>,
     state: Health,
@@ -61,8 +68,8 @@ struct Device<'a> {
 
 #[derive(Serialize)]
 struct Details<'a> {
-    suites: Vec<Value>,
-    figures: Vec<Value>,
+    suites: Vec<Suite<'a>>,
+    figures: &'a [MetricValue],
     telemetry: Option<&'a BTreeMap<Gauge, f64>>,
 }
 
@@ -73,17 +80,17 @@ fn node(node: &NodeHealth, is_brief: bool) -> Node<'_> {
         state: node.state,
         connected: node.connected,
         last_seen: node.last_seen.map(|at| at.to_string()),
-        hold: node.hold.as_ref().map(note_json),
+        hold: node.hold.as_ref().map(NoteJson::from),
         labels: &node.labels,
         reasons: reasons
             .map(|(device, finding)| Reason { finding, device: device.map(|device| &device.id) })
             .collect(),
         notices: &node.notices,
-        devices: node.devices.iter().map(|health| device(health, is_brief)).collect(),
+        devices: node.devices.iter().map(|health| device_json(health, is_brief)).collect(),
     }
 }
 
-fn device(health: &DeviceHealth, is_brief: bool) -> Device<'_> {
+pub(crate) fn device_json(health: &DeviceHealth, is_brief: bool) -> Device<'_> {
     Device {
         device: (&health.device).into(),
         state: health.state,
@@ -94,27 +101,11 @@ fn device(health: &DeviceHealth, is_brief: bool) -> Device<'_> {
 }
 
 fn details(health: &DeviceHealth) -> Details<'_> {
-    let suites = health.suites.iter();
-    Details {
-        suites: suites
-            .map(|s| json!({"suite": s.suite, "outcome": s.outcome, "at": s.at.to_string()}))
-            .collect(),
-        figures: health.figures.iter().map(figure).collect(),
-        telemetry: health.reading.as_ref().map(|reading| &reading.gauges),
-    }
-}
-
-fn figure(figure: &MetricValue) -> Value {
-    let MetricValue { case, backend, metric, unit, value, peers, median, relative, slow } = figure;
-    json!({
-        "case": case,
-        "backend": backend,
-        "metric": metric,
-        "unit": unit,
-        "value": value,
-        "peers": peers,
-        "median": median,
-        "relative": relative,
-        "slow": slow,
-    })
+    let suites = health.suites.iter().map(|it| Suite {
+        suite: &it.suite,
+        outcome: it.outcome,
+        at: it.at.to_string(),
+    });
+    let telemetry = health.reading.as_ref().map(|reading| &reading.gauges);
+    Details { suites: suites.collect(), figures: &health.figures, telemetry }
 }

@@ -11,6 +11,7 @@ use gpufarm_model::{
     NodeHealth, NodeName, Remedy, Timestamp, format_duration, format_number, hostlist,
 };
 
+pub(crate) use self::json::device_json;
 pub use self::json::json;
 use crate::nodes::EMPTY_FARM;
 use crate::text::{

@@ -2,13 +2,14 @@
 //! halfway through their life, or at once if a wrong clock has dated them in the future.
 
 use std::fmt;
-use std::sync::{Arc, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use gpufarm_model::SecretHash;
 use gpufarm_pki::{
     Authority, CertificateSubject, Credentials, Folder, Issued, Result, Validity, tls,
 };
+use parking_lot::RwLock;
 use rustls::ServerConfig;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -73,7 +74,7 @@ impl Keys {
     }
 
     pub fn current(&self) -> Arc<Current> {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.current.read().clone()
     }
 
     /// For a certificate that is issued now.
@@ -88,7 +89,7 @@ impl Keys {
         if is_due || *stamp != self.folder.stamp() {
             return match Current::load(&self.folder, self.lifetime) {
                 Ok(new) => {
-                    *self.current.write().unwrap_or_else(PoisonError::into_inner) = new.into();
+                    *self.current.write() = new.into();
                     None
                 }
                 Err(error) => Some(format!("{error}; going on with the earlier credentials")),

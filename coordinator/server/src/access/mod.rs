@@ -6,12 +6,13 @@ mod keys;
 pub mod local_user;
 pub mod service;
 
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_core::access::Registry;
 use gpufarm_model::{Credential, Identity, Role};
 use gpufarm_pki::{Folder, digest};
+use parking_lot::{RwLock, RwLockReadGuard};
 use rustls::ServerConfig;
 use tokio::sync::watch;
 
@@ -53,19 +54,19 @@ impl AccessControl {
     }
 
     pub(crate) fn registry(&self) -> RwLockReadGuard<'_, Registry> {
-        self.registry.read().unwrap_or_else(PoisonError::into_inner)
+        self.registry.read()
     }
 
     /// Starts afresh from what is stored, since another coordinator may have led meanwhile.
     pub(crate) fn load(&self, credentials: Vec<Credential>) {
         let mut registry = Registry::default();
         registry.apply(credentials);
-        *self.registry.write().unwrap_or_else(PoisonError::into_inner) = registry;
+        *self.registry.write() = registry;
     }
 
     /// Takes in records that are about to be stored.
     pub(crate) fn apply(&self, credentials: Vec<Credential>) {
-        let bars = self.registry.write().unwrap_or_else(PoisonError::into_inner).apply(credentials);
+        let bars = self.registry.write().apply(credentials);
         if bars {
             self.revocations.send_replace(());
         }

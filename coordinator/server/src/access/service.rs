@@ -68,7 +68,7 @@ impl pb::security_server::Security for Security {
         let identity = identity.map_err(|denial| {
             crate::transport::listener::note_refusal(
                 address,
-                &gpufarm_report::wording::denial(&denial),
+                gpufarm_report::wording::denial(&denial),
             );
             denied(denial)
         })?;

@@ -1,13 +1,14 @@
 //! The thread that writes the store, while the engine works out the next batch. Nothing that a
 //! batch led to gets out but through here, after its commit.
 
-use std::sync::{Arc, Mutex, PoisonError, RwLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use gpufarm_core::{Batch, FleetSnapshot};
 use gpufarm_model::{Counts, NodeName, Order};
 use gpufarm_store::Store;
 use gpufarm_wire::{Wire, pb};
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use crate::engine::sessions::{Orders, SessionId};
@@ -73,10 +74,7 @@ impl Committer {
                     Held::Order(node, id, orders, order) => {
                         let message = pb::CoordinatorMessage { epoch, ..order.to_wire() };
                         if orders.try_send(Ok(frame(&message))).is_err() {
-                            self.slow_sessions
-                                .lock()
-                                .unwrap_or_else(PoisonError::into_inner)
-                                .push((node, id));
+                            self.slow_sessions.lock().push((node, id));
                         }
                     }
                 }
@@ -93,8 +91,8 @@ impl Committer {
         });
         let began = Instant::now();
         self.store.commit(batch)?;
-        self.stats.lock().unwrap_or_else(PoisonError::into_inner).count(batch, began.elapsed());
-        self.fleet.write().unwrap_or_else(PoisonError::into_inner).apply(&batch.records);
+        self.stats.lock().count(batch, began.elapsed());
+        self.fleet.write().apply(&batch.records);
         self.progress.send_modify(|progress| progress.ended += 1);
         crate::engine::log::log(batch);
         Ok(())

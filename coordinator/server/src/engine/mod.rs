@@ -6,8 +6,8 @@ pub(crate) mod log;
 pub(crate) mod sessions;
 pub(crate) mod term;
 
+use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use gpufarm_core::access::{Change, Registry};
@@ -15,6 +15,7 @@ use gpufarm_core::{Batch, Effects, Event, Farm, FleetSnapshot};
 use gpufarm_model::{Actor, AuditEvent, Denial, Hello, NodeName, Refusal, RunId, Timestamp, Wait};
 use gpufarm_report::wording;
 use gpufarm_store::Store;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
@@ -109,7 +110,7 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
-        self.stats.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.stats.lock().clone()
     }
 
     /// The commands that wait for the scheduler.
@@ -208,9 +209,7 @@ impl Core {
             } else if queue.blocking_recv_many(&mut commands, QUEUE) == 0 {
                 return;
             }
-            let slow_sessions = std::mem::take(
-                &mut *self.slow_sessions.lock().unwrap_or_else(PoisonError::into_inner),
-            );
+            let slow_sessions = std::mem::take(&mut *self.slow_sessions.lock());
             for (node, id) in slow_sessions {
                 self.obey(Command::FromAgent(node.clone(), id, Event::Disconnected(node), None));
             }

@@ -1,9 +1,10 @@
 //! The agents' connections: at most one for each name.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use gpufarm_model::NodeName;
+use parking_lot::RwLock;
 use tokio::sync::{mpsc, watch};
 
 use crate::transport::framing::Reply;
@@ -31,7 +32,7 @@ pub struct ConnectedNodes(Arc<RwLock<HashSet<NodeName>>>);
 
 impl ConnectedNodes {
     pub fn contains(&self, node: &NodeName) -> bool {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).contains(node)
+        self.0.read().contains(node)
     }
 }
 
@@ -51,16 +52,12 @@ impl Sessions {
     }
 
     pub fn insert(&mut self, session: Session) {
-        self.connected
-            .0
-            .write()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(session.node.clone());
+        self.connected.0.write().insert(session.node.clone());
         self.by_node.insert(session.node.clone(), session);
     }
 
     pub fn remove(&mut self, node: &NodeName) {
-        self.connected.0.write().unwrap_or_else(PoisonError::into_inner).remove(node);
+        self.connected.0.write().remove(node);
         self.by_node.remove(node);
     }
 }

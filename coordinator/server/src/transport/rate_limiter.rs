@@ -2,10 +2,10 @@
 //! and spool hold the excess, and the engine's queue stays open to the others.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpufarm_model::NodeName;
+use parking_lot::Mutex;
 
 /// What a node may send is counted in records, or in KiB where that is more.
 const RECORDS_PER_SECOND: u32 = 4000;
@@ -42,7 +42,7 @@ impl RateLimiter {
     }
 
     fn charge(&self, node: &NodeName, cost: Cost, now: Instant) -> Duration {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         let earned = all.entry(node.clone()).or_insert(now);
         *earned = now.max(*earned) + cost.time();
         (*earned - now).saturating_sub(BURST)

@@ -1,7 +1,7 @@
 //! What the pages of one term are made from, and the bounds that keep them out of ingestion's way.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpufarm_core::verdict::health::Detail;
@@ -10,6 +10,7 @@ use gpufarm_model::{NodeFilter, Outcome, ResultFilter, ResultId, RunId, StrEnum}
 use gpufarm_report::web::Tally;
 use gpufarm_report::web::fleet::Member;
 use gpufarm_store::Store;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -101,7 +102,7 @@ impl Dashboard {
         store: &Store,
         run: RunId,
     ) -> gpufarm_store::Result<Arc<Mutex<TallyProgress>>> {
-        let mut tallies = self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tallies = self.tallies.lock();
         let known = tallies.iter().position(|(id, _)| *id == run).and_then(|at| tallies.remove(at));
         let reading = match known {
             Some((_, reading)) => reading,

@@ -1,7 +1,7 @@
 //! Gathers what each page shows. The work is done on blocking threads, a few at a time.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{Path, RawQuery};
@@ -104,7 +104,7 @@ pub async fn run(
     let run = dashboard.reader.run(id.parse()?).await?;
     render(dashboard, turn, move |dashboard, store| {
         let reading = dashboard.reading(store, run.id)?;
-        let mut reading = reading.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reading = reading.lock();
         let is_whole = reading.advance(store)?;
         Ok(web::run::page(&run, &reading.tally, is_whole, page.unwrap_or(1)))
     })

@@ -16,10 +16,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 
 use gpufarm_core::Batch;
 use gpufarm_model::{CaseResult, Epoch, ResultId, RunId};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use self::folder::{Folder, HEAD, RESULTS};
@@ -82,7 +82,7 @@ impl Sled {
     }
 
     fn with_journal<T>(&self, work: impl FnOnce(&mut Journal) -> Result<T>) -> Result<T> {
-        let mut slot = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.journal.lock();
         let mut journal = match slot.take() {
             Some(journal) => journal,
             None => Journal::open(self.folder.journal()?, self.journal_mark()?)?,
@@ -101,7 +101,7 @@ impl Sled {
 
     /// Commits the values to sled with their seal, and then moves the head on.
     fn apply(&self, values: BTreeMap<Key, Option<Vec<u8>>>) -> Result<()> {
-        let mut sealed = self.seal.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sealed = self.seal.lock();
         let mut seal = Seal { commit: sealed.commit + 1, ..*sealed };
         let mut changes = sled::Batch::default();
         for (key, value) in values {
@@ -191,7 +191,7 @@ impl Backend for Sled {
         }
         removals.insert(last.clone(), None);
         self.apply(removals)?;
-        *self.journal.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.journal.lock() = None;
         self.folder.journal()?.iter().try_for_each(|file| file.set_len(0))?;
         self.results.clear()
     }

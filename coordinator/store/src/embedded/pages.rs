@@ -3,8 +3,8 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
+use parking_lot::{RwLock, RwLockReadGuard};
 use rustix::fs::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,7 @@ impl PageFile {
     }
 
     pub fn pages(&self) -> Pages<'_> {
-        Pages(self.0.read().unwrap_or_else(PoisonError::into_inner))
+        Pages(self.0.read())
     }
 
     /// Gives back the space of pages that nothing refers to, where the file system can.
@@ -56,14 +56,14 @@ impl PageFile {
         // Only whole blocks are freed, so neighbours go together.
         for run in places.chunk_by(|left, right| left.end() == right.0) {
             let (start, end) = (run[0].0, run[run.len() - 1].end());
-            let file = self.0.write().unwrap_or_else(PoisonError::into_inner);
+            let file = self.0.write();
             let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             fallocate(&*file, mode, start, end - start).ok();
         }
     }
 
     pub fn clear(&self) -> Result<()> {
-        Ok(self.0.write().unwrap_or_else(PoisonError::into_inner).set_len(0)?)
+        Ok(self.0.write().set_len(0)?)
     }
 }
 

@@ -140,7 +140,7 @@ fn a_damaged_backup_is_refused_and_leaves_the_store_empty() {
         assert_eq!(store.load().unwrap(), Default::default());
         assert_eq!(store.result(ResultId(1)).unwrap(), None);
     }
-    assert!(matches!(Backup::open(&b"gpufarm backup 2\n"[..]), Err(Error::Format { .. })));
+    assert!(matches!(Backup::open(&b"gpufarm backup 3\n"[..]), Err(Error::Format { .. })));
 }
 
 proptest::proptest! {

@@ -3,7 +3,7 @@ use gpufarm_model::{Revocation, Role};
 use gpufarm_pki::JoinToken;
 
 use crate::config::Context;
-use crate::exit::{Exit, Result};
+use crate::exit::{Exit, Failure, Result};
 use crate::output::print;
 
 /// Revoke nodes, a person or a token, at once and with their open connections
@@ -49,6 +49,11 @@ impl Revoke {
             None => {
                 let given = self.token_id.unwrap_or_default();
                 let id = given.parse::<JoinToken>().map_or(given, |token| token.id);
+                if id.contains(JoinToken::PREFIX) {
+                    return Err(Failure::input(
+                        "the token is cut short or mistyped: give it whole, or its id from `farmctl pki list`",
+                    ));
+                }
                 (format!("token {id}"), Revocation::Token(id))
             }
         };

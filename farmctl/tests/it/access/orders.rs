@@ -26,6 +26,7 @@ const TEXTS: &[(&str, Plant)] = &[
     ("Shard.run", |shard, text| shard.run = text),
     ("Shard.seed", |shard, text| shard.seed = text),
     ("Shard.devices", |shard, text| shard.devices = vec![text]),
+    ("Shard.group", |shard, text| shard.group = Some(text)),
     ("Task.case", |shard, text| shard.tasks[0].case = text),
     ("ParamsEntry.key", |shard, text| shard.tasks[0].params = [(text, "1".into())].into()),
     ("ParamsEntry.value", |shard, text| shard.tasks[0].params = [("seeds".into(), text)].into()),
@@ -45,6 +46,8 @@ fn every_text_in_an_order_has_a_row() {
         });
         for field in &message.field {
             match field.r#type() {
+                // A group's outcome is only copied into results, which go back to the coordinator.
+                Type::Message if field.type_name() == ".gpufarm.v1.Observation" => {}
                 Type::Message => left.push(field.type_name().into()),
                 Type::String | Type::Bytes => {
                     texts.insert(format!("{}.{}", message.name(), field.name()));
@@ -124,7 +127,6 @@ async fn no_text_in_an_order_is_run_compiled_or_opened() {
         round: 1,
         backend: pb::Backend::Opencl.into(),
         scope: pb::Scope::Device.into(),
-        group: None,
         devices: vec![hello.inventory.unwrap().devices[0].id.clone()],
         tasks: vec![pb::Task { case, params, timeout: long, attempt: 1, purpose }],
         time_left: long,

@@ -109,10 +109,10 @@ mod tests {
         for (text, told) in [
             (
                 "[[cases]]\nmatch = 'a'\nparms = {}",
-                "line 3: unknown key \"parms\" (the nearest is \"params\")",
+                "line 3: unknown field `parms`, expected one of `match`",
             ),
-            ("cases\u{a0}= []", "no-break space"),
-            ("cases = []\nduration = “4h”", "curly quotes"),
+            ("cases\u{a0}= []", "at column"),
+            ("cases = []\nduration = “4h”", "at column 12"),
             ("duration = 30\ncases = []", "line 1: \"30\" is not a valid duration: give a unit"),
             ("", "it picks no case"),
         ] {

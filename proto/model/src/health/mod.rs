@@ -33,7 +33,7 @@ pub struct SuiteStatus {
 }
 
 /// A device's latest figure of one kind, beside its peers'.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
 pub struct MetricValue {
     pub case: CaseName,
     pub backend: Backend,

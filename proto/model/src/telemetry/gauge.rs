@@ -2,9 +2,27 @@
 
 use crate::str_enum;
 
-str_enum! {
-    /// In the order of their kinds.
-    pub enum Gauge as "gauge" {
+/// Declares each gauge under its kind.
+macro_rules! gauges {
+    ($($kind:ident { $($(#[$meta:meta])* $gauge:ident = $word:literal,)+ })+) => {
+        str_enum! {
+            pub enum Gauge as "gauge" {
+                $($($(#[$meta])* $gauge = $word,)+)+
+            }
+        }
+
+        impl Gauge {
+            pub fn kind(self) -> GaugeKind {
+                match self {
+                    $($(Self::$gauge)|+ => GaugeKind::$kind,)+
+                }
+            }
+        }
+    };
+}
+
+gauges! {
+    Level {
         Temperature = "temperature_c",
         MemoryTemperature = "memory_temperature_c",
         /// Above this the board slows itself down.
@@ -25,7 +43,8 @@ str_enum! {
         LinkErrorRate = "link_error_rate",
         LinkReplayRate = "link_replay_rate",
         LinkRecoveryRate = "link_recovery_rate",
-
+    }
+    Counter {
         CorrectedErrors = "ecc_corrected",
         UncorrectedErrors = "ecc_uncorrected",
         /// Uncorrectable errors in data that no kernel has read yet.
@@ -39,7 +58,8 @@ str_enum! {
         LinkRecoveries = "link_recoveries",
         LinkFailedRecoveries = "link_failed_recoveries",
         LinkUncorrected = "link_uncorrected",
-
+    }
+    Flag {
         PowerCapped = "power_capped",
         /// The driver lowers the clocks to hold the temperature.
         ThermalSlowdown = "thermal_slowdown",
@@ -63,7 +83,8 @@ str_enum! {
         FabricBandwidthDegraded = "fabric_bandwidth_degraded",
         FabricRecovering = "fabric_recovering",
         MigOn = "mig_on",
-
+    }
+    Property {
         /// NVML's number for what the driver asks of the operator.
         RecoveryAction = "recovery_action",
         /// On boards before Ampere.
@@ -101,15 +122,6 @@ str_enum! {
 }
 
 impl Gauge {
-    pub fn kind(self) -> GaugeKind {
-        match self {
-            _ if self < Self::CorrectedErrors => GaugeKind::Level,
-            _ if self < Self::PowerCapped => GaugeKind::Counter,
-            _ if self < Self::RecoveryAction => GaugeKind::Flag,
-            _ => GaugeKind::Property,
-        }
-    }
-
     /// The sustained rate of a counter of errors that a link corrects.
     pub fn rate(self) -> Option<Self> {
         match self {
