@@ -15,7 +15,7 @@ use tonic::{Code, Status, Streaming};
 use tracing::Instrument;
 
 use crate::admission::{Admission, keep_renewing};
-use crate::shard::{Barrier, Control};
+use crate::shard::Control;
 use crate::{Error, Node, VERSION, shard};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -174,16 +174,9 @@ async fn obey(
                     control
                 });
             }
-            Order::Start(id) => {
-                if let Some(shard) = state.running.get(&id) {
-                    shard.pass(Barrier::Start);
-                }
-            }
-            Order::Report(id, seen) => {
-                if let Some(shard) = state.running.get(&id) {
-                    shard.pass(Barrier::Report(seen));
-                }
-            }
+            Order::Start(id) => state.tell_group(id, |news| news.may_start = true),
+            Order::Finish(id) => state.tell_group(id, |news| news.is_finishing = true),
+            Order::Report(id, seen) => state.tell_group(id, |news| news.outcome = Some(*seen)),
             Order::Stop(id) => {
                 if let Some(shard) = state.running.get(&id) {
                     shard.stop.cancel();

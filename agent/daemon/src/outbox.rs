@@ -8,7 +8,7 @@ use std::time::Duration;
 use gpufarm_model::{Record, ShardId};
 use tokio::sync::{Mutex, MutexGuard, mpsc, watch};
 
-use crate::shard::Control;
+use crate::shard::{Control, GroupNews};
 use crate::spool::Spool;
 
 const QUEUE: usize = 256;
@@ -19,6 +19,14 @@ const RETRY: Duration = Duration::from_secs(1);
 pub struct State {
     pub spool: Spool,
     pub running: HashMap<ShardId, Control>,
+}
+
+impl State {
+    pub fn tell_group(&self, id: ShardId, news: impl FnOnce(&mut GroupNews)) {
+        if let Some(shard) = self.running.get(&id) {
+            shard.tell(news);
+        }
+    }
 }
 
 #[derive(Debug, Clone)]

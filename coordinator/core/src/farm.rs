@@ -372,9 +372,7 @@ impl Farm {
         while let Some(signal) = cx.signals.pop_front() {
             match signal {
                 Signal::Wake(node) => scheduler.wake(node),
-                Signal::WakeRun(run) => {
-                    runs.nodes_of(run).for_each(|node| scheduler.wake(node.clone()))
-                }
+                Signal::WakeRun(run) => scheduler.wake_run(run),
 
                 Signal::CatalogueAdded(id) => evidence.add_cases(fleet.catalogue(id)),
                 Signal::DevicesListed(node) => evidence.forget_filled_slots(fleet.record(&node)),

@@ -135,6 +135,8 @@ impl FakeNode {
             Order::Report(id, seen) => {
                 _ = self.running.entry(id).and_modify(|it| it.of_group = Some(seen.into()))
             }
+            // Every simulated member has a command of its own.
+            Order::Finish(_) => {}
             Order::Stop(id) => self.cut_short(id, ShardEnd::default()),
         }
     }

@@ -1,8 +1,10 @@
 //! The site's tests on several nodes, as real commands under real agents.
 
 use std::fs;
+use std::time::Duration;
 
 use gpufarm_testkit::{eventually, is_alive};
+use rustix::process::Signal;
 
 use super::*;
 
@@ -99,6 +101,33 @@ fn when_an_agent_is_killed_its_partner_stops_blameless_and_the_pair_runs_again()
         distinct(&results(&farm, &run), &["node", "attempt"]),
         named(&farm, &["@1 1", "@2 2"])
     );
+}
+
+#[test]
+fn a_launcher_that_fails_because_a_member_has_gone_silent_blames_nobody() {
+    let script = "test -e again && exit 0; echo > began; until test -e cut; do sleep 0.1; done; echo > failed; exit 1";
+    let mut farm = farm_of(2, &format!("scope = 'group'\n{}", shell("leader_command", script)));
+    let run = detach(&farm, "--suite site");
+    eventually("the launcher", || read(&farm, "began"));
+    std::thread::sleep(Duration::from_secs(1));
+    farm.agent("@2").signal(Signal::STOP);
+    farm.write("cut", "");
+    eventually("the launcher to fail", || read(&farm, "failed"));
+    std::thread::sleep(Duration::from_secs(1));
+    farm.write("again", "");
+    farm.kill_agent("@2");
+    farm.start_agent("@2");
+    assert_eq!(counts(&farm.ctl(&format!("watch {run} --format json")).exits(0).json()), "pass 2");
+}
+
+#[test]
+fn no_command_starts_if_one_member_cannot_take_part() {
+    let mut farm = farm_of(1, &format!("scope = 'pair'\n{}", shell("command", "echo > started")));
+    farm.write("other/together.toml", &format!("scope = 'node'\ncommand = ['true']\n{COMMON}"));
+    farm.add("@2", Runtimes::pocl(1), "--include-cpu --site-tests other");
+    let run = submit(&farm, "--suite site", 3);
+    assert_eq!((counts(&run).as_str(), read(&farm, "started")), ("error 2", None));
+    assert!(run["troubles"].to_string().contains("different scopes"), "{run}");
 }
 
 #[test]

@@ -4,53 +4,62 @@ use gpufarm_model::{Observation, Outcome, Shard};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-/// The last barrier that the shard's group has passed.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Barrier {
-    None,
-    Start,
-    /// With the group's outcome.
-    Report(Box<Observation>),
+/// What the coordinator has said of the shard's group.
+#[derive(Debug, Default)]
+pub struct GroupNews {
+    /// Every member holds its devices.
+    pub may_start: bool,
+    /// Some member has finished.
+    pub is_finishing: bool,
+    /// Every member has finished, with this outcome.
+    pub outcome: Option<Observation>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Control {
     pub stop: CancellationToken,
     /// Absent for a shard that runs alone.
-    barrier: Option<watch::Sender<Barrier>>,
+    group: Option<watch::Sender<GroupNews>>,
 }
 
 impl Control {
     pub fn new(shard: &Shard) -> Self {
-        let barrier = shard.group.as_ref().map(|_| watch::Sender::new(Barrier::None));
-        Self { stop: CancellationToken::new(), barrier }
+        let group = shard.group.as_ref().map(|_| watch::Sender::default());
+        Self { stop: CancellationToken::new(), group }
     }
 
-    pub fn pass(&self, passed: Barrier) {
-        if let Some(barrier) = &self.barrier {
-            barrier.send_replace(passed);
+    pub fn tell(&self, news: impl FnOnce(&mut GroupNews)) {
+        if let Some(group) = &self.group {
+            group.send_modify(news);
         }
     }
 
     /// The coordinator stops a group that has lost a member, and cannot say so to that member.
     pub fn handle_lost_link(&self) {
-        if self.barrier.as_ref().is_some_and(|it| !matches!(*it.borrow(), Barrier::Report(_))) {
+        if self.group.as_ref().is_some_and(|group| group.borrow().outcome.is_none()) {
             self.stop.cancel();
         }
     }
 
-    /// Returns at once for a shard that runs alone.
-    pub async fn start(&self) {
-        if let Some(barrier) = &self.barrier {
-            barrier.subscribe().wait_for(|it| *it != Barrier::None).await.ok();
-        }
+    /// Waits until `read` finds what it wants. Returns `None` for a shard that runs alone.
+    async fn wait<T>(&self, read: impl Fn(&GroupNews) -> Option<T>) -> Option<T> {
+        let mut group = self.group.as_ref()?.subscribe();
+        read(&*group.wait_for(|news| read(news).is_some()).await.ok()?)
     }
 
-    /// The group's outcome. Returns `None` for a shard that runs alone.
-    pub async fn report(&self) -> Option<Observation> {
-        let mut barrier = self.barrier.as_ref()?.subscribe();
-        let passed = barrier.wait_for(|it| matches!(it, Barrier::Report(_))).await.ok()?;
-        if let Barrier::Report(seen) = &*passed { Some((**seen).clone()) } else { None }
+    /// Returns whether to start. A group does not if a member finished before it had its devices.
+    pub async fn start(&self) -> bool {
+        let decided =
+            |news: &GroupNews| (news.may_start || news.is_finishing).then_some(news.may_start);
+        self.wait(decided).await.unwrap_or(true)
+    }
+
+    pub async fn finishing(&self) {
+        self.wait(|news| news.is_finishing.then_some(())).await;
+    }
+
+    pub async fn outcome(&self) -> Option<Observation> {
+        self.wait(|news| news.outcome.clone()).await
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpufarm_model::{Device, Milestone, Observation, Record};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::blame::Ending;
 use super::{Halt, Runner, control};
@@ -37,41 +37,35 @@ impl Runner<'_> {
         }
     }
 
-    /// Holds the devices while the leader's command runs, and reports that command's outcome.
-    pub(super) async fn hold_for_leader(
+    /// Holds the devices while other members' commands run, and reports the group's outcome.
+    pub(super) async fn hold_for_others(
         &mut self,
         worker: &mut Worker,
         devices: &[Device],
     ) -> Halt {
         let began = Instant::now();
         self.recorder.begin();
-        self.reach(Milestone::Finished(None)).await;
+        // If its worker dies, this member counts as lost, and has no outcome to add.
         self.has_finished = true;
         loop {
-            let control = self.control.clone();
-            let next = async {
-                tokio::select! {
-                    seen = control.report() => seen,
-                    () = tokio::time::sleep(HOLDING_SAMPLE) => None,
-                }
-            };
-            match self.wait_holding(worker, next).await {
+            let finishing = timeout(HOLDING_SAMPLE, self.control.finishing());
+            match self.wait_holding(worker, finishing).await {
                 Err(halt) => return halt,
-                Ok(None) => {
-                    tokio::time::timeout(HOLDING_SAMPLE, self.recorder.sample()).await.ok();
-                    if let Some((device, why)) =
-                        self.recorder.overheated(devices, self.shard.safeguards)
-                    {
-                        return Halt::Overheated { device, why };
-                    }
-                }
-                Ok(Some(seen)) => {
-                    self.report(devices, vec![Some(seen); devices.len()], began.elapsed(), false)
-                        .await;
-                    return Halt::Done;
-                }
+                Ok(Ok(())) => break,
+                Ok(Err(_)) => _ = timeout(HOLDING_SAMPLE, self.recorder.sample()).await,
+            }
+            if let Some((device, why)) = self.recorder.overheated(devices, self.shard.safeguards) {
+                return Halt::Overheated { device, why };
             }
         }
+        self.reach(Milestone::Finished(None)).await;
+        match self.wait_holding(worker, self.control.outcome()).await {
+            Ok(seen) => {
+                self.report(devices, vec![seen; devices.len()], began.elapsed(), false).await
+            }
+            Err(halt) => return halt,
+        }
+        Halt::Done
     }
 
     /// Ends the current task for each device that has a verdict. The others run it again. A member
@@ -84,7 +78,6 @@ impl Runner<'_> {
         lost: bool,
     ) {
         if self.shard.group.is_some() {
-            // A worker that was lost while it only held its devices has no outcome to add.
             if std::mem::replace(&mut self.has_finished, true) {
                 return;
             }
@@ -94,7 +87,7 @@ impl Runner<'_> {
             self.reach(Milestone::Finished(shared.map(Box::new))).await;
             let outcome = timeout_at(
                 self.deadline,
-                self.control.stop.run_until_cancelled(self.control.report()),
+                self.control.stop.run_until_cancelled(self.control.outcome()),
             );
             let Ok(Some(Some(of_group))) = outcome.await else { return };
             verdicts = control::merge(own, of_group)

@@ -21,7 +21,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
 
 use self::agenda::Agenda;
 use self::blame::{Ending, Watchdog};
-pub use self::control::{Barrier, Control};
+pub use self::control::{Control, GroupNews};
 use self::trace::Recorder;
 use crate::child::Worker;
 use crate::discovery::mask_of;
@@ -72,9 +72,7 @@ pub async fn run(node: Arc<Node>, mut shard: Shard, control: Control) {
         has_finished: false,
     };
     while let Some((tasks, devices)) = runner.next_batch().await {
-        if runner.run_worker(tasks, &devices).await.is_break()
-            || (runner.has_finished && shard.group.is_some())
-        {
+        if runner.run_worker(tasks, &devices).await.is_break() {
             break;
         }
     }
@@ -121,6 +119,11 @@ impl Runner<'_> {
     /// The next worker's share, once the spool has room for what it will find.
     async fn next_batch(&mut self) -> Option<(Vec<Task>, Vec<Device>)> {
         loop {
+            // A member of a group has one attempt, with all of its devices.
+            if self.shard.group.is_some() && (self.has_finished || !self.agenda.given_up.is_empty())
+            {
+                return None;
+            }
             let (tasks, devices) = self.agenda.next_batch()?;
             let occupancy = &self.node.occupancy;
             let reason = occupancy.reason().borrow().clone();
@@ -300,11 +303,10 @@ impl Runner<'_> {
                     if was_blocked || self.shard.group.is_some() {
                         self.reach(Milestone::Claimed).await;
                     }
-                    if let Err(halt) = self.wait_holding(worker, self.control.start()).await {
-                        return halt;
-                    }
-                    if only_holds {
-                        return self.hold_for_leader(worker, devices).await;
+                    match self.wait_holding(worker, self.control.start()).await {
+                        Ok(true) if !only_holds => {}
+                        Ok(_) => return self.hold_for_others(worker, devices).await,
+                        Err(halt) => return halt,
                     }
                     // A worker that has gone shows that by the end of its pipe.
                     worker.send(Vec::new()).await.ok();

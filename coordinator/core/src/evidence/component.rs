@@ -428,6 +428,10 @@ fn fault_code(attempt: &Attempt) -> Option<FindingCode> {
         (Outcome::Timeout, _) => Some(FindingCode::Hang),
         (Outcome::Crash, _) => Some(FindingCode::Crash),
         (_, Some(Cause::DeviceFault)) => Some(FindingCode::DeviceFault),
+        // A group's metric is no one device's.
+        (_, Some(Cause::OutOfLimit)) if attempt.scope.is_multi_node() => {
+            Some(FindingCode::SiteGroupTest)
+        }
         (_, Some(Cause::OutOfLimit)) => Some(FindingCode::OutOfLimit),
         (_, Some(Cause::BadLink)) => Some(FindingCode::BadLink),
         (_, Some(Cause::Overheated)) => Some(FindingCode::Overheated),

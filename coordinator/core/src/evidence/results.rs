@@ -1,8 +1,8 @@
 //! What results, and triage's conclusions about them, add to the evidence.
 
 use gpufarm_model::{
-    Attempt, Better, Burn, CaseResult, Cause, Class, Component, Device, DeviceId, Diagnosis,
-    EventKind, Family, Gauge, MetricSpec, NodeName, Outcome, Purpose, ResultId, Scope,
+    Attempt, Backend, Better, Burn, CaseResult, Cause, Class, Component, Device, DeviceId,
+    Diagnosis, EventKind, Family, Gauge, MetricSpec, NodeName, Outcome, Purpose, ResultId, Scope,
 };
 
 use super::baselines::Series;
@@ -32,8 +32,6 @@ impl EvidenceBook {
             return;
         };
         match outcome {
-            // A mere partner shares the outcome of nodes that may well be the ones at fault.
-            _ if attempt.purpose == Purpose::Partner => return,
             Outcome::NotRun => return,
             Outcome::Error => return self.take_error(result),
             _ => {}
@@ -49,6 +47,9 @@ impl EvidenceBook {
                 self.intern(attempt, is_it, || Variant::of(attempt))
             }
         };
+        if attempt.purpose == Purpose::Partner {
+            return self.add_faults(result, node, device, (case, variant), cx);
+        }
 
         let evidence = self.table.get_mut(&node.name, &device.id);
         if outcome == Outcome::Unsupported && is_partial {
@@ -62,13 +63,8 @@ impl EvidenceBook {
         }
         if outcome.is_failure() {
             self.add_faults(result, node, device, (case, variant), cx);
-        } else if let Some(backend) = attempt.backend
-            && attempt.scope != Scope::Device
-            && (outcome, attempt.purpose.counts(), is_partial) == (Outcome::Pass, true, false)
-            && !self.of(&node.name).of_host().faults.is_empty()
-        {
-            let host = self.table.get_mut(&node.name, Component::Host);
-            host.lift_faults(case, variant, backend, &self.knowledge);
+        } else if let Some(backend) = attempt.backend.filter(|_| attempt.scope != Scope::Device) {
+            self.lift_host_faults(node, device, (case, variant), backend);
         }
         let metrics = || fleet.catalogue_of(node)?.get(&attempt.case).map(|spec| &spec.metrics[..]);
         let seen = &attempt.observation;
@@ -80,6 +76,26 @@ impl EvidenceBook {
             self.measure(attempt, variant, metrics().unwrap_or_default(), node, device, criteria);
         }
         self.lift_incidents(node, device, cx);
+    }
+
+    /// A test's failure took the passes of its devices, and stands until all have passed again.
+    fn lift_host_faults(
+        &mut self,
+        node: &NodeRecord,
+        like: &Device,
+        (case, variant): (VariantIndex, VariantIndex),
+        backend: Backend,
+    ) {
+        let evidence = self.of(&node.name);
+        let has_passed = |device: &Device| {
+            let mut pass_sets = evidence.of(&device.id).pass_sets.iter();
+            pass_sets.any(|it| it.backend == backend && it.passed.contains(variant))
+        };
+        let mut devices = node.present().filter(|it| it.kind == like.kind && it.has(backend));
+        if !evidence.of_host().faults.is_empty() && devices.all(has_passed) {
+            let host = self.table.get_mut(&node.name, Component::Host);
+            host.lift_faults(case, variant, backend, &self.knowledge);
+        }
     }
 
     /// Copies the knowledge only for a variant that is new.
@@ -106,8 +122,12 @@ impl EvidenceBook {
         else {
             return;
         };
+        // A mere partner keeps its own heat and alarms, but not the outcome that its group shares.
+        let is_kept =
+            |fault: &Fault| result.attempt.purpose != Purpose::Partner || !fault.is_the_hosts();
+        let faults = Fault::all_in(result, *backend, case, variant).filter(is_kept);
         let mut is_news = false;
-        for fault in Fault::all_in(result, *backend, case, variant) {
+        for fault in faults.filter(|_| seen.outcome.is_failure()) {
             let is_the_hosts = fault.is_the_hosts();
             let owner = if is_the_hosts { Component::Host } else { (&device.id).into() };
             // The host has one such fault for all devices, and each device's history shows it.

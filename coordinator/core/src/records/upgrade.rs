@@ -50,11 +50,19 @@ impl Records {
                 incidents.map(|(slot, incident)| Incident { slot: Some(slot), ..incident });
             hosts.entry(node.name.clone()).or_default().incidents.extend(incidents);
         }
-        for (node, _, evidence) in self.evidence.iter_mut().filter(|it| it.1 != Component::Host) {
+        let devices =
+            self.nodes.iter().flat_map(|node| node.devices().map(|it| (&node.name, &it.id)));
+        let devices: BTreeSet<_> = devices.collect();
+        for (node, component, evidence) in &mut self.evidence {
+            let Some(device) = component.device() else { continue };
+            // A device that has left has a copy that no later pass could lift.
+            let is_current = devices.contains(&(&*node, device));
             let faults = &mut Arc::make_mut(evidence).faults;
             for fault in faults.extract_if(.., |fault| fault.code == FindingCode::SiteNodeTest) {
                 let known = &mut hosts.entry(node.clone()).or_default().faults;
-                if !known.iter().any(|it| (it.case, it.backend) == (fault.case, fault.backend)) {
+                if is_current
+                    && !known.iter().any(|it| (it.case, it.backend) == (fault.case, fault.backend))
+                {
                     known.push(fault);
                 }
             }

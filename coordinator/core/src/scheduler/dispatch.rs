@@ -47,6 +47,9 @@ impl Pass {
 impl Scheduler {
     /// The next node to make a pass on.
     pub fn next_node(&mut self, fleet: &Fleet, runs: &Runs) -> Option<NodeName> {
+        while let Some(run) = self.awake_runs.pop_first() {
+            self.awake.extend(runs.nodes_of(run).cloned());
+        }
         self.next_awake()
             .or_else(|| self.next_for_free_place(fleet, runs))
             .or_else(|| self.next_awake())

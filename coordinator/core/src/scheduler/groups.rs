@@ -4,6 +4,7 @@
 //! is filled up with other selected nodes, which serve as mere partners.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 
 use gpufarm_model::{Component, Device, Group, NodeName, Outcome, Scope};
 
@@ -35,6 +36,7 @@ pub(super) fn is_stale(job: &Job, run: &Run, fleet: &Fleet) -> bool {
 /// A group that is being put together. It is small enough to have all its quota places at once.
 struct Draft {
     members: Vec<Member>,
+    nodes: BTreeSet<NodeName>,
     size: usize,
     slots: QuotaSlots,
 }
@@ -44,7 +46,12 @@ impl Draft {
         let case = &run.plan.cases[case];
         let size = if case.scope == Scope::Pair { 2 } else { case.max_nodes.unwrap_or(u32::MAX) };
         let slots = QuotaSlots::new(&run.plan.pacing.max_parallel);
-        Self { members: Vec::new(), size: size.clamp(2, Group::MAX_NODES) as usize, slots }
+        Self {
+            members: Vec::new(),
+            nodes: BTreeSet::new(),
+            size: size.clamp(2, Group::MAX_NODES) as usize,
+            slots,
+        }
     }
 
     fn is_full(&self) -> bool {
@@ -52,15 +59,16 @@ impl Draft {
     }
 
     fn has_room_for(&self, node: &NodeName, fleet: &Fleet) -> bool {
-        !self.is_full()
-            && self.members.iter().all(|member| member.node != *node)
-            && self.slots.have_room_for(node, &fleet.record(node).labels)
+        self.slots.have_room_for(node, &fleet.record(node).labels)
+            && !self.is_full()
+            && !self.nodes.contains(node)
     }
 
     /// Each member holds its host too, so a node is in one such job at a time.
     fn add(&mut self, mut member: Member, fleet: &Fleet) {
         self.slots.take(&member.node, &fleet.record(&member.node).labels);
         member.components.push(Component::Host);
+        self.nodes.insert(member.node.clone());
         self.members.push(member);
     }
 }
@@ -137,6 +145,9 @@ impl Scheduler {
                     ) {
                         (true, true) => draft.add(partner.clone(), fleet),
                         (has_room, _) => may_get_partner |= has_room,
+                    }
+                    if draft.is_full() {
+                        break;
                     }
                 }
             }

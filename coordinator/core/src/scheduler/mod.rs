@@ -44,6 +44,8 @@ pub(crate) struct Scheduler {
     unclaimed: HashMap<NodeName, Unclaimed>,
     /// The nodes that may have both a free component and work for it.
     awake: BTreeSet<NodeName>,
+    /// The runs all of whose nodes are to be woken.
+    awake_runs: BTreeSet<RunId>,
     /// The awake nodes whose turn it is. A node that wakes again waits for all of these.
     dispatching: BTreeSet<NodeName>,
     /// The runs in which a place has come free, each with the last node that was offered it.
@@ -93,6 +95,7 @@ impl Scheduler {
             leases: BTreeMap::new(),
             unclaimed: HashMap::new(),
             awake: BTreeSet::new(),
+            awake_runs: BTreeSet::new(),
             dispatching: BTreeSet::new(),
             to_fill: BTreeMap::new(),
         };
@@ -184,6 +187,10 @@ impl Scheduler {
 
     pub fn wake(&mut self, node: NodeName) {
         self.awake.insert(node);
+    }
+
+    pub fn wake_run(&mut self, run: RunId) {
+        self.awake_runs.insert(run);
     }
 
     /// Whether nodes are left over from the last step.

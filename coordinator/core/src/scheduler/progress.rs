@@ -99,18 +99,21 @@ impl Scheduler {
             Milestone::Claimed => member.progress = Progress::Claimed,
             Milestone::Finished(seen) => {
                 member.progress = Progress::Finished;
+                let finished = job.members.iter().filter(|it| it.progress == Progress::Finished);
+                if job.needs_every_member() && finished.take(2).count() == 1 {
+                    job.members.iter().for_each(|it| cx.order(&it.node, Order::Finish(id)));
+                }
                 if let Some(seen) = seen {
                     job.observe(node, *seen);
                 }
             }
         }
         // A member may finish without having claimed its devices, if its worker cannot start.
+        // The group then never starts.
         let are_all = |job: &Job, test: fn(&Progress) -> bool| {
             job.members.iter().all(|it| test(&it.progress))
         };
-        if job.state == JobState::Preparing
-            && are_all(job, |it| matches!(it, Progress::Claimed | Progress::Finished))
-        {
+        if job.state == JobState::Preparing && are_all(job, |it| *it == Progress::Claimed) {
             tracing::debug!(job = id.0, "every member holds its devices");
             job.state = JobState::Running;
             job.members.iter().for_each(|member| cx.order(&member.node, Order::Start(id)));

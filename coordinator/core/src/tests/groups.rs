@@ -224,3 +224,32 @@ fn a_node_wide_failure_is_the_hosts_and_only_a_pass_of_the_whole_node_lifts_it()
     cluster.run(suite("site/node"), all_pass);
     assert_eq!(cluster.codes("a"), []);
 }
+
+#[test]
+fn a_groups_metric_below_its_floor_blames_no_device_but_a_partners_heat_is_its_own() {
+    let mut cluster = Cluster::new("a b c");
+    cluster.sim.submit(suite("site/pair"));
+    let cause =
+        |node: &NodeName| if node.as_str() == "a" { Cause::Overheated } else { Cause::OutOfLimit };
+    for _ in 0..2 {
+        for (node, shard) in std::mem::take(&mut cluster.sim.jobs) {
+            let agent = &cluster.agents[&node];
+            let is_partner = shard.tasks[0].purpose == Purpose::Partner;
+            let fails = is_partner || node.as_str() == "c";
+            let seen =
+                if fails { Observation::fail(cause(&node), "") } else { Observation::pass() };
+            let result = |it| {
+                Record::Result(
+                    shard.id,
+                    agent.attempt(&shard, &shard.tasks[0], it, seen.clone()).into(),
+                )
+            };
+            let mut records: Vec<_> = agent.identity.inventory.devices.iter().map(result).collect();
+            records.push(Record::Ended(shard.id, ShardEnd::default()));
+            cluster.sim.deliver(&node, records);
+        }
+    }
+    assert_eq!(cluster.codes("c"), [FindingCode::SiteGroupTest]);
+    assert_eq!(cluster.sim.states("c"), ["unknown untested"; 2]);
+    assert_eq!(cluster.sim.states("a"), ["unhealthy overheated"; 2]);
+}

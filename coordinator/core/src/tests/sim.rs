@@ -178,7 +178,7 @@ impl Sim {
             match order {
                 Order::Assign(shard) => self.jobs.push((node, shard)),
                 Order::Stop(shard) => self.stopped.push(shard),
-                Order::Acknowledge(_) | Order::Start(_) | Order::Report(..) => {}
+                Order::Acknowledge(_) | Order::Start(_) | Order::Finish(_) | Order::Report(..) => {}
             }
         }
         if self.farm.has_nodes_to_dispatch() {

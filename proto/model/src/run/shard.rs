@@ -153,6 +153,9 @@ pub enum Order {
     Assign(Shard),
     /// Every member of the group holds its devices.
     Start(ShardId),
+    /// A member of the group has finished. Those that run no command of their own answer with
+    /// [`Milestone::Finished`], which shows that they have held their devices until now.
+    Finish(ShardId),
     /// Every member of the group has finished, and this is the group's outcome.
     Report(ShardId, Box<Observation>),
     Stop(ShardId),

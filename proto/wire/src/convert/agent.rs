@@ -69,6 +69,7 @@ impl Wire<pb::CoordinatorMessage> for Order {
         let kind = match self {
             Self::Acknowledge(sequence) => Kind::Acknowledge(sequence),
             Self::Assign(shard) => Kind::Assign(shard.to_wire()),
+            Self::Finish(shard) => Kind::Finish(shard.0),
             Self::Start(shard) => Kind::Start(shard.0),
             Self::Report(shard, seen) => {
                 Kind::Report(pb::Report { shard: shard.0, observation: (*seen).to_wire() })
@@ -83,6 +84,7 @@ impl Wire<pb::CoordinatorMessage> for Order {
         Ok(match wire.kind.ok_or_else(unknown_kind)? {
             Kind::Acknowledge(sequence) => Self::Acknowledge(sequence),
             Kind::Assign(shard) => Self::Assign(Wire::from_wire(shard)?),
+            Kind::Finish(shard) => Self::Finish(ShardId(shard)),
             Kind::Start(shard) => Self::Start(ShardId(shard)),
             Kind::Report(pb::Report { shard, observation }) => {
                 Self::Report(ShardId(shard), Box::new(Wire::from_wire(observation)?))
