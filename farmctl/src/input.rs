@@ -15,7 +15,7 @@ pub fn read_text(path: &Path, what: &str, max: u64) -> Result<String> {
     read(path, what, max, |_| UTF_8)
 }
 
-/// Likewise, for a file that a spreadsheet may have saved in one of Windows's encodings.
+/// Reads a file that a spreadsheet may have saved in one of Windows's encodings.
 pub fn read_sheet(path: &Path, what: &str, max: u64) -> Result<String> {
     read(path, what, max, |bytes| {
         let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);

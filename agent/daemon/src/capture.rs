@@ -29,13 +29,13 @@ impl Capture {
     pub(crate) fn new(
         node: &NodeName,
         sample: &Sample,
-        surveys: &[Enumeration],
+        enumerations: &[Enumeration],
         log: &[LogLine],
     ) -> Self {
         let file = File {
             format: FORMAT,
             version: crate::VERSION,
-            runtimes: surveys,
+            runtimes: enumerations,
             telemetry: &sample.raw,
             read_error: sample.snapshot.read_error.as_deref(),
             kernel_log: log.iter().map(|line| without_process_name(&line.text)).collect(),
@@ -44,7 +44,7 @@ impl Capture {
         let system = rustix::system::uname();
         let host = system.nodename().to_string_lossy();
         let names = [&*host, host.split('.').next().unwrap_or_default(), node.as_str()];
-        let identifiers = identifiers(sample, surveys);
+        let identifiers = identifiers(sample, enumerations);
         visit_text(&mut value, &|text| {
             for (own, stand_in) in &identifiers {
                 *text = replace_word(text, own, stand_in);
@@ -69,10 +69,12 @@ impl Capture {
 }
 
 /// Each serial and UUID, with a replacement of the same form. Those that were equal stay so.
-fn identifiers(sample: &Sample, surveys: &[Enumeration]) -> BTreeMap<String, String> {
+fn identifiers(sample: &Sample, enumerations: &[Enumeration]) -> BTreeMap<String, String> {
     let boards = &sample.snapshot.boards;
-    let listed =
-        surveys.iter().flat_map(|enumerate| &enumerate.devices).map(|device| device.id.as_str());
+    let listed = enumerations
+        .iter()
+        .flat_map(|enumerate| &enumerate.devices)
+        .map(|device| device.id.as_str());
     let uuids = boards.iter().filter_map(|board| board.uuid.as_deref()).chain(listed);
     let mut replacements = BTreeMap::new();
     for uuid in uuids {

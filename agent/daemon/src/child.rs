@@ -73,7 +73,7 @@ pub struct Spawner {
 
 impl Spawner {
     /// Why no worker may be given this device now, if there is a reason.
-    pub fn obstacle_to(&self, device: &DeviceId) -> Option<String> {
+    pub fn device_unusable_reason(&self, device: &DeviceId) -> Option<String> {
         self.unusable_reason(&Duty::Test(device.clone()))
     }
 

@@ -62,11 +62,11 @@ impl Discoverer {
         }
     }
 
-    pub fn conclude(&self, surveys: [Enumeration; 2], sample: &Sample) -> Discovery {
+    pub fn conclude(&self, enumerations: [Enumeration; 2], sample: &Sample) -> Discovery {
         let mask = |name| Some(format!("{name}={}", std::env::var_os(name)?.to_string_lossy()));
         let masks: Vec<_> = MASKS.into_iter().filter_map(mask).collect();
-        let runtimes = surveys.iter().map(|enumerate| enumerate.runtime.clone()).collect();
-        let mut devices = join(surveys, &sample.snapshot, !masks.is_empty());
+        let runtimes = enumerations.iter().map(|enumerate| enumerate.runtime.clone()).collect();
+        let mut devices = join(enumerations, &sample.snapshot, !masks.is_empty());
         let is_left_out = |device: &mut Device| device.kind == DeviceKind::Cpu && !self.include_cpu;
         let left_out: Vec<_> = devices.extract_if(.., is_left_out).collect();
         let cpus_left_out = (!self.include_cpu).then_some(left_out.len() as u32);
@@ -266,22 +266,23 @@ mod tests {
     fn a_mask_is_obeyed_even_where_opencl_ignores_it() {
         let snapshot = TelemetrySnapshot::new(vec![board(1, false), board(2, false)]);
         let opencl = [1, 2].map(|bus| listed(bus, &uuid(bus), Backend::OpenCl));
-        let surveys = both(vec![listed(2, &uuid(2), Backend::Hip)], opencl.into());
-        let devices = join(surveys, &snapshot, true);
+        let enumerations = both(vec![listed(2, &uuid(2), Backend::Hip)], opencl.into());
+        let devices = join(enumerations, &snapshot, true);
         assert_eq!(devices.iter().map(|d| d.id.to_string()).collect::<Vec<_>>(), [uuid(2)]);
     }
 
     #[test]
     fn a_board_that_no_runtime_lists_carries_its_own_vendors_complaint() {
-        let mut surveys = both(vec![], vec![]);
+        let mut enumerations = both(vec![], vec![]);
         let complaints = [("libamdhip64.so", "install ROCm"), ("libcuda.so.1", "start Fabric")];
-        surveys[0].runtime.attempts.extend(complaints.map(|(library, hint)| LibraryAttempt {
+        enumerations[0].runtime.attempts.extend(complaints.map(|(library, hint)| LibraryAttempt {
             library: library.into(),
             answer: "no".into(),
             hint: Some(hint.into()),
         }));
         let snapshot = TelemetrySnapshot::new(vec![board(1, false)]);
-        let unusable_reason = join(surveys, &snapshot, false).remove(0).unusable_reason.unwrap();
+        let unusable_reason =
+            join(enumerations, &snapshot, false).remove(0).unusable_reason.unwrap();
         assert_eq!(unusable_reason, "no runtime can use the GPU (libcuda.so.1: no); start Fabric");
     }
 }

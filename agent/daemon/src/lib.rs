@@ -110,8 +110,8 @@ impl Agent {
         processes::kill_all(processes::own_orphans, Instant::now() + child::GRACE).await;
         let spawner = Spawner::default();
         let (name, include_cpu) = (config.name.clone(), config.include_cpu);
-        let explorer = Discoverer { spawner: spawner.clone(), name, include_cpu };
-        let monitor = Monitor::start(explorer, outbox.clone()).await;
+        let discoverer = Discoverer { spawner: spawner.clone(), name, include_cpu };
+        let monitor = Monitor::start(discoverer, outbox.clone()).await;
         let (discovery, latest) = (monitor.discovery(), monitor.latest());
         let gpus = discovery.inventory.devices.iter().filter(|d| d.kind == DeviceKind::Gpu);
         for gpu in gpus.filter(|gpu| latest.snapshot.of(gpu).is_none()) {

@@ -20,13 +20,13 @@ pub async fn discover(
     include_cpu: bool,
     capture: bool,
 ) -> (Discovery, Option<Capture>) {
-    let explorer = Discoverer { spawner: Spawner::default(), name, include_cpu };
-    let mut sampler = Sampler::new(explorer.spawner.clone());
+    let discoverer = Discoverer { spawner: Spawner::default(), name, include_cpu };
+    let mut sampler = Sampler::new(discoverer.spawner.clone());
     sampler.capture = capture;
     let log = kernel_log();
-    let (sample, surveys) = first_look(&explorer, &mut sampler).await;
-    let capture = capture.then(|| Capture::new(&explorer.name, &sample, &surveys, &log));
-    (explorer.conclude(surveys, &sample), capture)
+    let (sample, enumerations) = first_look(&discoverer, &mut sampler).await;
+    let capture = capture.then(|| Capture::new(&discoverer.name, &sample, &enumerations, &log));
+    (discoverer.conclude(enumerations, &sample), capture)
 }
 
 /// The lines about GPUs that the kernel has logged since boot. This cannot hang.

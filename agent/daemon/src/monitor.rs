@@ -57,11 +57,11 @@ pub struct Monitor(Arc<Shared>);
 
 impl Monitor {
     /// Returns once the devices have been listed for the first time.
-    pub async fn start(explorer: Discoverer, outbox: Outbox) -> Self {
+    pub async fn start(discoverer: Discoverer, outbox: Outbox) -> Self {
         let asked = Instant::now();
-        let mut sampler = Sampler::new(explorer.spawner.clone());
-        let (sample, surveys) = first_look(&explorer, &mut sampler).await;
-        let discovery = explorer.conclude(surveys, &sample);
+        let mut sampler = Sampler::new(discoverer.spawner.clone());
+        let (sample, enumerations) = first_look(&discoverer, &mut sampler).await;
+        let discovery = discoverer.conclude(enumerations, &sample);
         let shared = Arc::new(Shared {
             discovery: watch::Sender::new(Arc::new(discovery)),
             samples: watch::Sender::new(Arc::new(Stamped {
@@ -74,7 +74,7 @@ impl Monitor {
             last_upset: Mutex::new(None),
         });
         tokio::spawn(keep_reading_log(shared.clone(), outbox.clone()));
-        tokio::spawn(keep_surveying(shared.clone(), explorer, outbox, sample.clone()));
+        tokio::spawn(keep_surveying(shared.clone(), discoverer, outbox, sample.clone()));
         tokio::spawn(keep_sampling(shared.clone(), sampler, sample));
         Self(shared)
     }
@@ -123,14 +123,14 @@ impl Monitor {
 }
 
 pub async fn first_look(
-    explorer: &Discoverer,
+    discoverer: &Discoverer,
     sampler: &mut Sampler,
 ) -> (Sample, [Enumeration; 2]) {
-    let (sample, mut surveys) = tokio::join!(sampler.sample(), explorer.enumerate(None));
+    let (sample, mut enumerations) = tokio::join!(sampler.sample(), discoverer.enumerate(None));
     if let Some(mask) = mask_of_usable(&sample.snapshot) {
-        surveys = explorer.enumerate(Some(&mask)).await;
+        enumerations = discoverer.enumerate(Some(&mask)).await;
     }
-    (sample, surveys)
+    (sample, enumerations)
 }
 
 /// The telemetry worker, which is started when it is needed.
@@ -297,7 +297,7 @@ fn condition(snapshot: &TelemetrySnapshot) -> impl PartialEq {
 /// the last list.
 async fn keep_surveying(
     shared: Arc<Shared>,
-    explorer: Discoverer,
+    discoverer: Discoverer,
     outbox: Outbox,
     mut sample: Sample,
 ) {
@@ -315,8 +315,8 @@ async fn keep_surveying(
         if !asked && (vouched || outbox.is_busy().await) {
             continue;
         }
-        let surveys = explorer.enumerate(mask_of_usable(&sample.snapshot).as_deref()).await;
-        let mut found = explorer.conclude(surveys, &sample);
+        let enumerations = discoverer.enumerate(mask_of_usable(&sample.snapshot).as_deref()).await;
+        let mut found = discoverer.conclude(enumerations, &sample);
         // A board's identity does not change because its telemetry has failed.
         for device in &mut found.inventory.devices {
             if let Some(before) =

@@ -172,12 +172,13 @@ impl SiteTest {
             (
                 !scope.is_multi_node()
                     && (!leader_command.is_empty()
-                        || self.blanks().any(Placeholder::needs_a_group)),
+                        || self.placeholders().any(Placeholder::needs_a_group)),
                 "`leader_command`, {rank}, {leader}, {partner}, {nodes} and {node_count} need several \
                  nodes: set `scope` to \"pair\" or \"group\"",
             ),
             (
-                *scope == Scope::Group && self.blanks().any(|blank| blank == Placeholder::Partner),
+                *scope == Scope::Group
+                    && self.placeholders().any(|placeholder| placeholder == Placeholder::Partner),
                 "a group has no one {partner}: use {leader} or {nodes}, or the scope \"pair\"",
             ),
             (
@@ -194,12 +195,12 @@ impl SiteTest {
             ),
             (self.timeout < Duration::from_secs(1), "give a `timeout` of 1s or more"),
             (
-                *scope == Scope::Device && !self.blanks().any(Placeholder::names_a_device),
+                *scope == Scope::Device && !self.placeholders().any(Placeholder::names_a_device),
                 "the command is not told its device, so it might test another: put {id}, {pci}, \
                  {index} or {board} in `command` or `env`",
             ),
             (
-                is_xml != self.blanks().any(|blank| blank == Placeholder::Report),
+                is_xml != self.placeholders().any(|placeholder| placeholder == Placeholder::Report),
                 "an outcome from \"xml\" and a {report} in `command` or `env` need each other",
             ),
             (
@@ -232,9 +233,9 @@ impl SiteTest {
         self.file.backend
     }
 
-    pub fn blanks(&self) -> impl Iterator<Item = Placeholder> {
+    pub fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
         let commands = self.file.command.iter().chain(&self.file.leader_command);
-        commands.chain(self.file.env.values()).flat_map(Template::blanks)
+        commands.chain(self.file.env.values()).flat_map(Template::placeholders)
     }
 
     /// It has no parameters, so a coordinator can do no more than name it.

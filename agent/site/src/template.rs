@@ -1,4 +1,4 @@
-//! Arguments and variables with blanks in them, such as `{id}`.
+//! Arguments and variables with placeholders in them, such as `{id}`.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,7 @@ use gpufarm_model::text::nearest_hint;
 use regex_lite::Regex;
 use serde::Deserialize;
 
-/// A word in braces. It is wider than any blank, so that a slip such as `{ID}` is not passed on.
+/// A word in braces. It is wider than any placeholder, so that a slip such as `{ID}` is not passed on.
 static BRACED: LazyLock<Regex> = LazyLock::new(|| {
     let word = r"\{ *[A-Za-z_][\w-]* *\}";
     Regex::new(&format!(r"\{{{word}\}}|\$?{word}")).expect("a valid pattern")
@@ -51,7 +51,7 @@ impl Placeholder {
     ];
 
     fn read(text: &str) -> Option<Self> {
-        Self::SPELT.iter().find(|(spelt, _)| *spelt == text).map(|&(_, blank)| blank)
+        Self::SPELT.iter().find(|(spelt, _)| *spelt == text).map(|&(_, placeholder)| placeholder)
     }
 
     pub(crate) fn needs_a_group(self) -> bool {
@@ -108,9 +108,9 @@ impl TryFrom<String> for Template {
 }
 
 impl Template {
-    pub fn blanks(&self) -> impl Iterator<Item = Placeholder> {
+    pub fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
         self.0.iter().filter_map(|part| match *part {
-            Part::Placeholder(blank) => Some(blank),
+            Part::Placeholder(placeholder) => Some(placeholder),
             Part::Text(_) => None,
         })
     }
@@ -118,7 +118,7 @@ impl Template {
     pub fn fill(&self, value: impl Fn(Placeholder) -> String) -> String {
         let filled = |part: &Part| match part {
             Part::Text(text) => text.clone(),
-            Part::Placeholder(blank) => value(*blank),
+            Part::Placeholder(placeholder) => value(*placeholder),
         };
         self.0.iter().map(filled).collect()
     }

@@ -88,8 +88,9 @@ fn a_report_passes_only_whole_and_with_a_test_that_ran() {
 #[test]
 fn blanks_are_filled_once_and_a_shells_variables_are_not() {
     let body = BY_CODE.replace("'{id}'", "'${id} {id}{count}'");
-    let command =
-        parse(&format!("{HEAD}{body}")).unwrap().command(0, |blank| format!("{{pci}}{blank:?}"));
+    let command = parse(&format!("{HEAD}{body}"))
+        .unwrap()
+        .command(0, |placeholder| format!("{{pci}}{placeholder:?}"));
     assert_eq!(Vec::from_iter(command.get_args()), ["${id} {pci}Id{pci}Count"]);
 }
 

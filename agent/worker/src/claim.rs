@@ -77,21 +77,23 @@ fn try_claim(ids: &[&str], carriers: &[Carrier]) -> Result<Vec<Lock>, (usize, St
     // With the locks held, a worker of ours can be on the board only in another partition.
     for carrier in carriers {
         if let Some(by) = carrier.board.user()
-            && !seats(carrier).any(|seat| Lock::is_held(&seat))
+            && !partition_locks(carrier).any(|partition_lock| Lock::is_held(&partition_lock))
         {
             return Err((carrier.device, format!("{by}; --force tests it anyway")));
         }
     }
-    let sit = |carrier| seats(carrier).find_map(|seat| Lock::take(&seat).ok());
+    let sit = |carrier| {
+        partition_locks(carrier).find_map(|partition_lock| Lock::take(&partition_lock).ok())
+    };
     locks.extend(carriers.iter().filter_map(sit));
     Ok(locks)
 }
 
 /// Each worker on a board holds one of these names, so that none takes another for a stranger.
-fn seats(Carrier { identity, .. }: &Carrier) -> impl Iterator<Item = String> {
+fn partition_locks(Carrier { identity, .. }: &Carrier) -> impl Iterator<Item = String> {
     let BoardReading { pci, uuid, serial, .. } = identity;
     let board = uuid.as_deref().or(serial.as_deref()).unwrap_or_default();
-    (0..MAX_PARTITIONS).map(move |seat| format!("board/{pci}/{board}/{seat}"))
+    (0..MAX_PARTITIONS).map(move |partition_lock| format!("board/{pci}/{board}/{partition_lock}"))
 }
 
 #[cfg(test)]

@@ -45,16 +45,17 @@ fn attempt(
         SiteTest::parse(work.tasks[0].case.clone(), &site.declaration).map_err(io::Error::other)?;
     let scratch = tempfile::Builder::new().prefix("gpufarm-").tempdir()?;
     let report = scratch.path().join("report.xml");
-    let fill =
-        |blank| Ok((blank, value(blank, &test, work, site, &report).map_err(io::Error::other)?));
-    let values: Vec<_> = test.blanks().map(fill).collect::<io::Result<_>>()?;
+    let fill = |placeholder| {
+        Ok((placeholder, value(placeholder, &test, work, site, &report).map_err(io::Error::other)?))
+    };
+    let values: Vec<_> = test.placeholders().map(fill).collect::<io::Result<_>>()?;
     let (output, input) = io::pipe()?;
     let rank = site.group.as_ref().and_then(|group| group.rank_of(&work.node)).unwrap_or(0);
     thread::sleep(test.delay(rank));
-    let mut command = test.command(rank, |blank| {
+    let mut command = test.command(rank, |placeholder| {
         values
             .iter()
-            .find(|(own, _)| *own == blank)
+            .find(|(own, _)| *own == placeholder)
             .map(|(_, text)| text.clone())
             .unwrap_or_default()
     });
@@ -127,7 +128,7 @@ fn read_report(path: &Path) -> Result<String, String> {
 }
 
 fn value(
-    blank: Placeholder,
+    placeholder: Placeholder,
     test: &SiteTest,
     work: &Work,
     site: &SiteWork,
@@ -139,7 +140,7 @@ fn value(
     }
     let devices = work.devices.iter();
     let nodes = || site.group.iter().flat_map(Group::nodes);
-    let (text, what) = match blank {
+    let (text, what) = match placeholder {
         Placeholder::Id => (joined(devices.map(|device| Some(&device.id))), "id"),
         Placeholder::Pci => (joined(devices.map(|device| device.pci)), "PCI address"),
         Placeholder::Board => {

@@ -19,7 +19,7 @@ use crate::{Candidate, CatalogueId, TriageIndex};
 pub(crate) enum Signal {
     /// The node may have both a free component and work for it.
     Wake(NodeName),
-    /// Likewise for every node of the run.
+    /// Each node of the run may have a free component and work for it.
     WakeRun(RunId),
 
     // From the fleet.

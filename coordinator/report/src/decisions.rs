@@ -108,7 +108,7 @@ impl<'a> Waivers<'a> {
         self.0.values().map(item).collect()
     }
 
-    /// Nothing, if there is no waiver.
+    /// Returns `None` if there is no waiver.
     pub fn table(&self) -> Option<String> {
         let mut table = Table::new(&["WAIVER", "FOR", "EXCUSES", "OWNER", "EXPIRES", "REASON"]);
         for (Waiver { number, device, reason, terms }, nodes) in self.0.values() {

@@ -157,7 +157,8 @@ pub fn report(run: &RunSummary, problems: &Problems) -> String {
             run.waits
                 .iter()
                 .for_each(|wait| say!(text, "Waiting: {}.", crate::waits::text(wait, run.id)));
-            say!(text, "run {} is {}, {}", run.id, run.state, progress(run));
+            let running = if run.state == RunState::Running { "running, " } else { "" };
+            say!(text, "run {} is {running}{}", run.id, progress(run));
         }
         Some((verdict, ended)) => {
             let how = match run.state {

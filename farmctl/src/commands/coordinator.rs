@@ -126,7 +126,7 @@ impl Coordinator {
         )))
     }
 
-    /// Nothing, on loopback with no --pki.
+    /// Returns `None` on loopback with no --pki.
     fn tls(&self, context: &Context, address: SocketAddr) -> Result<Option<AccessControl>> {
         let is_asked = self.pki.is_some() || context.server.pki.is_some();
         if !is_asked && address.ip().to_canonical().is_loopback() {

@@ -119,7 +119,7 @@ impl Folder {
         Ok(Credentials { certificate, trusted, chain, key: key.signer })
     }
 
-    /// Nothing, if the site issues every certificate itself.
+    /// Returns `None` if the site issues every certificate itself.
     pub fn authority(&self) -> Result<Option<Authority>> {
         let key = self.0.join(CA_KEY);
         key.exists().then(|| Authority::read(&self.0.join(TRUSTED), &key)).transpose()

@@ -136,7 +136,7 @@ impl Runner<'_> {
                 .await
                 .ok()??;
             let stuck = |device: &Device| {
-                Some((device.id.clone(), self.node.spawner.obstacle_to(&device.id)?))
+                Some((device.id.clone(), self.node.spawner.device_unusable_reason(&device.id)?))
             };
             match devices.iter().find_map(stuck) {
                 Some((device, why)) => self.agenda.give_up(&device, &why),

@@ -84,8 +84,8 @@ impl DrainPolicy {
     /// The action that is due, and what will then have been told. A node is resumed only if it was
     /// drained from here, and is `healthy` but for the software's faults. After a call that is
     /// still pending, whichever of the two fits the node now is repeated.
-    pub fn next(self, standing: DrainState, may_drain: bool) -> Option<(Action, HookState)> {
-        let DrainState { state, told, certain, may_resume } = standing;
+    pub fn next(self, drain_state: DrainState, may_drain: bool) -> Option<(Action, HookState)> {
+        let DrainState { state, told, certain, may_resume } = drain_state;
         let is_bad =
             certain == Health::Unhealthy || (certain == Health::Degraded && self.drain_degraded);
         let done = |drained| HookState { state, drained, is_pending: false };
@@ -135,9 +135,9 @@ mod tests {
         for drained in [false, true] {
             let due = [Unhealthy, Healthy, Unknown].map(|state| {
                 let told = HookState { state, drained, is_pending: true };
-                let standing =
+                let drain_state =
                     DrainState { state, told, certain: state, may_resume: state == Healthy };
-                TERMS.next(standing, true).map(|(action, told)| (action, told.is_pending))
+                TERMS.next(drain_state, true).map(|(action, told)| (action, told.is_pending))
             });
             assert_eq!(due, [Some((Action::Drain, false)), Some((Action::Resume, false)), None]);
         }

@@ -169,13 +169,12 @@ fn suites(node: &NodeHealth, now: Timestamp) -> Option<Table> {
     let header: Vec<_> = header.map(str::to_uppercase).collect();
     let mut table = Table::new(&header.iter().map(String::as_str).collect::<Vec<_>>());
     for health in &node.devices {
-        let cell = |name: &&str| match health.suites.iter().find(|standing| standing.suite == *name)
-        {
-            Some(standing) => {
-                let age = ago(standing.at, now);
+        let cell = |name: &&str| match health.suites.iter().find(|status| status.suite == *name) {
+            Some(status) => {
+                let age = ago(status.at, now);
                 format!(
                     "{} {}",
-                    standing.outcome.painted(),
+                    status.outcome.painted(),
                     age.split(' ').next().unwrap_or_default()
                 )
             }

@@ -113,10 +113,10 @@ fn suites(node: &NodeHealth, now: Timestamp) -> Markup {
                     td { (badge(health.state)) }
                     @for &suite in &names {
                         td {
-                            @match health.suites.iter().find(|standing| standing.suite == suite) {
-                                Some(standing) => {
-                                    (badge(standing.outcome)) " "
-                                    span.faint title=(standing.at) { (ago(standing.at, now).split(' ').next().unwrap_or_default()) }
+                            @match health.suites.iter().find(|status| status.suite == suite) {
+                                Some(status) => {
+                                    (badge(status.outcome)) " "
+                                    span.faint title=(status.at) { (ago(status.at, now).split(' ').next().unwrap_or_default()) }
                                 }
                                 None => "-",
                             }

@@ -81,7 +81,7 @@ impl PeerAuth {
 /// The listener puts one in each request.
 #[derive(Debug)]
 pub struct Peer {
-    pub standing: PeerAuth,
+    pub auth: PeerAuth,
     pub address: IpAddr,
 }
 
@@ -95,7 +95,7 @@ impl Peer {
     }
 
     pub fn claim(&self) -> Option<&Claim> {
-        if let PeerAuth::Member { claim, .. } = &self.standing { Some(claim) } else { None }
+        if let PeerAuth::Member { claim, .. } = &self.auth { Some(claim) } else { None }
     }
 
     pub fn actor(&self) -> Actor {
@@ -130,7 +130,7 @@ pub fn denied(denial: Denial) -> Status {
 
 impl AccessControl {
     pub(crate) fn check(&self, peer: &Peer, path: &str) -> Result<(), Status> {
-        let claim = match &peer.standing {
+        let claim = match &peer.auth {
             PeerAuth::Local => return Ok(()),
             PeerAuth::OtherUser => {
                 return Err(Status::permission_denied(
@@ -163,7 +163,7 @@ impl AccessControl {
     pub(crate) async fn dismissal(&self, peer: &Peer) {
         let mut revocations = self.revocations.subscribe();
         let time_left = || Some(self.registry().admits(peer.claim()?, now()).ok()?.since(now()));
-        if matches!(peer.standing, PeerAuth::Local) {
+        if matches!(peer.auth, PeerAuth::Local) {
             return std::future::pending().await;
         } else if time_left().is_none() {
             return tokio::time::sleep(STRANGERS_STAY).await;

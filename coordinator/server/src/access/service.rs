@@ -84,7 +84,7 @@ impl pb::security_server::Security for Security {
 
     async fn renew(&self, request: Request<pb::RenewRequest>) -> Reply<pb::Issued> {
         let peer = Peer::of(&request)?;
-        let PeerAuth::Member { claim: old, public_key } = &peer.standing else {
+        let PeerAuth::Member { claim: old, public_key } = &peer.auth else {
             return Err(no_authority());
         };
         let (issued, new) = self.issue(&old.identity, public_key)?;

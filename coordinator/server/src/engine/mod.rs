@@ -123,7 +123,7 @@ impl Engine {
         self.ask(|reply| Command::Request(None, event, reply)).await?.map_err(refused)
     }
 
-    /// Likewise, for an event that somebody asked for. It is committed with its audit entry.
+    /// Like [`Self::request`], for an event that somebody asked for. It is committed with its audit entry.
     pub async fn act(&self, actor: Actor, event: Event) -> Result<Effects, Status> {
         self.ask(|reply| Command::Request(Some(actor), event, reply)).await?.map_err(refused)
     }
@@ -224,10 +224,10 @@ impl Core {
         match command {
             Command::Attach { hello, session, displaces, reply } => {
                 let holder = self.sessions.of(&session.node);
-                let rival =
+                let namesake =
                     holder.filter(|h| h.instance != session.instance && Some(h.id) != displaces);
-                if let Some(rival) = rival.cloned() {
-                    return self.reply(reply, Err(AttachError::DuplicateName(rival, hello)));
+                if let Some(namesake) = namesake.cloned() {
+                    return self.reply(reply, Err(AttachError::DuplicateName(namesake, hello)));
                 }
                 if self.farm.lacks_catalogue_for(&hello) {
                     return self.reply(reply, Err(AttachError::NoCatalogue));

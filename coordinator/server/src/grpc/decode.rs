@@ -12,7 +12,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 use tonic::Status;
 
-const CURE: &str = "run a coordinator that is no older than its agents";
+const HINT: &str = "run a coordinator that is no older than its agents";
 
 /// An agent that is told this stops, instead of dialling again.
 pub fn refusal(why: impl ToString) -> Status {
@@ -21,7 +21,7 @@ pub fn refusal(why: impl ToString) -> Status {
 
 fn report<T: Wire<P>, P: Message>(what: &str, wire: P) -> Result<T, Status> {
     check_size(what, wire.encoded_len(), REPORT_BYTES).map_err(refusal)?;
-    T::from_wire(wire).map_err(|why| refusal(format!("{what} cannot be read ({why}): {CURE}")))
+    T::from_wire(wire).map_err(|why| refusal(format!("{what} cannot be read ({why}): {HINT}")))
 }
 
 pub fn hello(wire: pb::Hello) -> Result<Hello, Status> {
@@ -42,7 +42,7 @@ pub fn snapshot(wire: pb::Vitals) -> TelemetrySnapshot {
         .unwrap_or_else(|why| TelemetrySnapshot::unreadable(why.message()))
 }
 
-/// Nothing, for a kind of message that only a later version knows.
+/// Returns `None` for a kind of message that only a later version knows.
 pub fn message(encoded: &Bytes) -> Result<Option<agent_message::Kind>, Status> {
     let message = pb::AgentMessage::decode(encoded.clone());
     Ok(message.map_err(|error| Status::internal(error.to_string()))?.kind)
@@ -64,11 +64,11 @@ fn salvage(node: &NodeName, wire: pb::Spooled) -> Spooled {
     let pb::Spooled { sequence, shard, .. } = wire;
     let outline = wire.record.as_ref().and_then(outline);
     Spooled::from_wire(wire).unwrap_or_else(|why| {
-        tracing::warn!("record {sequence} of {node} cannot be read ({why}): {CURE}");
+        tracing::warn!("record {sequence} of {node} cannot be read ({why}): {HINT}");
         let outline = Spooled::from_wire(pb::Spooled { sequence, shard, record: outline });
         let mut spooled = outline.unwrap_or(Spooled { sequence, record: Record::Unreadable });
         if let Record::Result(_, attempt) = &mut spooled.record {
-            attempt.observation.message = format!("the result cannot be read ({why}): {CURE}");
+            attempt.observation.message = format!("the result cannot be read ({why}): {HINT}");
         }
         spooled
     })
@@ -90,7 +90,7 @@ fn outline(kind: &Kind) -> Option<Kind> {
         })),
         Kind::Ended(_) => Some(Kind::Ended(ShardEnd::default().to_wire())),
         Kind::Finished(_) => {
-            let why = format!("a member's outcome cannot be read: {CURE}");
+            let why = format!("a member's outcome cannot be read: {HINT}");
             let observation = Observation::new(Outcome::Error, why).to_wire();
             Some(Kind::Finished(pb::spooled::Finished { observation }))
         }

@@ -65,11 +65,12 @@ impl DrainHook {
         let fleet = self.look(NodeFilter::default()).await?;
         let judging = began.elapsed();
         let max = terms.most_drained(fleet.len());
-        let mut drained = fleet.iter().filter(|(_, standing, _)| standing.told.drained).count();
+        let mut drained =
+            fleet.iter().filter(|(_, drain_state, _)| drain_state.told.drained).count();
         self.failed.retain(|_, when| when.elapsed() < RETRY);
         // A call that a crash cut off goes first, since its node may have taken its place already.
-        let is_due = |(name, standing, _): (_, DrainState, _)| {
-            Some((terms.next(standing, true)?.0, !standing.told.is_pending, name))
+        let is_due = |(name, drain_state, _): (_, DrainState, _)| {
+            Some((terms.next(drain_state, true)?.0, !drain_state.told.is_pending, name))
         };
         let mut due: Vec<(Action, bool, NodeName)> = fleet.into_iter().filter_map(is_due).collect();
         due.retain(|(.., name)| !self.failed.contains_key(name));
@@ -83,11 +84,12 @@ impl DrainHook {
             withheld += usize::from(first_thought == Action::Drain && drained >= max);
             // The calls before this one took time, so the node is judged afresh.
             let only = NodeFilter::named([name]);
-            let Some((name, standing, reason)) = self.look(only).await?.pop() else { continue };
-            if let Some((action, told)) = terms.next(standing, drained < max)
-                && self.drain(action, &name, (standing.told, told), &reason).await?
+            let Some((name, drain_state, reason)) = self.look(only).await?.pop() else { continue };
+            if let Some((action, told)) = terms.next(drain_state, drained < max)
+                && self.drain(action, &name, (drain_state.told, told), &reason).await?
             {
-                drained = drained + usize::from(told.drained) - usize::from(standing.told.drained);
+                drained =
+                    drained + usize::from(told.drained) - usize::from(drain_state.told.drained);
             }
         }
         if withheld > 0 && !self.is_at_limit {
@@ -109,9 +111,10 @@ impl DrainHook {
             for (facts, health) in
                 page.iter().zip(self.reader.health(&knowledge, &page, Detail::Brief))
             {
-                let mut standing = DrainState::new(facts, &health, now());
-                standing.told = self.rehearsed.get(&health.name).copied().unwrap_or(standing.told);
-                nodes.push((health.name.clone(), standing, reason(&health)));
+                let mut drain_state = DrainState::new(facts, &health, now());
+                drain_state.told =
+                    self.rehearsed.get(&health.name).copied().unwrap_or(drain_state.told);
+                nodes.push((health.name.clone(), drain_state, reason(&health)));
             }
         }
         Ok(nodes)

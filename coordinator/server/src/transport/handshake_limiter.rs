@@ -33,7 +33,7 @@ impl HandshakeLimiter {
         Self { turns: Semaphore::new(AT_ONCE), freed: Notify::new() }
     }
 
-    /// Nothing, if its turn did not come in time. The handshake is then never begun.
+    /// Returns `None` on timeout. The handshake is then never begun.
     pub async fn pass<T>(&self, handshake: impl Future<Output = T>) -> Option<T> {
         let turn = timeout(MAX_WAIT, self.turn()).await.ok()?;
         let mut handshake = pin!(handshake);

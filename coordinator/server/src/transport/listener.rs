@@ -95,7 +95,7 @@ impl Listener {
                 () = slot.evicted() => note_refusal(address, NO_ROOM),
             },
             Caller::InProcess(stream) => {
-                let peer = Peer { standing: PeerAuth::Local, address: Ipv4Addr::LOCALHOST.into() };
+                let peer = Peer { auth: PeerAuth::Local, address: Ipv4Addr::LOCALHOST.into() };
                 Box::pin(self.converse(stream, peer, &slot)).await;
             }
         }
@@ -114,13 +114,13 @@ impl Listener {
             return Ok(());
         }
         let tls = self.access.grpc_tls();
-        let standing = match tls {
+        let auth = match tls {
             Some(_) => PeerAuth::Unencrypted,
             None if Box::pin(is_own_user_or_root(&stream)).await => PeerAuth::Local,
             None => PeerAuth::OtherUser,
         };
         let Some(tls) = tls.filter(|_| first == [TLS_HANDSHAKE_RECORD]) else {
-            Box::pin(self.converse(stream, Peer { standing, address }, slot)).await;
+            Box::pin(self.converse(stream, Peer { auth, address }, slot)).await;
             return Ok(());
         };
         let handshake = async { timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await };
@@ -128,8 +128,8 @@ impl Listener {
             return Ok(());
         };
         let stream = Box::new(stream?.inspect_err(|why| note_refusal(address, explain(why)))?);
-        let standing = PeerAuth::of(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
-        let peer = Peer { standing, address };
+        let auth = PeerAuth::of(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
+        let peer = Peer { auth, address };
         let is_news = |claim: &&_| self.access.registry().greet(claim, now()).is_some();
         if let Some(claim) = peer.claim().filter(is_news).cloned() {
             let greeted = self.engine.amend(peer.actor(), move |it, now| Ok(it.greet(&claim, now)));

@@ -14,7 +14,7 @@ str_enum! {
         Node = "node",
         /// Two nodes run it together, each with all of its usable devices.
         Pair = "pair",
-        /// Likewise for two nodes or more.
+        /// Two nodes or more run it together, each with all of its usable devices.
         Group = "group",
     }
 }

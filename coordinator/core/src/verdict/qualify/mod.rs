@@ -154,16 +154,16 @@ impl Standard {
         let waivers: Vec<_> =
             record.waivers.iter().filter(|w| w.terms.expires > judge.now).cloned().collect();
         let device = |device: &Device| {
-            let excuses = Waivers::of(&waivers, Some(device));
-            self.device(judge, facts, device, &excuses)
+            let applicable = Waivers::of(&waivers, Some(device));
+            self.device(judge, facts, device, &applicable)
         };
         let devices: Vec<_> = record.devices().map(device).collect();
-        let excuses = Waivers::of(&waivers, None);
-        let is_waived = |case: &CaseName| excuses.cover_case(case);
+        let applicable = Waivers::of(&waivers, None);
+        let is_waived = |case: &CaseName| applicable.cover_case(case);
         let exemptions =
             Exemptions { is_waived: Some(&is_waived), broken_backend: self.backend.is_some() };
         let mut reasons = judge.worded(judge.node_findings(facts, exemptions));
-        reasons.retain(|finding| !excuses.cover_code(finding.code));
+        reasons.retain(|finding| !applicable.cover_code(finding.code));
 
         let all = reasons.iter().chain(devices.iter().flat_map(|device| &device.reasons));
         let verdict = match all.map(|finding| finding.state).max() {
@@ -180,11 +180,11 @@ impl Standard {
         judge: &Judge<'_>,
         facts: &NodeFacts,
         device: &Device,
-        excuses: &Waivers<'_>,
+        applicable: &Waivers<'_>,
     ) -> DeviceQualification {
         let (node, evidence) = (&facts.record, facts.evidence.of(&device.id));
         let knowledge = judge.knowledge;
-        let mut evidence = excuses.strike_from(evidence, knowledge);
+        let mut evidence = applicable.strike_from(evidence, knowledge);
         self.tolerate_slowness(&mut evidence, knowledge);
         let mut qualified = DeviceQualification {
             id: device.id.clone(),
@@ -200,8 +200,8 @@ impl Standard {
             reasons: judge.device_findings(node, device, &evidence),
         };
         self.hold_metrics(&mut qualified, device, &evidence, knowledge);
-        let first_open = self.count_cells(&mut qualified, device, &evidence, excuses);
-        qualified.reasons.extend(self.unjudged_floors(device, &evidence, knowledge, excuses));
+        let first_open = self.count_cells(&mut qualified, device, &evidence, applicable);
+        qualified.reasons.extend(self.unjudged_floors(device, &evidence, knowledge, applicable));
 
         let advice = || Advice::RunProfile(Some(node.name.clone()));
         if let Some((requirement, backend)) = first_open {
@@ -227,7 +227,7 @@ impl Standard {
                 .reasons
                 .push(Finding::new(FindingCode::ShortLoad, message).advising(advice()));
         }
-        qualified.reasons.retain(|finding| !excuses.cover_code(finding.code));
+        qualified.reasons.retain(|finding| !applicable.cover_code(finding.code));
         DeviceQualification { reasons: judge.worded(qualified.reasons), ..qualified }
     }
 
@@ -237,7 +237,7 @@ impl Standard {
         qualified: &mut DeviceQualification,
         device: &Device,
         evidence: &Evidence,
-        excuses: &Waivers<'_>,
+        applicable: &Waivers<'_>,
     ) -> Option<(&Requirement, Backend)> {
         let backends: Vec<_> =
             device.backends().filter(|&own| self.backend.is_none_or(|only| only == own)).collect();
@@ -267,7 +267,7 @@ impl Standard {
                     qualified.passed += 1;
                 } else if key.is_some_and(|key| unsupported.contains(key)) && !case.required {
                     qualified.unsupported += 1;
-                } else if excuses.cover_case(&case.name) {
+                } else if applicable.cover_case(&case.name) {
                     qualified.waived += 1;
                 } else {
                     qualified.open += 1;
