@@ -6,7 +6,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-use gpufarm_model::{Component, Device, Group, NodeName, Outcome, Scope};
+use gpufarm_model::{Component, Device, Group, NodeName, Outcome, Scope, Timestamp};
 
 use super::offer::NodeOffer;
 use super::{Job, Member, QuotaSlots, Reservation, Scheduler};
@@ -15,10 +15,14 @@ use crate::context::Context;
 use crate::fleet::Fleet;
 use crate::index::CaseIndex;
 use crate::runs::Run;
-use crate::signal::{Cells, Signal};
+use crate::signal::Signal;
 
 fn can_join(node: &NodeName, run: &Run, fleet: &Fleet) -> bool {
     fleet.takes_work(node) && !run.is_kept_from(node, fleet)
+}
+
+fn is_for(job: &Job, run: &Run, case: CaseIndex) -> bool {
+    job.run == run.plan.id && job.cases.contains(case)
 }
 
 /// Whether a reserving job on several nodes has lost a member, or a member its cells.
@@ -71,6 +75,21 @@ impl Draft {
         self.nodes.insert(member.node.clone());
         self.members.push(member);
     }
+
+    /// Adds the partners that can join now. Returns whether another could join later.
+    fn fill_up(&mut self, partners: &[Member], run: &Run, fleet: &Fleet) -> bool {
+        let mut may_grow = false;
+        for partner in partners {
+            if self.is_full() {
+                break;
+            }
+            match (self.has_room_for(&partner.node, fleet), can_join(&partner.node, run, fleet)) {
+                (true, true) => self.add(partner.clone(), fleet),
+                (has_room, _) => may_grow |= has_room,
+            }
+        }
+        may_grow
+    }
 }
 
 impl Scheduler {
@@ -90,82 +109,71 @@ impl Scheduler {
     }
 
     fn match_nodes(&mut self, run: &Run, case: CaseIndex, fleet: &Fleet, cx: &mut Context) {
-        let is_for_it = |it: &Reservation| it.job.run == run.plan.id && it.job.cases.contains(case);
         // Any one group takes a shared run's cell for all of them.
-        if run.is_shared() && self.reservations.values().any(is_for_it) {
+        if run.is_shared() && self.reservations.values().any(|it| is_for(&it.job, run, case)) {
             return;
         }
+        let mut drafts = self.draft_groups(run, case, fleet, cx.now);
+        if run.is_shared() {
+            drafts.truncate(1);
+        }
+        let (lost, now) = (self.queue_of(run).lost_partners.clone(), cx.now);
+        let partners = LazyCell::new(|| {
+            let may_serve =
+                |it: &&NodeRecord| !lost.contains(&it.name) && !fleet.is_away(&it.name, now);
+            let nodes = fleet.records().filter(may_serve);
+            let mut all: Vec<_> = nodes.filter_map(|it| partner(it, run, case, fleet)).collect();
+            all.sort_by_key(|&(has_passed, _)| !has_passed);
+            Vec::from_iter(all.into_iter().map(|(_, partner)| partner))
+        });
+        for mut draft in drafts {
+            let may_grow = !draft.is_full() && draft.fill_up(&partners, run, fleet);
+            match &draft.members[..] {
+                [_] if may_grow => {}
+                [alone] => cx.emit(Signal::NoPartner(
+                    alone.cells(run.plan.id, [case].into_iter().collect()),
+                )),
+                _ => self.reserve_group(draft.members, run, case, cx),
+            }
+        }
+    }
+
+    /// Groups the nodes that are ready for the case. A group that is not full is left out for as
+    /// long as another node may soon be ready.
+    fn draft_groups(
+        &self,
+        run: &Run,
+        case: CaseIndex,
+        fleet: &Fleet,
+        now: Timestamp,
+    ) -> Vec<Draft> {
         let (mut open, mut full, mut is_anyone_coming) = (Vec::<Draft>::new(), Vec::new(), false);
         for node in run.candidates.keys() {
             let offer = NodeOffer::new(run, node, fleet);
             let Some(cells) = offer.for_group(case) else { continue };
-            let has_own_cells =
-                |it: &Reservation| it.job.member(node).is_some_and(|it| !it.candidates.is_empty());
-            if self.reservations_on(node).any(|it| is_for_it(it) && has_own_cells(it)) {
+            let mut jobs =
+                self.reservations_on(node).map(|it| &it.job).filter(|job| is_for(job, run, case));
+            if jobs.any(|job| job.member(node).is_some_and(|it| !it.candidates.is_empty())) {
                 continue;
             }
             if !can_join(node, run, fleet) {
-                is_anyone_coming |= !fleet.is_connected(node) && !fleet.is_away(node, cx.now);
+                is_anyone_coming |= !fleet.is_connected(node) && !fleet.is_away(node, now);
             } else if offer.has_own_cells_waiting() {
                 is_anyone_coming = true;
             } else {
-                let place = open
-                    .iter()
-                    .position(|draft| draft.has_room_for(node, fleet))
-                    .unwrap_or_else(|| {
-                        open.push(Draft::new(run, case));
-                        open.len() - 1
-                    });
+                let place = open.iter().position(|draft| draft.has_room_for(node, fleet));
+                let place = place.unwrap_or_else(|| {
+                    open.push(Draft::new(run, case));
+                    open.len() - 1
+                });
                 open[place].add(cells.into(), fleet);
                 full.extend(open[place].is_full().then(|| open.remove(place)));
             }
         }
-
-        let lost = self.queue_of(run).lost_partners.clone();
-        let now = cx.now;
-        let partners = LazyCell::new(|| {
-            let may_serve =
-                |it: &&NodeRecord| !lost.contains(&it.name) && !fleet.is_away(&it.name, now);
-            let mut all: Vec<_> = fleet
-                .records()
-                .filter(may_serve)
-                .filter_map(|it| partner(it, run, case, fleet))
-                .collect();
-            all.sort_by_key(|&(has_passed, _)| !has_passed);
-            all
-        });
-        let drafts = full.into_iter().chain(open.into_iter().filter(|_| !is_anyone_coming));
-        for mut draft in drafts.take(if run.is_shared() { 1 } else { usize::MAX }) {
-            let mut may_get_partner = false;
-            if !draft.is_full() {
-                for (_, partner) in partners.iter() {
-                    match (
-                        draft.has_room_for(&partner.node, fleet),
-                        can_join(&partner.node, run, fleet),
-                    ) {
-                        (true, true) => draft.add(partner.clone(), fleet),
-                        (has_room, _) => may_get_partner |= has_room,
-                    }
-                    if draft.is_full() {
-                        break;
-                    }
-                }
-            }
-            if draft.members.len() > 1 {
-                self.reserve_group(draft.members, run, case, cx);
-            } else if let Some(Member { node, backend, candidates, .. }) =
-                draft.members.pop().filter(|_| !may_get_partner)
-            {
-                let cases = [case].into_iter().collect();
-                cx.emit(Signal::NoPartner(Cells {
-                    run: run.plan.id,
-                    node,
-                    backend,
-                    candidates,
-                    cases,
-                }));
-            }
+        if !is_anyone_coming {
+            full.append(&mut open);
         }
+        full
     }
 
     fn reserve_group(

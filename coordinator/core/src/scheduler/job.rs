@@ -107,6 +107,11 @@ impl Member {
         }
     }
 
+    pub fn cells(&self, run: RunId, cases: IndexSet<CaseIndex>) -> Cells {
+        let (node, candidates) = (self.node.clone(), self.candidates.clone());
+        Cells { run, node, backend: self.backend, candidates, cases }
+    }
+
     pub fn has_started(&self) -> bool {
         self.progress != Progress::Assigned
     }
@@ -142,9 +147,7 @@ impl Job {
     }
 
     pub(super) fn cells_of(&self, member: &Member) -> Cells {
-        let Member { node, backend, candidates, .. } = member;
-        let (node, candidates, cases) = (node.clone(), candidates.clone(), self.cases.clone());
-        Cells { run: self.run, node, backend: *backend, candidates, cases }
+        member.cells(self.run, self.cases.clone())
     }
 
     /// An error outweighs a failure, since a member that could not run makes its partners fail.
