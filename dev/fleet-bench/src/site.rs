@@ -66,10 +66,12 @@ impl Site {
     }
 
     pub fn start_coordinator(&self, index: usize) -> Result<Child> {
-        let mut command =
-            self.command(&format!("coordinator --data farm --listen {}", self.addresses[index]));
+        let mut command = self.command(&format!("coordinator --listen {}", self.addresses[index]));
         command.env("FARM_PKI", self.keys.path().join("gpufarm/pki"));
-        command.envs(self.postgres.iter().map(|server| ("FARM_STORE", server.url("postgres"))));
+        match &self.postgres {
+            Some(server) => command.env("FARM_STORE", server.url("postgres")),
+            None => command.env("FARM_DATA", "farm"),
+        };
         Ok(command.spawn()?)
     }
 
