@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use gpufarm_daemon::IdleCheck;
 use gpufarm_model::file::{optional_duration, parse_toml, scalar_table};
-use gpufarm_model::{Labels, NodeName, Severities};
+use gpufarm_model::{Labels, NodeName, PortName, Severities};
 use gpufarm_pki::Folder;
 use gpufarm_wire::{Addresses, Client, Coordinators};
 use serde::Deserialize;
@@ -73,6 +73,10 @@ pub struct AgentConfig {
     pub idle_interval: Option<Duration>,
     /// How many GPUs `farmctl check` expects, unless `--gpus` says otherwise.
     pub gpus: Option<u32>,
+    /// How many network ports `farmctl check` expects to be up, unless `--ports` says otherwise.
+    pub ports: Option<u32>,
+    /// The network ports to use, unless `--port` names others.
+    pub port_names: Vec<PortName>,
     pub include_cpu: bool,
     /// The node's labels, to which `--label` adds.
     #[serde(deserialize_with = "scalar_table")]

@@ -48,6 +48,7 @@ impl Local {
             name: name.clone(),
             labels: context.agent.labels.clone(),
             include_cpu: self.include_cpu || context.agent.include_cpu,
+            ports: context.agent.port_names.clone(),
             catalogue,
             site_tests,
             idle,

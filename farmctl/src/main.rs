@@ -11,6 +11,7 @@ mod location;
 #[cfg(test)]
 mod manual;
 mod output;
+mod ports;
 mod secrets;
 mod select;
 mod signals;

@@ -4,6 +4,7 @@
 
 pub mod compute;
 pub mod framework;
+pub mod host;
 pub mod hostcall;
 pub mod memory;
 pub mod nonuniform;
@@ -32,6 +33,7 @@ const SUITES: &[fn() -> Vec<Case>] = &[
     memory::cases,
     transfer::cases,
     compute::cases,
+    host::cases,
     power::cases,
 ];
 

@@ -1,4 +1,4 @@
-//! The lines of the kernel's log that are about a GPU. The agent reads them itself, so that no call
+//! The lines of the kernel's log that are about the hardware. The agent reads them itself, so that no call
 //! into a driver that hangs can hide them.
 
 use std::collections::BTreeMap;
@@ -6,15 +6,20 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use gpufarm_model::text::clip;
 use gpufarm_model::{LibraryAttempt, LogKind, LogLine, PciAddress};
 use gpufarm_pipe::system_root;
 use rustix::fs::OFlags;
 
+use crate::host_log::HostParser;
+
 /// Bounds the work of one read, however fast the kernel logs.
 const RECORDS_PER_READ: usize = 100_000;
 const LINES_PER_READ: usize = 1024;
+/// A part can correct errors for months on end, and its counters tell how many.
+const CORRECTED_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// amdgpu's messages, in lower case. The first that a line contains decides.
 const AMDGPU: [(&str, Option<LogKind>); 23] = [
@@ -59,6 +64,8 @@ pub struct KernelLog {
     records: BufReader<File>,
     boot: String,
     parser: Parser,
+    /// When a corrected error of each part was last passed on.
+    corrected: BTreeMap<Option<PciAddress>, Instant>,
 }
 
 impl KernelLog {
@@ -67,7 +74,12 @@ impl KernelLog {
         let file = File::options().read(true).custom_flags(flags).open(root.join("dev/kmsg"))?;
         // The kernel refuses a read that is shorter than its next record.
         let records = BufReader::with_capacity(16 << 10, file);
-        Ok(Self { records, boot: read_boot_id(root)?, parser: Parser::default() })
+        Ok(Self {
+            records,
+            boot: read_boot_id(root)?,
+            parser: Parser::default(),
+            corrected: BTreeMap::new(),
+        })
     }
 
     /// Whether the log can be read, as a source of telemetry.
@@ -101,6 +113,15 @@ impl KernelLog {
             }
         }
         let mut lines = Vec::from_iter(latest.into_values());
+        self.corrected.retain(|_, told| told.elapsed() < CORRECTED_INTERVAL);
+        lines.retain(|line| {
+            let is_corrected = matches!(line.kind, LogKind::PcieCorrected | LogKind::HostCorrected);
+            let is_news = !is_corrected || !self.corrected.contains_key(&line.pci);
+            if is_corrected && is_news {
+                self.corrected.insert(line.pci, Instant::now());
+            }
+            is_news
+        });
         lines.sort_by_key(|line| line.sequence);
         lines
     }
@@ -116,6 +137,7 @@ fn variant(text: &str) -> Option<String> {
 struct Parser {
     /// NVIDIA's driver may name a GPU two lines before it says what became of it.
     last_named: Option<PciAddress>,
+    host: HostParser,
 }
 
 impl Parser {
@@ -124,7 +146,9 @@ impl Parser {
         let (header, text) = record.trim_end().split_once(';')?;
         let sequence = header.split(',').nth(1)?.parse().ok()?;
         let mut text = text.replace("\\x0a", " ");
-        let (pci, kind, xid) = self.meaning(&text)?;
+        let of_host = self.host.meaning(&text).map(|(pci, kind)| (pci, kind, None));
+        let of_gpu = || self.meaning(&text).map(|(pci, kind, xid)| (Some(pci), kind, xid));
+        let (pci, kind, xid) = of_host.or_else(of_gpu)?;
         clip(&mut text, 300);
         Some(LogLine { boot: boot.into(), sequence, pci, kind, xid, text })
     }
@@ -175,7 +199,7 @@ fn amdgpu(text: &str) -> Option<LogKind> {
     (count > 0 && !after.contains("in total")).then_some(kind)
 }
 
-fn slot_in(text: &str) -> Option<PciAddress> {
+pub fn slot_in(text: &str) -> Option<PciAddress> {
     let words = text
         .split_whitespace()
         .map(|word| word.trim_start_matches("PCI:").trim_end_matches([':', ',']));
@@ -197,7 +221,10 @@ mod tests {
             fs::write(root.path().join(file), text).unwrap();
         }
         let lines = KernelLog::open(root.path()).unwrap().read();
-        lines.iter().map(|l| format!("{} {} {} {:?}", l.sequence, l.pci, l.kind, l.xid)).collect()
+        lines
+            .iter()
+            .map(|l| format!("{} {} {} {:?}", l.sequence, l.pci.unwrap(), l.kind, l.xid))
+            .collect()
     }
 
     #[test]
@@ -320,7 +347,7 @@ mod tests {
             parser.record("", &format!("4,1,99,-;{before}"));
             let record = format!("4,2,99,-;NVRM: Xid (PCI:0000:{bus:02x}:00): {xid}, {tail}\n");
             let line = parser.record("", &record).unwrap();
-            assert_eq!((line.sequence, line.pci.bus, line.xid), (2, bus, Some(xid)));
+            assert_eq!((line.sequence, line.pci.unwrap().bus, line.xid), (2, bus, Some(xid)));
             assert!(line.text.len() <= 300);
         }
     }

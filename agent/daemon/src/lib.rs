@@ -6,7 +6,9 @@
 mod admission;
 mod capture;
 mod child;
+mod condition;
 mod discovery;
+mod host_log;
 mod kernel_log;
 mod kubelet;
 mod lines;
@@ -17,6 +19,7 @@ mod occupancy;
 mod outbox;
 mod processes;
 mod rates;
+mod sampler;
 mod shard;
 mod spool;
 mod vacate;
@@ -25,7 +28,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gpufarm_model::bounds::{LimitExceeded, check_labels};
-use gpufarm_model::{Catalogue, DeviceKind, Labels, NodeName};
+use gpufarm_model::{Catalogue, DeviceKind, Labels, NodeName, PortName};
 use gpufarm_pki::JoinToken;
 use gpufarm_site::SiteTest;
 use gpufarm_wire::{ClientError, Coordinators};
@@ -53,6 +56,8 @@ pub struct Config {
     pub name: NodeName,
     pub labels: Labels,
     pub include_cpu: bool,
+    /// The network ports to use. If this is empty, they are all the RDMA ports.
+    pub ports: Vec<PortName>,
     /// The cases that this binary's workers can run.
     pub catalogue: Catalogue,
     /// Each is in the catalogue too.
@@ -111,7 +116,7 @@ impl Agent {
         let spawner = Spawner::default();
         let (name, include_cpu) = (config.name.clone(), config.include_cpu);
         let discoverer = Discoverer { spawner: spawner.clone(), name, include_cpu };
-        let monitor = Monitor::start(discoverer, outbox.clone()).await;
+        let monitor = Monitor::start(discoverer, config.ports.clone(), outbox.clone()).await;
         let (discovery, latest) = (monitor.discovery(), monitor.latest());
         let gpus = discovery.inventory.devices.iter().filter(|d| d.kind == DeviceKind::Gpu);
         for gpu in gpus.filter(|gpu| latest.snapshot.of(gpu).is_none()) {

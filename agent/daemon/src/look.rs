@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use gpufarm_model::{LogLine, NodeName, TelemetrySnapshot};
+use gpufarm_model::{LogLine, NodeName, PortName, TelemetrySnapshot};
 use gpufarm_pipe::system_root;
 
 use crate::Capture;
 use crate::child::Spawner;
 use crate::discovery::{Discoverer, Discovery};
 use crate::kernel_log::KernelLog;
-use crate::monitor::{Sampler, first_look};
+use crate::monitor::first_look;
+use crate::sampler::Sampler;
 
 /// Starting NVML can take seconds for each GPU that nothing holds open.
 pub const TELEMETRY_DEADLINE: Duration = Duration::from_secs(40);
@@ -18,18 +19,19 @@ pub const TELEMETRY_DEADLINE: Duration = Duration::from_secs(40);
 pub async fn discover(
     name: NodeName,
     include_cpu: bool,
+    ports: Vec<PortName>,
     capture: bool,
-) -> (Discovery, Option<Capture>) {
+) -> (Discovery, TelemetrySnapshot, Option<Capture>) {
     let discoverer = Discoverer { spawner: Spawner::default(), name, include_cpu };
-    let mut sampler = Sampler::new(discoverer.spawner.clone());
+    let mut sampler = Sampler::new(discoverer.spawner.clone(), ports);
     sampler.capture = capture;
     let log = kernel_log();
     let (sample, enumerations) = first_look(&discoverer, &mut sampler).await;
     let capture = capture.then(|| Capture::new(&discoverer.name, &sample, &enumerations, &log));
-    (discoverer.conclude(enumerations, &sample), capture)
+    (discoverer.conclude(enumerations, &sample), sample.snapshot, capture)
 }
 
-/// The lines about GPUs that the kernel has logged since boot. This cannot hang.
+/// The lines about the hardware that the kernel has logged since boot. This cannot hang.
 pub fn kernel_log() -> Vec<LogLine> {
     let Ok(mut log) = KernelLog::open(&system_root()) else { return Vec::new() };
     // A read stops at a bound of its own, and the kernel's ring holds no more than a few of those.
@@ -38,8 +40,8 @@ pub fn kernel_log() -> Vec<LogLine> {
 }
 
 /// Reads this node's telemetry. No runtime is started.
-pub async fn sample(deadline: Duration) -> TelemetrySnapshot {
-    let mut sampler = Sampler::new(Spawner::default());
+pub async fn sample(ports: Vec<PortName>, deadline: Duration) -> TelemetrySnapshot {
+    let mut sampler = Sampler::new(Spawner::default(), ports);
     sampler.deadline = deadline;
     sampler.sample().await.snapshot
 }

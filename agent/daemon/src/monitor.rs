@@ -5,26 +5,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{
-    BoardReading, BoardState, Gauge, GaugeKind, LibraryAttempt, LogKind, LogLine, PciAddress,
-    Record, RuntimeState, TelemetrySnapshot, format_duration,
+    LogKind, LogLine, PciAddress, PortName, Record, RuntimeState, TelemetrySnapshot,
 };
-use gpufarm_pipe::{Enumeration, Sample, WorkerRequest, system_root};
+use gpufarm_pipe::{Enumeration, Sample, system_root};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::child::{Spawner, Worker};
+use crate::condition::{board_states, condition, error_counts};
 use crate::discovery::{Discoverer, Discovery, mask_of_usable};
 use crate::kernel_log::KernelLog;
-use crate::look::TELEMETRY_DEADLINE;
 use crate::outbox::Outbox;
-use crate::rates::Rates;
+use crate::sampler::Sampler;
 
 const UNDER_LOAD: Duration = Duration::from_millis(200);
 const AT_REST: Duration = Duration::from_secs(15);
 /// Vitals whose condition is unchanged are sent this often, for their temperatures, and ten
 /// times as often under load, where they may be the last word of a node that goes down.
 const REFRESH: Duration = Duration::from_secs(300);
+/// Errors that keep coming are told of no more often than this.
+const ERRORS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Vitals, with the time at which they were asked for.
 #[derive(Debug)]
@@ -57,9 +57,9 @@ pub struct Monitor(Arc<Shared>);
 
 impl Monitor {
     /// Returns once the devices have been listed for the first time.
-    pub async fn start(discoverer: Discoverer, outbox: Outbox) -> Self {
+    pub async fn start(discoverer: Discoverer, ports: Vec<PortName>, outbox: Outbox) -> Self {
         let asked = Instant::now();
-        let mut sampler = Sampler::new(discoverer.spawner.clone());
+        let mut sampler = Sampler::new(discoverer.spawner.clone(), ports);
         let (sample, enumerations) = first_look(&discoverer, &mut sampler).await;
         let discovery = discoverer.conclude(enumerations, &sample);
         let shared = Arc::new(Shared {
@@ -111,7 +111,7 @@ impl Monitor {
     pub async fn hive_was_upset(&self, began: Instant, own: Option<PciAddress>) -> bool {
         sleep(UNDER_LOAD * 3).await;
         self.0.last_upset().as_ref().is_some_and(|(read, line)| {
-            let is_own = own.is_some_and(|own| own.same_board(line.pci));
+            let is_own = own.zip(line.pci).is_some_and(|(own, named)| own.same_board(named));
             *read > began && (line.kind == LogKind::HiveError || !is_own)
         })
     }
@@ -131,69 +131,6 @@ pub async fn first_look(
         enumerations = discoverer.enumerate(Some(&mask)).await;
     }
     (sample, enumerations)
-}
-
-/// The telemetry worker, which is started when it is needed.
-pub struct Sampler {
-    spawner: Spawner,
-    worker: Option<Worker>,
-    log: LibraryAttempt,
-    rates: Rates,
-    pub deadline: Duration,
-    pub capture: bool,
-}
-
-impl Sampler {
-    pub fn new(spawner: Spawner) -> Self {
-        let (log, rates) = (KernelLog::attempt(&system_root()), Rates::default());
-        Self { spawner, worker: None, log, rates, deadline: TELEMETRY_DEADLINE, capture: false }
-    }
-
-    pub async fn sample(&mut self) -> Sample {
-        let asked = Instant::now();
-        let mut sample = match self.try_sample().await {
-            Ok(sample) => sample,
-            Err(read_error) => {
-                self.rest().await;
-                Sample { snapshot: TelemetrySnapshot::unreadable(read_error), ..Sample::default() }
-            }
-        };
-        self.rates.add_to(&mut sample.snapshot, asked.into_std());
-        if self.log.hint.is_some() && !sample.snapshot.boards.is_empty() {
-            let why = format!("the kernel's log cannot be read: {}", self.log.answer);
-            sample.snapshot.not_checked.push(why);
-        }
-        sample.sources.push(self.log.clone());
-        sample
-    }
-
-    async fn try_sample(&mut self) -> Result<Sample, String> {
-        let deadline = self.deadline;
-        let overdue = |_| format!("telemetry did not answer within {}", format_duration(deadline));
-        let answer = timeout(deadline, self.ask()).await.map_err(overdue)?;
-        let answer = answer.map_err(|error| format!("telemetry cannot be read: {error}"))?;
-        answer.ok_or_else(|| "reading telemetry crashed".into())
-    }
-
-    async fn ask(&mut self) -> std::io::Result<Option<Sample>> {
-        let worker = match &mut self.worker {
-            Some(worker) => {
-                worker.send(Vec::new()).await?;
-                worker
-            }
-            none => none.insert(
-                self.spawner.spawn(&WorkerRequest::Sample { capture: self.capture }, None).await?,
-            ),
-        };
-        Ok(worker.next().await)
-    }
-
-    /// Ends the worker, whose open handles would keep an operator from resetting a GPU.
-    async fn rest(&mut self) {
-        if let Some(worker) = self.worker.take() {
-            worker.end().await;
-        }
-    }
 }
 
 async fn keep_reading_log(shared: Arc<Shared>, outbox: Outbox) {
@@ -242,55 +179,15 @@ async fn keep_sampling(shared: Arc<Shared>, mut sampler: Sampler, mut sample: Sa
         if board_states(&before) != board_states(snapshot) || before.unnamed != snapshot.unnamed {
             shared.survey_now.notify_one();
         }
+        let has_counted = error_counts(&shared.news.borrow()) != error_counts(snapshot);
         if condition(&before) != condition(snapshot)
+            || (has_counted && told.elapsed() > ERRORS_INTERVAL)
             || told.elapsed() > if pause == UNDER_LOAD { REFRESH / 10 } else { REFRESH }
         {
             shared.news.send_replace(snapshot.clone());
             told = asked;
         }
     }
-}
-
-/// What would change the list of devices.
-fn board_states(snapshot: &TelemetrySnapshot) -> Vec<(PciAddress, BoardState, Option<&str>, bool)> {
-    snapshot
-        .boards
-        .iter()
-        .map(|b| (b.pci, b.state, b.driver.as_deref(), b.shows(Gauge::MigOn)))
-        .collect()
-}
-
-/// What would change a board's health, unlike its temperature or its clocks.
-fn condition(snapshot: &TelemetrySnapshot) -> impl PartialEq {
-    use Gauge::*;
-    let bears = |gauge: Gauge| match gauge {
-        UncorrectedErrors | DeferredErrors | RetiredMemory | LinkUncorrected => true,
-        LinksUp | PowerLimit | PcieWidth => true,
-        PowerCapped | ThermalSlowdown | HardwareSlowdown => false,
-        _ => matches!(gauge.kind(), GaugeKind::Flag | GaugeKind::Property),
-    };
-    let of_board = |board: &'_ BoardReading| {
-        let gauges = board.gauges.iter().filter(|(gauge, _)| bears(**gauge));
-        // These matter by their size, and not by each small change.
-        let rates = [PcieReplayRate, LinkErrorRate, LinkReplayRate, LinkRecoveryRate];
-        let rates = rates.map(|rate| board.get(rate).map(|value| value.log2() as i32));
-        let sensors =
-            [(Temperature, SlowdownTemperature), (MemoryTemperature, MemorySlowdownTemperature)];
-        let excess =
-            sensors.map(|(now, limit)| Some((board.get(now)? - board.get(limit)?).clamp(0.0, 5.0)));
-        (
-            Vec::from_iter(gauges.map(|(&gauge, &value)| (gauge, value))),
-            rates,
-            excess,
-            board.unread.clone(),
-        )
-    };
-    (
-        board_states(snapshot),
-        Vec::from_iter(snapshot.boards.iter().map(of_board)),
-        &snapshot.unnamed,
-        &snapshot.read_error,
-    )
 }
 
 /// Listing devices starts their runtimes, so it is repeated only where telemetry cannot vouch for

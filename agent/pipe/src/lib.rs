@@ -1,14 +1,14 @@
 //! The pipe between an agent and its child processes: one JSON value a line. Both ends are the same
 //! binary, so nothing here needs to stay compatible.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Backend, Device, Group, LibraryAttempt, NodeName, Observation, Phase, Runtime, Safeguards,
-    Seed, Task, TelemetrySnapshot,
+    Backend, Device, Group, LibraryAttempt, NodeName, Observation, Phase, PortName, Runtime,
+    Safeguards, Seed, Task, TelemetrySnapshot,
 };
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,7 @@ pub enum WorkerRequest {
     /// Answers with [`Enumeration`].
     Enumeration { node: NodeName, backend: Backend },
     /// Answers with a [`Sample`], and with another for each further line of input.
-    Sample { capture: bool },
+    Sample { capture: bool, ports: PortChoice },
     /// Answers with [`Progress`] as it goes.
     Run(Work),
 }
@@ -65,6 +65,15 @@ pub enum WorkerRequest {
 pub struct Enumeration {
     pub runtime: Runtime,
     pub devices: Vec<Device>,
+}
+
+/// Which network ports to read.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct PortChoice {
+    /// If this is empty, every RDMA port is read.
+    pub named: Vec<PortName>,
+    /// The ports that have refused their counters. Each try fills the kernel's log.
+    pub uncounted: BTreeSet<PortName>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -48,8 +48,8 @@ fn serve() -> io::Result<()> {
         WorkerRequest::Enumeration { node, backend } => {
             pipe.send(&enumerate::enumerate(&node, backend))
         }
-        WorkerRequest::Sample { capture } => {
-            let mut sampler = telemetry::Sampler::start(capture);
+        WorkerRequest::Sample { capture, ports } => {
+            let mut sampler = telemetry::Sampler::start(capture, ports);
             pipe.send(&sampler.sample())?;
             requests.iter().try_for_each(|()| pipe.send(&sampler.sample()))
         }

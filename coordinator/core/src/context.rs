@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Attempt, BoardEvent, CaseName, CaseResult, Catalogue, DeviceId, EventKind, NodeName, Order,
+    Attempt, BoardEvent, CaseName, CaseResult, Catalogue, EventKind, HistoryKey, NodeName, Order,
     Outcome, Severities, Timestamp, Wording,
 };
 
@@ -73,11 +73,11 @@ impl Context {
         self.batch.results.push(result);
     }
 
-    /// Adds an event to a board's history, and returns it for its details to be filled in.
+    /// Adds an event to a board's or a node's history, and returns it for its details to be filled in.
     pub fn record_event(
         &mut self,
         node: &NodeName,
-        device: &DeviceId,
+        key: impl Into<HistoryKey>,
         kind: EventKind,
         message: String,
     ) -> &mut BoardEvent {
@@ -85,6 +85,6 @@ impl Context {
         let (at, node) = (self.now, node.clone());
         let event =
             BoardEvent { at, node, kind, message, run: None, results: vec![], reading: None };
-        &mut self.batch.events.push_mut((device.clone(), self.counters.event, event)).2
+        &mut self.batch.events.push_mut((key.into(), self.counters.event, event)).2
     }
 }

@@ -142,6 +142,7 @@ impl Farm {
             }
             Event::Declare { rows, replace } => {
                 effects.decided = Some(self.fleet.declare(&rows, replace)?);
+                self.evidence.outdate_norms();
             }
             Event::Decide(decision) => effects.decided = Some(self.decide(decision)?),
             Event::HookCalled(node, state) => self.fleet.note_hook(&node, state),
@@ -257,6 +258,7 @@ impl Farm {
         expectations: &mut Expectations,
     ) {
         let Self { cx, fleet, scheduler, runs, evidence, triage } = self;
+        fleet.note_link_losses(node, &attempt, cx);
         let record = fleet.record(node);
         let device = attempt.device().and_then(|id| record.device(id));
         let expected = expectations.of(device, || record.surroundings(&evidence.knowledge().norms));
@@ -318,6 +320,7 @@ impl Farm {
             decided.cleared.extend(evidence.clear(record, decided.device.as_ref(), &faulty));
         }
         fleet.apply(decision, &decided, cx);
+        evidence.outdate_norms();
         Ok(decided)
     }
 

@@ -12,6 +12,7 @@ mod evidence;
 mod farm;
 mod fleet;
 mod index;
+mod parts;
 mod records;
 mod runs;
 mod scheduler;

@@ -30,7 +30,7 @@ pub(crate) enum Signal {
         from: NodeName,
         to: NodeName,
     },
-    /// A node's links, PCIe width or power limit have changed.
+    /// Something has changed by which a node is compared with its peers.
     NormsOutdated,
     /// An operator has taken these devices out of service.
     Withdrawn(NodeName, Vec<DeviceId>),

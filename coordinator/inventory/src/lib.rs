@@ -7,6 +7,7 @@ mod tables;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use gpufarm_model::file::FileError;
 use gpufarm_model::str_enum;
@@ -14,6 +15,7 @@ use gpufarm_model::text::counted;
 use gpufarm_model::{Declaration, Device, ExpectedNode, Field, Labels, NodeView, bounds, hostlist};
 
 const MAX_GPUS: u32 = bounds::DEVICES_PER_NODE as u32;
+const MAX_PORTS: u32 = bounds::PORTS_PER_NODE as u32;
 const MAX_VALUE_BYTES: usize = bounds::TEXT_BYTES;
 
 str_enum! {
@@ -81,6 +83,7 @@ pub fn as_seen(node: &NodeView) -> Option<Declaration> {
     let serials = serials.filter(|serial| !serial.contains(separates) && !is_mangled(serial));
     let expectation = ExpectedNode {
         gpus: boards.len() as u32,
+        ports: Some(node.ports_up).filter(|&up| up > 0),
         model: shared(|board| Some(&board.model)),
         driver: shared(|board| Some(&board.driver)),
         vbios: shared(|board| board.vbios.as_ref()),
@@ -102,6 +105,7 @@ type Take<'a> = &'a mut dyn FnMut(usize, Row) -> Result<(), FileError>;
 struct Row {
     node: String,
     gpus: String,
+    ports: Option<String>,
     model: Option<String>,
     driver: Option<String>,
     vbios: Option<String>,
@@ -125,7 +129,7 @@ impl Row {
             return Err(format!("a value is longer than {MAX_VALUE_BYTES} bytes: shorten it"));
         }
         bounds::check_labels(&self.labels).map_err(|excess| excess.to_string())?;
-        let gpus = count(&self.gpus)?;
+        let gpus = gpu_count(&self.gpus)?;
         let mut value = |field, cell: Option<String>| {
             let value = given(&cell?);
             blank.extend(value.is_none().then_some(field));
@@ -133,6 +137,9 @@ impl Row {
         };
         let expectation = ExpectedNode {
             gpus,
+            ports: value(Field::Ports, self.ports)
+                .map(|it| count("ports", &it, 0..=MAX_PORTS))
+                .transpose()?,
             model: value(Field::Model, self.model),
             driver: value(Field::Driver, self.driver),
             vbios: value(Field::Vbios, self.vbios),
@@ -152,13 +159,18 @@ fn given(text: &str) -> Option<String> {
     (!["", "-", "n/a"].contains(&&*text.to_lowercase())).then(|| text.into())
 }
 
+fn gpu_count(text: &str) -> Result<u32, String> {
+    count("gpus", text, 1..=MAX_GPUS)
+}
+
 /// A column that is formatted as numbers gives `8.0` or `8,00`.
-fn count(text: &str) -> Result<u32, String> {
+fn count(column: &str, text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
     let whole = text.split_once(['.', ',']).filter(|(_, rest)| ["0", "00"].contains(rest));
     let count = whole.map_or(text, |(whole, _)| whole).parse().ok();
-    count
-        .filter(|count| (1..=MAX_GPUS).contains(count))
-        .ok_or_else(|| format!("gpus is {text:?}: give each node's count, from 1 to {MAX_GPUS}"))
+    count.filter(|count| range.contains(count)).ok_or_else(|| {
+        let (min, max) = range.into_inner();
+        format!("{column} is {text:?}: give each node's count, from {min} to {max}")
+    })
 }
 
 fn separates(c: char) -> bool {

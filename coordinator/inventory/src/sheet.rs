@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Row, Take, count, on_line};
+use super::{Row, Take, gpu_count, on_line};
 use crate::spreadsheet::{self, unguarded};
 use gpufarm_model::file::FileError;
 use gpufarm_model::{Declaration, hostlist};
 
-const KNOWN: [&str; 6] = ["node", "gpus", "model", "driver", "vbios", "serials"];
+const KNOWN: [&str; 7] = ["node", "gpus", "ports", "model", "driver", "vbios", "serials"];
 /// Before a column's name, it makes a label of exactly that name.
 const LABEL: &str = "label:";
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -36,7 +36,7 @@ pub(super) fn read(text: &str, take: Take<'_>) -> Result<(), FileError> {
     let columns = columns(&header.cells).map_err(|why| on_line(header.line, why))?;
 
     // Sorting a sheet can move its header down among the rows.
-    let is_row = |row: Row| count(&row.gpus).is_ok() && row.node.contains(char::is_numeric);
+    let is_row = |row: Row| gpu_count(&row.gpus).is_ok() && row.node.contains(char::is_numeric);
     if let Some(stray) = titles.iter().find(|title| title.row(&columns).is_ok_and(is_row)) {
         let why = format!("this row is above the header on line {}: move it below", header.line);
         return Err(on_line(stray.line, why));
@@ -124,6 +124,10 @@ fn explicit_label(name: &str) -> Option<&str> {
 fn resembles(name: &str, known: &str) -> bool {
     let (name, slips) = (name.to_lowercase(), if known.len() > 5 { 2 } else { 1 });
     let mut words = name.split(|c: char| !c.is_alphabetic());
+    // `Switch port` and `Parts` are labels.
+    if known == "ports" {
+        return words.any(|word| ["ports", "prots"].contains(&word));
+    }
     name.contains(known.strip_suffix("als").unwrap_or(known))
         || words.any(|word| strsim::damerau_levenshtein(word, known) <= slips)
         || (known == "serials" && ["sn", "s/n"].contains(&&*name))
@@ -169,6 +173,7 @@ impl Record {
                     row.node = cell;
                 }
                 Column::Known("gpus") => row.gpus = cell,
+                Column::Known("ports") => row.ports = Some(cell),
                 Column::Known("model") => row.model = Some(cell),
                 Column::Known("driver") => row.driver = Some(cell),
                 Column::Known("vbios") => row.vbios = Some(cell),
@@ -198,6 +203,7 @@ pub(super) fn write(rows: &[Declaration]) -> String {
         let known = [
             hostlist::fold(nodes),
             expected.gpus.to_string(),
+            expected.ports.map(|ports| ports.to_string()).unwrap_or_default(),
             expected.model.clone().unwrap_or_default(),
             expected.driver.clone().unwrap_or_default(),
             expected.vbios.clone().unwrap_or_default(),

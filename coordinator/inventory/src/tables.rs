@@ -23,6 +23,8 @@ struct Table {
     node: String,
     #[serde(deserialize_with = "words")]
     gpus: String,
+    #[serde(default, deserialize_with = "some_words")]
+    ports: Option<String>,
     model: Option<String>,
     driver: Option<String>,
     vbios: Option<String>,
@@ -50,8 +52,8 @@ pub(super) fn read(text: &str, take: Take<'_>) -> Result<(), FileError> {
     let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
     parse_toml::<File>(text)?.nodes.into_iter().try_for_each(|table| {
         let line = breaks.partition_point(|&at| at < table.span().start) + 1;
-        let Table { node, gpus, model, driver, vbios, serials, labels } = table.into_inner();
-        take(line, Row { node, gpus, model, driver, vbios, serials, labels })
+        let Table { node, gpus, ports, model, driver, vbios, serials, labels } = table.into_inner();
+        take(line, Row { node, gpus, ports, model, driver, vbios, serials, labels })
     })
 }
 
@@ -64,6 +66,7 @@ pub(super) fn write(rows: &[Declaration]) -> String {
         let fields = [
             ("node", Some(string(&hostlist::fold(nodes)))),
             ("gpus", Some(expected.gpus.into())),
+            ("ports", expected.ports.map(Value::from)),
             ("model", expected.model.as_deref().map(string)),
             ("driver", expected.driver.as_deref().map(string)),
             ("vbios", expected.vbios.as_deref().map(string)),

@@ -10,6 +10,7 @@ use crate::text::{Painted, counts, safe, say};
 struct CheckJson<'a> {
     verdict: Verdict,
     gpus: usize,
+    ports: usize,
     reasons: Vec<&'a Finding>,
     notices: Vec<&'a Finding>,
     tests: Option<crate::runs::RunJson<'a>>,
@@ -20,6 +21,8 @@ pub struct Check {
     pub verdict: Verdict,
     /// The boards that telemetry lists.
     pub gpus: usize,
+    /// The network ports that are up.
+    pub ports: usize,
     /// Worst first.
     pub findings: Vec<Finding>,
     /// The tests, if any were run.
@@ -30,7 +33,14 @@ impl Check {
     pub fn json(&self) -> impl Serialize {
         let (notices, reasons) = self.findings.iter().partition(|it| it.is_notice());
         let tests = self.run.as_ref().map(crate::runs::json);
-        CheckJson { verdict: self.verdict, gpus: self.gpus, reasons, notices, tests }
+        CheckJson {
+            verdict: self.verdict,
+            gpus: self.gpus,
+            ports: self.ports,
+            reasons,
+            notices,
+            tests,
+        }
     }
 
     /// Its first line will do as a scheduler's reason.
@@ -41,7 +51,9 @@ impl Check {
             say!(text, "{level}[{code}] {}\n  -> {}", safe(message), safe(action));
         }
         let tested = self.run.as_ref().map(|run| format!("; {}", counts(&run.counts)));
-        let seen = counted(self.gpus, "GPU") + &tested.unwrap_or_default();
+        let ports = (self.ports > 0).then(|| format!(", {}", counted(self.ports, "port")));
+        let seen =
+            counted(self.gpus, "GPU") + &ports.unwrap_or_default() + &tested.unwrap_or_default();
         say!(text, "check: {} ({seen})", self.verdict.painted());
         text
     }

@@ -1,8 +1,11 @@
 //! What discovery found on this node, and what it tried.
 
-use gpufarm_model::{Backend, Device, DeviceList, LibraryAttempt, Runtime, format_bytes};
+use gpufarm_model::{
+    Backend, Device, DeviceList, Host, LibraryAttempt, Runtime, TelemetrySnapshot, format_bytes,
+};
 use serde::Serialize;
 
+use crate::parts::{PortJson, host_table, port_json, port_table};
 use crate::text::{Table, bold, model, or_dash, safe, say};
 
 #[derive(Serialize)]
@@ -12,6 +15,8 @@ struct FoundJson<'a> {
     runtimes: &'a [Runtime],
     telemetry: &'a [LibraryAttempt],
     masks: &'a [String],
+    ports: Vec<PortJson<'a>>,
+    host: Option<&'a Host>,
 }
 
 #[derive(Serialize)]
@@ -42,13 +47,18 @@ pub struct Found<'a> {
     /// The CPU devices that want `--include-cpu`.
     pub left_out: &'a [Device],
     pub telemetry: &'a [LibraryAttempt],
+    /// Unset where only the devices matter.
+    pub snapshot: Option<&'a TelemetrySnapshot>,
 }
 
 impl Found<'_> {
     pub fn json(&self) -> impl Serialize {
         let DeviceList { devices, runtimes, masks, .. } = self.inventory;
         let (devices, left_out) = (devices_json(devices), devices_json(self.left_out));
-        FoundJson { devices, left_out, runtimes, telemetry: self.telemetry, masks }
+        let ports = self.snapshot.iter().flat_map(|snapshot| &snapshot.ports);
+        let ports = ports.map(|port| port_json(port, false)).collect();
+        let host = self.snapshot.and_then(|snapshot| snapshot.host.as_deref());
+        FoundJson { devices, left_out, runtimes, telemetry: self.telemetry, masks, ports, host }
     }
 
     pub fn text(&self) -> String {
@@ -90,6 +100,12 @@ impl Found<'_> {
         }
         for device in self.left_out {
             say!(text, "Left out without --include-cpu: {}", model(device.kind, &device.model));
+        }
+        if let Some(TelemetrySnapshot { ports, product, host, .. }) = self.snapshot {
+            let host = host.as_ref().map(|host| host_table(product.as_deref(), host));
+            for table in [port_table(ports), host].into_iter().flatten() {
+                text += &format!("\n{table}");
+            }
         }
         text
     }

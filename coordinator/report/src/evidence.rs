@@ -1,14 +1,15 @@
-//! All that is known of one board, as the files of an archive for its return.
+//! All that is known of one board or one node, as the files of an archive for its return.
 
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    BoardEvent, CaseResult, DeviceHealth, EventKind, History, NodeHealth, ResultId, RunId,
-    Timestamp, format_bytes, format_number,
+    BoardEvent, CaseResult, Device, DeviceHealth, EventKind, Finding, Health, History, NodeHealth,
+    ResultId, RunId, Timestamp, format_bytes, format_number,
 };
 use serde::Serialize;
 
 use crate::export::facts;
+use crate::parts::{host_facts, host_identity, port_health_table};
 use crate::results::replay;
 use crate::text::{Table, model, or_dash, safe, say};
 use crate::{health, history, results};
@@ -25,6 +26,7 @@ fn pretty(value: impl Serialize) -> String {
     format!("{:#}\n", serde_json::json!(value))
 }
 
+const GONE: &str = "no longer in the fleet";
 const FAILURES_SHOWN: usize = 20;
 /// For a vendor who has never seen gpufarm.
 const GUIDE: &str = "
@@ -35,7 +37,8 @@ from the time in the first line.
 
     failures.json  each failure, with its wrong values, seed and versions
     triage.json    each attempt of triage
-    health.json    the device's state and its reasons
+    health.json    its state and its reasons
+    host.json      the server, with its versions, its parts and their error counts
     history.json   all that has happened to it, with its operators' decisions
     kernel.log     what the kernel logged against it; empty if nothing was seen
     replay.txt     a command that repeats each failure on the node
@@ -52,7 +55,20 @@ pub struct Evidence {
     pub left_out: u64,
 }
 
+/// Whether a result belongs in the evidence of the board or node whose history this is.
+pub fn is_of(history: &History, result: &CaseResult) -> bool {
+    match &history.device {
+        Some(device) => result.attempt.device() == Some(&device.id),
+        None => result.node.as_ref() == Some(&history.node),
+    }
+}
+
 impl Evidence {
+    /// The board's id, or the node's name.
+    pub fn subject(&self) -> &str {
+        self.history.device.as_ref().map_or(self.history.node.as_str(), |it| it.id.as_str())
+    }
+
     /// Each file's name and text. The summary comes first, and carries colour codes.
     pub fn files(&self) -> Vec<(&'static str, String)> {
         let log = self.events(EventKind::Logged);
@@ -61,10 +77,15 @@ impl Evidence {
         let replays = self.failures().filter_map(|result| {
             Some(format!("# {} on {}\n{}\n", result.id, result.node.as_ref()?, replay(result)?))
         });
+        let health = match self.history.device {
+            Some(_) => pretty(self.present().map(|it| health::device_json(it, false))),
+            None => pretty(self.node.as_ref().map(|it| health::node_json(it, false))),
+        };
         vec![
             ("summary.txt", self.summary()),
             ("history.json", pretty(history::json(&self.history))),
-            ("health.json", pretty(self.present().map(|it| health::device_json(it, false)))),
+            ("health.json", health),
+            ("host.json", pretty(self.node.as_ref().map(|node| &node.host))),
             ("failures.json", pretty(Vec::from_iter(self.failures().map(results::json)))),
             ("triage.json", pretty(self.triage_json())),
             ("kernel.log", log.collect()),
@@ -72,10 +93,10 @@ impl Evidence {
         ]
     }
 
-    /// The board's own failures, without those of triage.
+    /// Its own failures, without those of triage.
     pub fn failures(&self) -> impl Iterator<Item = &CaseResult> {
-        self.results.values().filter(|CaseResult { attempt, .. }| {
-            attempt.device() == Some(&self.history.device.id)
+        self.results.values().filter(|result @ CaseResult { attempt, .. }| {
+            is_of(&self.history, result)
                 && attempt.purpose.counts()
                 && attempt.outcome().is_failure()
         })
@@ -90,7 +111,8 @@ impl Evidence {
     }
 
     fn present(&self) -> Option<&DeviceHealth> {
-        self.node.as_ref()?.devices.iter().find(|own| own.device.id == self.history.device.id)
+        let id = &self.history.device.as_ref()?.id;
+        self.node.as_ref()?.devices.iter().find(|own| own.device.id == *id)
     }
 
     fn triage_json(&self) -> Vec<TriageJson<'_>> {
@@ -104,9 +126,12 @@ impl Evidence {
     }
 
     fn summary(&self) -> String {
-        let (id, version) = (&self.history.device.id, env!("CARGO_PKG_VERSION"));
+        let (id, version) = (self.subject(), env!("CARGO_PKG_VERSION"));
         let mut text = format!("Evidence of {id}, as of {}, by gpufarm {version}\n\n", self.made);
-        text += &self.identity().to_string();
+        text += &match &self.history.device {
+            Some(device) => self.board_identity(device).to_string(),
+            None => self.node_identity(),
+        };
         for event in self.events(EventKind::Diagnosed) {
             say!(text, "\nTRIAGE: {}", safe(&event.message));
             for attempt in self.attempts(event) {
@@ -129,6 +154,7 @@ impl Evidence {
         }
         let recorded = || self.history.events.iter().rev().find_map(|event| event.reading.as_ref());
         match self.present().and_then(|own| own.reading.as_ref()).or_else(recorded) {
+            None if self.history.device.is_none() => {}
             None => say!(text, "\nLAST TELEMETRY: none"),
             Some(reading) => {
                 say!(text, "\nLAST TELEMETRY:");
@@ -140,8 +166,17 @@ impl Evidence {
         text + "\nHISTORY of " + &history::text(&self.history) + GUIDE
     }
 
-    fn identity(&self) -> Table {
-        let device = &self.history.device;
+    fn node_identity(&self) -> String {
+        let mut table = Table::default();
+        let Some(node) = &self.node else { return format!("The node is {GONE}.\n") };
+        let facts = node.host.iter().flat_map(|host| host_facts(node.product.as_deref(), host));
+        facts.for_each(|(name, value)| table.row([name.into(), value]));
+        add_state(&mut table, node.state, node.reasons().into_iter().map(|(_, reason)| reason));
+        let ports = port_health_table(&node.ports).map(|ports| format!("\n{ports}"));
+        table.to_string() + &ports.unwrap_or_default()
+    }
+
+    fn board_identity(&self, device: &Device) -> Table {
         let mut table = Table::default();
         let mut row = |name: &str, value: String| table.row([name.into(), value]);
         row("model", model(device.kind, &device.model));
@@ -151,11 +186,22 @@ impl Evidence {
         row("VBIOS", or_dash(device.vbios.as_ref()));
         row("driver", safe(&device.driver));
         device.access.iter().for_each(|way| row(&way.backend.to_string(), safe(&way.runtime)));
-        let gone = "no longer in the fleet".into();
-        row("state", self.present().map_or(gone, |own| own.state.to_string()));
-        for reason in self.present().iter().flat_map(|own| &own.reasons) {
-            row("because", format!("{} [{}]", safe(&reason.message), reason.code));
+        if let Some(NodeHealth { product, host: Some(host), .. }) = &self.node {
+            host_identity(product.as_deref(), host)
+                .into_iter()
+                .for_each(|(name, it)| row(name, it));
+        }
+        match self.present() {
+            Some(own) => add_state(&mut table, own.state, &own.reasons),
+            None => row("state", GONE.into()),
         }
         table
+    }
+}
+
+fn add_state<'a>(table: &mut Table, state: Health, reasons: impl IntoIterator<Item = &'a Finding>) {
+    table.row(["state".into(), state.to_string()]);
+    for reason in reasons {
+        table.row(["because".into(), format!("{} [{}]", safe(&reason.message), reason.code)]);
     }
 }

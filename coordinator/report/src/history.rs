@@ -1,4 +1,4 @@
-//! The life of one board.
+//! The life of one board, or of one node's host and ports.
 
 use gpufarm_model::{EventKind, Gauge, History, NodeName, ResultId, RunId};
 use serde::Serialize;
@@ -15,7 +15,7 @@ struct AllJson<'a> {
 
 #[derive(Serialize)]
 pub(crate) struct HistoryJson<'a> {
-    board: DeviceJson<'a>,
+    board: Option<DeviceJson<'a>>,
     node: &'a NodeName,
     events: Vec<EventJson<'a>>,
 }
@@ -47,7 +47,11 @@ pub(crate) fn json(history: &History) -> HistoryJson<'_> {
         results: &it.results,
         telemetry: it.reading.as_ref().map(|reading| &reading.gauges),
     });
-    HistoryJson { board: (&history.device).into(), node: &history.node, events: events.collect() }
+    HistoryJson {
+        board: history.device.as_ref().map(DeviceJson::from),
+        node: &history.node,
+        events: events.collect(),
+    }
 }
 
 pub fn text(History { device, node, events }: &History) -> String {
@@ -63,6 +67,9 @@ pub fn text(History { device, node, events }: &History) -> String {
             detail,
         ]);
     }
+    let Some(device) = device else {
+        return format!("{}: its host and its ports\n\n{table}", bold(node));
+    };
     let serial = device
         .serial
         .as_ref()

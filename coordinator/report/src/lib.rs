@@ -15,6 +15,7 @@ pub mod history;
 mod html;
 pub mod inventory;
 pub mod nodes;
+mod parts;
 pub mod problems;
 pub mod qualification;
 pub mod results;

@@ -9,7 +9,7 @@ use gpufarm_core::{FleetSnapshot, Knowledge, NodeFacts, Settings};
 use gpufarm_model::Refusal;
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
-    CaseResult, Catalogue, Device, NodeFilter, NodeHealth, NodeName, NodeView, QualifyRequest,
+    CaseResult, Catalogue, History, NodeFilter, NodeHealth, NodeName, NodeView, QualifyRequest,
     ResultFilter, ResultId, RunId, RunSummary,
 };
 use gpufarm_store::Store;
@@ -185,30 +185,29 @@ impl Reader {
         }
     }
 
-    pub async fn boards(&self, name: String) -> Result<Vec<(Device, NodeName)>, Status> {
+    pub async fn histories(&self, name: String) -> Result<Vec<History>, Status> {
+        let empty = |device, node| History { device, node, events: Vec::new() };
         let wanted = name.clone();
         let boards = self.read(move |store| store.boards(&wanted)).await?;
         // The two GPUs of a GB200 module share a serial, as do a board's partitions.
         let is_serial = boards.iter().all(|(device, _)| device.serial.as_ref() == Some(&name));
+        let is_exact = !boards.is_empty()
+            && (is_serial || boards.iter().any(|(device, _)| device.id.as_str() == name));
+        // A device with no UUID has an id that starts with its node's name.
+        if let Some(node) = name.parse().ok().filter(|_| !is_exact)
+            && self.fleet()?.nodes.contains_key(&node)
+        {
+            return Ok(vec![empty(None, node)]);
+        }
         match boards.len() {
             count @ 2.. if !is_serial => Err(Status::invalid_argument(format!(
                 "{count} devices answer to {name:?}: give a whole id"
             ))),
-            1.. => Ok(boards),
-            0 => {
-                let nodes = &self.fleet()?.nodes;
-                let node = name.parse::<NodeName>().ok().filter(|node| nodes.contains_key(node));
-                Err(Status::not_found(match node {
-                    Some(node) => format!(
-                        "{node} is a node: name one of the devices that `farmctl health {node}` lists"
-                    ),
-                    None => {
-                        format!(
-                            "no device has the id or serial {name:?}: `farmctl nodes` lists them"
-                        )
-                    }
-                }))
-            }
+            1.. => Ok(boards.into_iter().map(|(device, node)| empty(Some(device), node)).collect()),
+            0 => Err(Status::not_found(format!(
+                "no device has the id or serial {name:?}, and no node that name: `farmctl nodes` \
+                 lists them"
+            ))),
         }
     }
 

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, Read, Write};
 
 use gpufarm_core::{Batch, Counters, Records};
 use gpufarm_model::{
-    Actor, AuditAction, AuditEntry, AuditEvent, BoardEvent, DeviceId, ResultId, RunSummary,
+    Actor, AuditAction, AuditEntry, AuditEvent, BoardEvent, HistoryKey, ResultId, RunSummary,
     Timestamp,
 };
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
@@ -104,7 +104,7 @@ fn for_each_batch(store: &Store, mut take: impl FnMut(Batch) -> Result<()>) -> R
             take(Batch { records, ..Batch::default() })?;
         }
     }
-    for page in store.pages::<(DeviceId, u64, BoardEvent)>(Table::Events) {
+    for page in store.pages::<(HistoryKey, u64, BoardEvent)>(Table::Events) {
         let events = page?.into_iter().filter(|&(_, number, _)| number <= last.event).collect();
         take(Batch { events, ..Batch::default() })?;
     }

@@ -85,10 +85,10 @@ pub fn writes(batch: &Batch) -> Result<Writes> {
     for record @ (device, _) in &records.boards {
         writes.put(Table::Boards.key().text(device.id.as_str()), record)?;
     }
-    for (device, number, event) in &batch.events {
+    for (key, number, event) in &batch.events {
         writes.put(
-            Table::Events.key().text(device.as_str()).number(*number),
-            &(device, number, event),
+            Table::Events.key().text(&key.to_string()).number(*number),
+            &(key, number, event),
         )?;
     }
     for credential in &records.credentials {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use gpufarm_core::{Batch, Records, RunPlan};
 use gpufarm_model::{
-    AuditEntry, BoardEvent, CaseResult, Device, DeviceId, Epoch, NodeName, ResultFilter, ResultId,
-    RunId, RunSummary,
+    AuditEntry, BoardEvent, CaseResult, Device, Epoch, HistoryKey, NodeName, ResultFilter,
+    ResultId, RunId, RunSummary,
 };
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
@@ -144,23 +144,23 @@ impl Store {
         Ok(found)
     }
 
-    /// A board's events after the one numbered `after`, oldest first, each with its number.
+    /// A history's events after the one numbered `after`, oldest first, each with its number.
     pub fn events(
         &self,
-        board: &DeviceId,
+        key: &HistoryKey,
         after: u64,
         limit: usize,
     ) -> Result<Vec<(u64, BoardEvent)>> {
-        let all = Table::Events.key().text(board.as_str());
+        let all = Table::Events.key().text(&key.to_string());
         let keys = all.clone().number(after).successor()..all.end();
-        let events: Vec<(DeviceId, _, _)> = self.scan(keys, Direction::Ascending, limit)?;
+        let events: Vec<(HistoryKey, _, _)> = self.scan(keys, Direction::Ascending, limit)?;
         Ok(events.into_iter().map(|(_, number, event)| (number, event)).collect())
     }
 
-    /// A board's last events, newest first, each with its number.
-    pub fn latest_events(&self, board: &DeviceId, limit: usize) -> Result<Vec<(u64, BoardEvent)>> {
-        let all = Table::Events.key().text(board.as_str());
-        let events: Vec<(DeviceId, _, _)> =
+    /// A history's last events, newest first, each with its number.
+    pub fn latest_events(&self, key: &HistoryKey, limit: usize) -> Result<Vec<(u64, BoardEvent)>> {
+        let all = Table::Events.key().text(&key.to_string());
+        let events: Vec<(HistoryKey, _, _)> =
             self.scan(all.clone()..all.end(), Direction::Descending, limit)?;
         Ok(events.into_iter().map(|(_, number, event)| (number, event)).collect())
     }

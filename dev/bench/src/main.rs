@@ -3,6 +3,7 @@
 mod baseline;
 mod cases;
 mod compare;
+mod host;
 mod stress;
 mod subject;
 
@@ -36,6 +37,9 @@ enum Command {
         #[arg(long, default_value = "5s")]
         time: String,
     },
+    /// Run the host suite and a plain STREAM triad by turns. Needs cc. On a host with several NUMA
+    /// nodes, bind it to one with `numactl -N 0`.
+    Host,
     /// Run cases in this one process, as profilers and sanitizers need, and print their times.
     Cases(cases::Arguments),
 }
@@ -46,6 +50,7 @@ fn main() -> anyhow::Result<()> {
     match arguments.command {
         Command::Compare { prefixes } => compare::run(&subjects, &prefixes),
         Command::Stress { time } => stress::run(&subjects, &time),
+        Command::Host => host::run(&subjects[0]),
         Command::Cases(arguments) => cases::run(&subjects, arguments),
     }
 }

@@ -1,4 +1,4 @@
-//! What a simulated node says: eight sound GPUs, whose figures scatter by a percent.
+//! What a simulated node says: eight sound GPUs, whose figures scatter by a percent, and eight ports.
 //!
 //! The generator shares its cores with the coordinator, so what does not change is encoded once.
 //! Protobuf merges messages that are laid end to end.
@@ -116,7 +116,13 @@ pub fn snapshot(node: &FakeNode) -> TelemetrySnapshot {
             ..BoardReading::new(device.pci?)
         })
     };
-    TelemetrySnapshot::new(node.identity.inventory.devices.iter().filter_map(reading).collect())
+    let boards = node.identity.inventory.devices.iter().filter_map(reading).collect();
+    TelemetrySnapshot {
+        product: Some("Simulated server".into()),
+        host: Some(gpufarm_sim::host(node.identity.node.as_str()).into()),
+        ports: (0..GPUS).map(gpufarm_sim::port).collect(),
+        ..TelemetrySnapshot::new(boards)
+    }
 }
 
 /// For each device, what all the attempts of its latest shard begin with.

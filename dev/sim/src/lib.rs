@@ -4,6 +4,7 @@
 mod connection;
 mod node;
 mod serve;
+mod server;
 
 use gpufarm_model::{
     Backend, BackendAccess, Device, DeviceId, DeviceKind, DeviceList, Runtime, RuntimeState,
@@ -12,6 +13,7 @@ use gpufarm_model::{
 pub use self::connection::Connection;
 pub use self::node::{FakeNode, Step, StepKind};
 pub use self::serve::{News, Script, serve};
+pub use self::server::{host, port};
 
 /// A GPU that HIP lists.
 pub fn gpu(id: DeviceId) -> Device {

@@ -8,6 +8,7 @@ use gpufarm_pki::Folder;
 use crate::config::{Context, data_folder, kernel_cache};
 use crate::exit::{Exit, Result};
 use crate::input::read_token;
+use crate::ports::PortNames;
 use crate::select::distinct;
 use crate::signals::Interrupt;
 use crate::site::SiteTests;
@@ -30,6 +31,8 @@ pub struct Agent {
     /// Tests CPU devices too
     #[arg(long)]
     include_cpu: bool,
+    #[command(flatten)]
+    ports: PortNames,
     /// Labels the node, for --where
     #[arg(long, value_name = "K=V", num_args = 1..)]
     label: Vec<Label>,
@@ -66,6 +69,7 @@ impl Agent {
                 .chain(distinct("--label", self.label)?)
                 .collect(),
             include_cpu: self.include_cpu || context.agent.include_cpu,
+            ports: self.ports.or_configured(context),
             catalogue,
             site_tests,
             idle: context.idle_check()?,

@@ -19,6 +19,7 @@ use crate::exit::{Exit, Failure, Result};
 use crate::follow::Follower;
 use crate::local::Local;
 use crate::output::{Output, note};
+use crate::ports::PortNames;
 use crate::select;
 
 /// The wait for telemetry once the kernel's log has failed the node, whose driver may well hang.
@@ -31,12 +32,17 @@ const AFTER_A_FAULT: Duration = Duration::from_secs(5);
 /// GPUs fail alike, and none passes. A failed conformance test counts only if another GPU passes it.
 #[derive(Debug, Args)]
 #[command(
-    after_help = "Examples:\n  farmctl check --gpus 8\n  farmctl check --active --boards 2,3"
+    after_help = "Examples:\n  farmctl check --gpus 8 --ports 8\n  farmctl check --active --boards 2,3"
 )]
 pub struct Check {
     /// How many GPUs the node should have
     #[arg(long, value_name = "N")]
     gpus: Option<u32>,
+    /// How many network ports should be up
+    #[arg(long, value_name = "N")]
+    ports: Option<u32>,
+    #[command(flatten)]
+    port_names: PortNames,
     /// Fails on a warning too, such as a pending remap or ECC that is off
     #[arg(long)]
     strict: bool,
@@ -85,11 +91,15 @@ impl Check {
         let has_failed = logged
             .iter()
             .any(|it| it.state == Health::Unhealthy && it.code != FindingCode::InitFailed);
+        let deadline = if has_failed { AFTER_A_FAULT } else { TELEMETRY_DEADLINE };
         let snapshot =
-            gpufarm_daemon::sample(if has_failed { AFTER_A_FAULT } else { TELEMETRY_DEADLINE })
-                .await;
+            gpufarm_daemon::sample(self.port_names.or_configured(context), deadline).await;
         let declared = Declared::of(&context.agent.labels).map_err(Failure::input)?;
-        let wanted = Wanted { gpus: self.gpus.or(context.agent.gpus), declared };
+        let wanted = Wanted {
+            gpus: self.gpus.or(context.agent.gpus),
+            ports: self.ports.or(context.agent.ports),
+            declared,
+        };
         let mut findings = check::findings(&snapshot, &log, wanted, site, &ENGLISH);
         let mut run = None;
         if self.active && check::verdict(&findings, self.strict) != Verdict::Fail {
@@ -104,7 +114,8 @@ impl Check {
             run = Some(tested.run);
         }
         let verdict = check::verdict(&findings, self.strict);
-        let report = Report { verdict, gpus: snapshot.boards.len(), findings, run };
+        let ports = snapshot.ports.iter().filter(|port| port.is_active()).count();
+        let report = Report { verdict, gpus: snapshot.boards.len(), ports, findings, run };
         self.output.show(|| report.json(), || report.text())?;
         // Only now, so that a check that is killed while it waits loses no line.
         self.log_cursor.iter().zip(log.last()).for_each(|(file, line)| save_cursor(file, line));

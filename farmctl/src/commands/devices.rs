@@ -8,8 +8,9 @@ use gpufarm_report::devices::Found;
 use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
 use crate::output::Output;
+use crate::ports::PortNames;
 
-/// List this node's devices, and the libraries that were tried
+/// List this node's devices and network ports, and the libraries that were tried
 ///
 /// Exits 3 if it finds no device at all.
 #[derive(Debug, Args)]
@@ -26,6 +27,8 @@ pub struct Devices {
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
     #[command(flatten)]
+    port_names: PortNames,
+    #[command(flatten)]
     output: Output,
 }
 
@@ -33,13 +36,14 @@ impl Devices {
     pub async fn run(self, context: &Context) -> Result {
         let include_cpu = self.include_cpu || context.agent.include_cpu;
         let name = context.node_name(self.name)?;
-        let (discovery, capture) =
-            gpufarm_daemon::discover(name, include_cpu, self.capture.is_some()).await;
+        let ports = self.port_names.or_configured(context);
+        let (discovery, snapshot, capture) =
+            gpufarm_daemon::discover(name, include_cpu, ports, self.capture.is_some()).await;
         if let Some((file, capture)) = self.capture.zip(capture) {
             std::fs::write(&file, capture.json())
                 .map_err(|error| Failure::unwritable(&file, error))?;
         }
-        let found = found(&discovery);
+        let found = Found { snapshot: Some(&snapshot), ..found(&discovery) };
         self.output.show(|| found.json(), || found.text())?;
         let usable = discovery.inventory.devices.iter().any(|device| !device.access.is_empty());
         let only_cpus = discovery.inventory.devices.is_empty() && !discovery.left_out.is_empty();
@@ -52,5 +56,6 @@ pub fn found(discovery: &Discovery) -> Found<'_> {
         inventory: &discovery.inventory,
         left_out: &discovery.left_out,
         telemetry: &discovery.telemetry,
+        snapshot: None,
     }
 }

@@ -27,13 +27,13 @@ struct ArchiveJson<'a> {
 /// The first failure of each kind is kept even beyond this.
 const RESULTS_KEPT: usize = 2000;
 
-/// Write one archive of all that is known of a board, for its return
+/// Write one archive of all that is known of a board or a node, for its return
 ///
 /// The board may have vanished, or have been replaced.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl evidence 1653724027006 --output rma-4711.tar.gz")]
 pub struct Evidence {
-    /// The device's id, the start of its id, or its serial
+    /// The device's id, the start of its id, or its serial; or a node's name
     device: String,
     /// Where to write it [default: evidence-DEVICE.tar.gz]
     #[arg(long = "output", short = 'o', value_name = "FILE")]
@@ -51,7 +51,7 @@ impl Evidence {
         let Some(first) = all.first() else {
             return Err(Failure::new(Exit::Incomplete, "the coordinator sent no history"));
         };
-        let device = &first.history.device.id;
+        let device = first.subject();
         let failures: usize = all.iter().map(|evidence| evidence.failures().count()).sum();
         let path = self.file.unwrap_or_else(|| format!("evidence-{device}.tar.gz").into());
         archive(&all)
@@ -85,7 +85,7 @@ async fn gather(client: &Client, history: History) -> Result<evidence::Evidence>
     for run in history.events.iter().filter_map(|event| event.run).collect::<BTreeSet<_>>() {
         let mut failures = client.results(run, filter.clone()).await?;
         while let Some(failure) = failures.next().await? {
-            let is_own = failure.attempt.device() == Some(&history.device.id);
+            let is_own = evidence::is_of(&history, &failure);
             match is_own && !results.contains_key(&failure.id) {
                 true if results.len() < RESULTS_KEPT => _ = results.insert(failure.id, failure),
                 true => left_out += 1,
@@ -106,7 +106,7 @@ async fn gather(client: &Client, history: History) -> Result<evidence::Evidence>
 fn archive(all: &[evidence::Evidence]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     for evidence in all {
-        let folder = format!("evidence-{}", evidence.history.device.id);
+        let folder = format!("evidence-{}", evidence.subject());
         for (name, text) in evidence.files() {
             let text = anstream::adapter::strip_str(&text).to_string();
             let mut header = tar::Header::new_gnu();

@@ -5,11 +5,11 @@ use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::Output;
 
-/// Follow a board from node to node
+/// Follow a board from node to node, or a node's host and ports
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl history 1653724027006")]
 pub struct History {
-    /// The device's id, the start of its id, or its serial
+    /// The device's id, the start of its id, or its serial; or a node's name
     device: String,
     #[command(flatten)]
     output: Output,

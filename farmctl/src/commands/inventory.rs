@@ -26,9 +26,9 @@ pub struct Inventory {
 enum Action {
     /// Declare the nodes of a CSV or TOML file. With one bad row, nothing is imported
     ///
-    /// The columns are node (a name or a hostlist) and gpus. model, driver, vbios and serials are
-    /// checked where given, and any other column is a label. A column that the file lacks stays as
-    /// it was, and an empty cell withdraws its value.
+    /// The columns are node (a name or a hostlist) and gpus. ports, model, driver, vbios and serials
+    /// are checked where given, and any other column is a label. A column that the file lacks stays
+    /// as it was, and an empty cell withdraws its value.
     #[command(after_help = "Example:\n  farmctl inventory import fleet.csv")]
     Import {
         /// The inventory

@@ -24,6 +24,7 @@ pub const TEXT_BYTES: usize = 512;
 /// What a result or an agent says of a failure.
 pub const MESSAGE_TEXT_BYTES: usize = 2048;
 pub const DEVICES_PER_NODE: usize = 256;
+pub const PORTS_PER_NODE: usize = 256;
 /// The patterns, devices or quotas of a request.
 pub const SELECTORS: usize = 1000;
 /// Runs that have not ended.

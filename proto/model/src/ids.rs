@@ -102,6 +102,10 @@ name!(
     DeviceId, "device id", "._-"
 );
 name!(
+    /// An RDMA adapter and a port's number, as in `mlx5_0:1`, or an Ethernet interface.
+    PortName, "port name", "._-:"
+);
+name!(
     /// A case, named like a path: `sort/pairs/f32-f64`.
     CaseName, "case name", "._-+/"
 );
@@ -138,6 +142,11 @@ impl CaseName {
     /// Whether a file on the node declares it.
     pub fn is_sites(&self) -> bool {
         self.suite() == "site"
+    }
+
+    /// Whether it tests the node around the devices, so that what it finds is no one device's.
+    pub fn is_of_node(&self) -> bool {
+        self.suite() == "host"
     }
 
     /// Whether the site says, by this name, that it tests the network between nodes.

@@ -33,24 +33,28 @@ pub use component::declared::Declared;
 pub use component::device::{Backend, BackendAccess, Device, DeviceKind, PciAddress};
 pub use component::expected_node::{Declaration, ExpectedNode, Field, names_model};
 pub use component::filter::{LabelFilter, NodeFilter};
+pub use component::host::{
+    Aspect, Dimm, Drive, Hidden, Host, IommuMode, Lanes, NumaNode, PcieLink,
+};
 pub use component::hostlist;
 pub use component::id::Component;
 pub use component::node::{
     DeviceList, Label, Labels, LibraryAttempt, NodeView, Runtime, RuntimeState,
 };
+pub use component::port::{LinkRate, LinkState, Port, PortKind, Slot};
 pub use enums::StrEnum;
 pub use health::chart::{Burn, Distribution, GpuCounts, Likeness, Peak, PeerGroup, Point, Rank};
 pub use health::decision::{AdminAction, Decided, Decision, Note, Waiver, WaiverTerms};
 pub use health::finding::{Finding, FindingCode, Remedy};
-pub use health::history::{BoardEvent, EventKind, History};
+pub use health::history::{BoardEvent, EventKind, History, HistoryKey};
 pub use health::qualification::{
     DeviceQualification, FloorUse, NodeQualification, Qualification, QualifyRequest,
 };
 pub use health::severity::{Severities, Severity};
-pub use health::{DeviceHealth, Health, MetricValue, NodeHealth, SuiteStatus};
+pub use health::{DeviceHealth, Health, MetricValue, NodeHealth, PortHealth, SuiteStatus};
 pub use ids::{
-    CaseName, DeviceId, Epoch, Invalid, MemberName, NodeName, ResultId, RunId, Seed, ShardId,
-    SpoolId,
+    CaseName, DeviceId, Epoch, Invalid, MemberName, NodeName, PortName, ResultId, RunId, Seed,
+    ShardId, SpoolId,
 };
 pub use reason::advice::Advice;
 pub use reason::refusal::{Denial, Refusal, Unmatched};
@@ -64,6 +68,7 @@ pub use run::group::Group;
 pub use run::shard::{Hello, Milestone, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};
 pub use run::{Coverage, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate};
 pub use telemetry::by_gauge::ByGauge;
+pub use telemetry::counter::{Counter, Counters, rises};
 pub use telemetry::gauge::{Gauge, GaugeKind, Unread};
 pub use telemetry::{BoardReading, BoardState, Level, LogKind, LogLine, TelemetrySnapshot, Trace};
 pub use time::{Timestamp, format_duration, parse_duration, parse_time};

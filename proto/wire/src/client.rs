@@ -145,7 +145,7 @@ impl Client {
             self.many(self.rpc().get_history(pb::GetHistoryRequest { device }).await)?;
         let mut histories = Vec::<History>::new();
         while let Some(part) = parts.next().await? {
-            match histories.last_mut().filter(|last| last.device.id == part.device.id) {
+            match histories.last_mut().filter(|last| last.key() == part.key()) {
                 Some(last) => last.events.extend(part.events),
                 None => histories.push(part),
             }

@@ -51,6 +51,7 @@ fn result() -> Spooled {
     let Task { case, params, timeout, attempt, purpose } = tasks.remove(0);
     let metrics = [("rate".into(), 1.5)].into();
     let attempt = Attempt {
+        port_errors: [].into(),
         group: None,
         run,
         setup: None,

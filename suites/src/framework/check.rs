@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use gpufarm_model::{Mismatch, Mismatches};
 
 /// How many values were compared, and which were wrong. A case that compares nothing cannot pass.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Check {
     pub compared: u64,
     pub mismatches: Mismatches,

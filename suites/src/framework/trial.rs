@@ -142,7 +142,12 @@ fn judge(Check { compared, mismatches }: Check, stop: Option<Stop>) -> Observati
     });
     match stopped {
         // A case that gives its own reason for wrong data knows best.
-        Some(seen) if matches!(seen.cause, Some(Cause::WrongAnswer | Cause::BadLink)) => {
+        Some(seen)
+            if matches!(
+                seen.cause,
+                Some(Cause::WrongAnswer | Cause::BadLink | Cause::HostMemory)
+            ) =>
+        {
             Observation { mismatches, ..seen }
         }
         _ if !mismatches.is_empty() => {

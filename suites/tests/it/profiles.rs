@@ -29,8 +29,9 @@ fn suites<'a>(names: impl Iterator<Item = &'a CaseName>) -> BTreeSet<&'a str> {
 }
 
 #[test]
-fn quick_has_a_slice_of_every_suite_and_every_compute_case() {
-    let (quick, all) = (cases_of("quick"), ordinary_cases());
+fn quick_has_a_slice_of_every_gpu_suite_and_every_compute_case() {
+    let (quick, mut all) = (cases_of("quick"), ordinary_cases());
+    all.retain(|case| !case.name.is_of_node());
     let is_in_quick = |case: &CaseSpec| quick.iter().any(|chosen| chosen.name == case.name);
     assert!(all.iter().filter(|case| case.name.suite() == "compute").all(is_in_quick));
     assert_eq!(

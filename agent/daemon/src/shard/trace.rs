@@ -69,10 +69,12 @@ pub struct Recorder {
     shard: ShardId,
     outbox: Outbox,
     monitor: Monitor,
-    /// Absent if none of the devices has telemetry.
+    /// Absent if none of the devices has telemetry, and the node has no port.
     samples: Option<watch::Receiver<Arc<Stamped>>>,
     latest: Arc<Stamped>,
     windows: HashMap<DeviceId, (Device, Window)>,
+    /// For each device, the sample against which its next result counts the ports' errors.
+    port_marks: HashMap<DeviceId, Arc<Stamped>>,
     /// Results, each with the time at which its case ended.
     held: Vec<(Instant, Attempt)>,
     ready: Vec<Attempt>,
@@ -88,7 +90,9 @@ impl Recorder {
             shard,
             outbox: node.outbox.clone(),
             monitor: node.monitor.clone(),
-            samples: (!windows.is_empty()).then(|| node.monitor.follow()),
+            samples: (!windows.is_empty() || !latest.snapshot.ports.is_empty())
+                .then(|| node.monitor.follow()),
+            port_marks: devices.iter().map(|it| (it.id.clone(), latest.clone())).collect(),
             latest,
             windows,
             held: Vec::new(),
@@ -101,6 +105,7 @@ impl Recorder {
         if !self.held.is_empty() {
             return;
         }
+        self.port_marks.values_mut().for_each(|mark| *mark = self.latest.clone());
         for (device, window) in self.windows.values_mut() {
             self.latest
                 .snapshot
@@ -145,6 +150,10 @@ impl Recorder {
                     window.add(reading, *asked);
                 }
                 attempt.telemetry = Some(window.take());
+            }
+            if let Some(mark) = attempt.device().and_then(|id| self.port_marks.get_mut(id)) {
+                let before = std::mem::replace(mark, self.latest.clone());
+                attempt.port_errors = snapshot.port_errors_since(&before.snapshot);
             }
             self.ready.push(attempt);
         }

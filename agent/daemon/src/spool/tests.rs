@@ -116,7 +116,7 @@ fn a_full_spool_says_so_until_it_is_acknowledged_and_its_file_does_not_grow_for_
 fn a_flood_of_log_lines_is_dropped_and_other_records_never_are() {
     let data = TempDir::new().unwrap();
     let mut spool = Spool::open(data.path()).unwrap();
-    let (boot, text, pci) = (String::new(), String::new(), "1:00.0".parse().unwrap());
+    let (boot, text, pci) = (String::new(), String::new(), "1:00.0".parse().ok());
     let line = LogLine { boot, sequence: 1, pci, kind: LogKind::Reset, xid: None, text };
     spool.append(vec![Record::Started(ShardId(1)); MAX_LOG_LINES]).unwrap();
     spool.append(vec![Record::Logged(line); MAX_LOG_LINES + 5]).unwrap();

@@ -1,7 +1,8 @@
-//! Reads the boards. It only ever reads: no clock, limit or mode is changed.
+//! Reads the boards, the ports and the host. It only ever reads: no clock, limit or mode is changed.
 
 mod amdgpu;
 mod capture;
+mod node;
 mod nvml;
 mod pcie;
 mod sampler;

@@ -1,6 +1,6 @@
-//! The PCIe path from a board to its host. The narrowest link on it is the one that matters.
+//! The PCIe path from a device to its host. The narrowest link on it is the one that matters.
 
-use gpufarm_model::Gauge;
+use gpufarm_model::{Gauge, Lanes, PcieLink};
 
 use super::sheet::Sheet;
 use super::sysfs::SysPath;
@@ -39,6 +39,22 @@ impl Upstream {
 /// A device's own link, as sysfs has it.
 pub fn read_link(device: &SysPath, sheet: &mut Sheet<'_>) {
     FILES.into_iter().for_each(|(gauge, file)| sheet.note(gauge, read(device, file)));
+}
+
+/// The narrowest and slowest link between a device and the CPU.
+pub fn path_link(device: &SysPath, is_guest: bool) -> Option<PcieLink> {
+    let Upstream(bridges) = Upstream::of(Some(device), is_guest);
+    let least = |file: String| {
+        let own = read(device, &file)?;
+        Some(bridges.iter().filter_map(|bridge| read(bridge, &file)).fold(own, f64::min) as u8)
+    };
+    let lanes = |which: &str| {
+        Some(Lanes {
+            generation: least(format!("{which}_link_speed"))?,
+            width: least(format!("{which}_link_width"))?,
+        })
+    };
+    Some(PcieLink { now: lanes("current")?, best: lanes("max").filter(|_| !bridges.is_empty()) })
 }
 
 fn read(device: &SysPath, file: &str) -> Option<f64> {

@@ -6,15 +6,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{BoardReading, BoardState, Gauge, LibraryAttempt};
-use gpufarm_pipe::Sample;
+use gpufarm_pipe::{PortChoice, Sample};
 use parking_lot::Mutex;
 
+use super::node::NodeSampler;
 use super::{Board, Unnamed, capture, root, sources};
 
 /// How long a sample waits for a board, before it goes out with the board's last reading.
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// A healthy driver can be slow while another process starts up, but not this slow.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 
 enum Answer {
     /// Comes first, so that a board whose gauges block can still be named.
@@ -117,16 +118,18 @@ pub struct Sampler {
     probes: Vec<BoardThread>,
     sources: Vec<LibraryAttempt>,
     read_error: Option<String>,
-    host: Option<String>,
+    product: Option<String>,
+    node: Option<NodeSampler>,
 }
 
 impl Sampler {
-    pub fn start(is_capture: bool) -> Self {
+    pub fn start(is_capture: bool, ports: PortChoice) -> Self {
         if is_capture {
             capture::start();
         }
-        let host = root().join("sys/class/dmi/id/product_name").word();
-        let (mut sampler, progress) = (Self { host, ..Self::default() }, Progress::new());
+        let product = root().join("sys/class/dmi/id/product_name").word();
+        let node = Some(NodeSampler::start(&root(), ports));
+        let (mut sampler, progress) = (Self { product, node, ..Self::default() }, Progress::new());
         for source in sources() {
             sampler
                 .probes
@@ -146,18 +149,22 @@ impl Sampler {
 
     fn gather(&mut self, patience: Duration) {
         self.probes.iter_mut().for_each(|probe| probe.ask(Instant::now()));
+        self.node.iter_mut().for_each(|node| node.ask(Instant::now()));
         self.probes.iter_mut().for_each(|probe| probe.listen(patience));
+        self.node.iter_mut().for_each(|node| node.listen(TIMEOUT));
     }
 
     fn report(&self, now: Instant) -> Sample {
         let mut sample = Sample {
             sources: self.sources.clone(),
-            is_waiting: self.probes.iter().any(|probe| probe.asked.is_some()),
+            is_waiting: self.probes.iter().any(|probe| probe.asked.is_some())
+                || self.node.as_ref().is_some_and(NodeSampler::is_waiting),
             raw: capture::so_far(),
             ..Sample::default()
         };
         let snapshot = &mut sample.snapshot;
-        (snapshot.read_error, snapshot.host) = (self.read_error.clone(), self.host.clone());
+        (snapshot.read_error, snapshot.product) = (self.read_error.clone(), self.product.clone());
+        self.node.iter().for_each(|node| node.report(now, snapshot));
         let reports = self.probes.iter().filter_map(|it| Some((it.label.clone(), it.report(now)?)));
         let reports = Vec::from_iter(reports);
         let any_answers = reports.iter().any(|(_, report)| report.is_ok());

@@ -18,6 +18,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub struct SysPath {
     root: Arc<Path>,
     relative: PathBuf,
+    /// Whether a capture keeps what is read.
+    is_recorded: bool,
 }
 
 /// The error number of a read that failed.
@@ -46,15 +48,32 @@ impl From<Errno> for Miss {
 impl SysPath {
     pub fn root(root: &Path) -> Self {
         let root = root.canonicalize().unwrap_or_else(|_| root.into());
-        Self { root: root.into(), relative: PathBuf::new() }
+        Self { root: root.into(), relative: PathBuf::new(), is_recorded: true }
+    }
+
+    /// The same path, for files that hold serial numbers and must stay out of a capture.
+    pub fn unrecorded(&self) -> Self {
+        Self { is_recorded: false, ..self.clone() }
+    }
+
+    fn at(&self, relative: PathBuf) -> Self {
+        Self { root: self.root.clone(), relative, is_recorded: self.is_recorded }
+    }
+
+    pub fn name(&self) -> &str {
+        self.relative.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.join(path).resolve().is_some()
     }
 
     pub fn join(&self, path: impl AsRef<Path>) -> Self {
-        Self { root: self.root.clone(), relative: self.relative.join(path) }
+        self.at(self.relative.join(path))
     }
 
     pub fn parent(&self) -> Option<Self> {
-        Some(Self { root: self.root.clone(), relative: self.relative.parent()?.into() })
+        Some(self.at(self.relative.parent()?.into()))
     }
 
     pub fn full(&self) -> PathBuf {
@@ -62,7 +81,11 @@ impl SysPath {
     }
 
     fn record(&self, answer: impl FnOnce() -> FileAnswer) {
-        capture::record(|raw| _ = raw.files.insert(self.relative.display().to_string(), answer()));
+        if self.is_recorded {
+            capture::record(|raw| {
+                _ = raw.files.insert(self.relative.display().to_string(), answer())
+            });
+        }
     }
 
     /// The folder that a symbolic link leads to.
@@ -71,7 +94,7 @@ impl SysPath {
         if relative != self.relative {
             self.record(|| FileAnswer::Link(relative.display().to_string()));
         }
-        Some(Self { root: self.root.clone(), relative })
+        Some(self.at(relative))
     }
 
     /// The names in a folder, in order.
@@ -82,6 +105,10 @@ impl SysPath {
         names.sort();
         self.record(|| FileAnswer::Folder(names.clone()));
         Some(names)
+    }
+
+    pub fn children(&self) -> Vec<Self> {
+        self.list().unwrap_or_default().iter().map(|name| self.join(name)).collect()
     }
 
     pub fn head(&self, limit: u64) -> Result<Vec<u8>, Errno> {
@@ -109,6 +136,10 @@ impl SysPath {
     /// A name or a version, if there is one.
     pub fn word(&self) -> Option<String> {
         self.text().ok().filter(|text| !text.is_empty())
+    }
+
+    pub fn count(&self) -> Option<u64> {
+        self.text().ok()?.parse().ok()
     }
 
     /// The number with which the file begins, as in `16.0 GT/s PCIe`.

@@ -79,7 +79,7 @@ impl Baselines {
         if let Some(nominal) = baseline.nominal.filter(|_| baseline.is_below_nominal(measure.value))
         {
             let percent = measure.value / nominal * 100.0;
-            return format!("{value} {unit}, at {percent:.0}% of the board's nominal rate");
+            return format!("{value} {unit}, at {percent:.0}% of the nominal rate");
         }
         let percent = baseline.relative(measure.value, series.better).unwrap_or(1.0) * 100.0;
         format!("{value} {unit}, at {percent:.0}% of the median speed of {peers} peers")

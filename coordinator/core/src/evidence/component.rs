@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use gpufarm_model::text::clip;
 use gpufarm_model::{
-    Attempt, Backend, Burn, CaseResult, Cause, Class, Device, FindingCode, Health, Limits, Outcome,
-    PciAddress, Purpose, ResultId, RunId, Scope, Setup, Timestamp,
+    Attempt, Backend, Burn, CaseName, CaseResult, Cause, Class, Device, FindingCode, Health,
+    Limits, Outcome, PciAddress, Purpose, ResultId, RunId, Scope, Setup, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -108,8 +108,10 @@ impl Fault {
     }
 
     /// Whether every device of the test shows the fault, and none is to blame.
-    pub(super) fn is_the_hosts(&self) -> bool {
-        matches!(self.code, FindingCode::SiteNodeTest | FindingCode::SiteGroupTest)
+    pub(super) fn is_the_hosts(&self, case: &CaseName) -> bool {
+        use FindingCode::*;
+        matches!(self.code, SiteNodeTest | SiteGroupTest | HostMemoryError)
+            || (self.code == OutOfLimit && case.is_of_node())
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -122,8 +124,10 @@ impl Fault {
 
     /// Only an operator's `clear` lifts it.
     fn is_permanent(&self, knowledge: &Knowledge) -> bool {
-        matches!(self.code, FindingCode::WrongAnswer | FindingCode::BadLink)
-            && !self.is_software(knowledge)
+        matches!(
+            self.code,
+            FindingCode::WrongAnswer | FindingCode::BadLink | FindingCode::HostMemoryError
+        ) && !self.is_software(knowledge)
     }
 
     pub fn is_software(&self, knowledge: &Knowledge) -> bool {
@@ -433,6 +437,7 @@ fn fault_code(attempt: &Attempt) -> Option<FindingCode> {
             Some(FindingCode::SiteGroupTest)
         }
         (_, Some(Cause::OutOfLimit)) => Some(FindingCode::OutOfLimit),
+        (_, Some(Cause::HostMemory)) => Some(FindingCode::HostMemoryError),
         (_, Some(Cause::BadLink)) => Some(FindingCode::BadLink),
         (_, Some(Cause::Overheated)) => Some(FindingCode::Overheated),
         (_, Some(Cause::SiteTest)) => Some(match attempt.scope {

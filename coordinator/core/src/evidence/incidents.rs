@@ -12,13 +12,14 @@ impl EvidenceBook {
         let Some(code) = telemetry::meaning(line, &node.snapshot, severities) else { return };
         let incident = Incident::of(line, code, cx.now);
         let is_notice = severities.state(code, incident.xid) == Health::Healthy;
-        let is_on_board =
-            |it: &&Device| !code.is_of_node() && it.pci.is_some_and(|pci| pci.same_board(line.pci));
-        let devices: Vec<_> = node.all_devices().filter(is_on_board).collect();
+        let board = line.pci.filter(|_| !code.is_of_node());
+        let devices = Vec::from_iter(board.into_iter().flat_map(|pci| node.devices_at(pci)));
         // A GPU that a mask hides is not this agent's to report.
-        if devices.is_empty() && (code.is_of_node() || node.inventory.masks.is_empty()) {
-            let incident = Incident { slot: Some(line.pci), ..incident.clone() };
+        let is_own = code.is_of_node() || incident.is_of_part() || node.inventory.masks.is_empty();
+        if devices.is_empty() && is_own {
+            let incident = Incident { slot: line.pci, ..incident.clone() };
             self.table.get_mut(&node.name, Component::Host).log_on_host(incident);
+            cx.record_event(&node.name, &node.name, EventKind::Logged, line.text.clone());
         }
         for Device { id, .. } in devices {
             self.table.get_mut(&node.name, id).log(incident.clone(), is_notice);
@@ -32,7 +33,7 @@ impl EvidenceBook {
             node.inventory.devices.iter().any(|it| it.pci.is_some_and(|pci| pci.same_board(slot)))
         };
         self.retain_incidents(node, Component::Host, |_, it| {
-            it.code.is_of_node() || !it.slot.is_some_and(is_filled)
+            it.code.is_of_node() || it.is_of_part() || !it.slot.is_some_and(is_filled)
         });
     }
 
@@ -53,8 +54,10 @@ impl EvidenceBook {
         });
         // A GPU that could not be listed is not among the devices that pass, so its incident stands.
         self.retain_incidents(node, Component::Host, |book, incident| {
-            let is_liftable =
-                incident.code.is_of_node() || incident.code.state() == Health::Healthy;
+            // Nor do the GPUs' passes show that a DIMM or a drive has been replaced.
+            let is_liftable = incident.code.is_of_node()
+                || incident.code.state() == Health::Healthy
+                || (incident.is_of_part() && incident.code.state() < Health::Unhealthy);
             !is_liftable || !node.present().all(|device| has_passed_since(book, device, incident))
         });
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::baselines::Baselines;
 use super::variants::VariantTable;
+use crate::parts::Census;
 use crate::signature::Signature;
 use crate::telemetry::Norms;
 
@@ -18,6 +19,8 @@ pub struct Knowledge {
     pub(crate) software: KnownSoftwareFaults,
     #[serde(default)]
     pub(crate) norms: Norms,
+    #[serde(default)]
+    pub(crate) census: Census,
 }
 
 /// The failures that triage has found to be the software's, oldest first.

@@ -13,6 +13,12 @@ const MIN_TIMED_BYTES: f64 = (1 << 30) as f64;
 
 pub(crate) fn likeness(attempt: &Attempt, node: &NodeRecord, device: &Device) -> Likeness {
     let count = |metric: &str| attempt.observation.metrics.get(metric).map(|&value| value as u32);
+    if attempt.case.suite() == "host" {
+        let cpu = node.snapshot.host.as_ref().and_then(|host| host.cpu_model.clone());
+        let host = [node.snapshot.product.clone(), cpu].into_iter().flatten();
+        let host = Some(Vec::from_iter(host).join(" with "));
+        return Likeness { units: count("threads"), host, ..Likeness::default() };
+    }
     let is_node_wide = attempt.scope != Scope::Device;
     let is_of_host = HOST_CASES.contains(&attempt.case.as_str());
     // Nothing is known of what a site's test measures, so every trait may bear on it.
@@ -24,18 +30,22 @@ pub(crate) fn likeness(attempt: &Attempt, node: &NodeRecord, device: &Device) ->
         units: Some(device.compute_units),
         devices: is_node_wide.then_some(devices * nodes),
         direct_peers: count("direct_peers"),
-        host: (is_of_host || is_opaque).then(|| node.snapshot.host.clone().unwrap_or_default()),
+        host: (is_of_host || is_opaque).then(|| node.snapshot.product.clone().unwrap_or_default()),
         pcie_generation: generation.filter(|_| is_of_host).map(|generation| generation as u32),
     }
 }
 
-/// The nominal bandwidth of a whole board's memory, if that is what the metric measures.
+/// The nominal bandwidth of a whole board's memory, if that is what the metric measures. A host's
+/// NUMA nodes are nominally alike.
 pub(crate) fn nominal(
     attempt: &Attempt,
     metric: &MetricSpec,
     node: &NodeRecord,
     device: &Device,
 ) -> Option<f64> {
+    if attempt.case.suite() == "host" {
+        return (metric.name == "balance").then_some(1.0);
+    }
     let board = node.snapshot.of(device)?;
     let is_whole =
         !board.shows(Gauge::MigOn) && board.get(Gauge::Partitions).is_none_or(|count| count <= 1.0);
@@ -59,7 +69,7 @@ mod tests {
             Attempt { case: case.parse().unwrap(), scope, ..sim.results.remove(0).attempt };
         let mut node = NodeRecord::new(name("a"));
         node.inventory = hello("a", gpus).inventory;
-        node.snapshot.host = Some(product.into());
+        node.snapshot.product = Some(product.into());
         likeness(&attempt, &node, &gpu("a-0"))
     }
 

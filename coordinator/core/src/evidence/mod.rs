@@ -25,6 +25,7 @@ pub(crate) use self::required::RequiredCases;
 pub(crate) use self::variants::Variant;
 use crate::context::Context;
 use crate::fleet::Fleet;
+use crate::parts::{Census, ballot};
 use crate::runs::Runs;
 use crate::telemetry::Norms;
 use crate::{NodeRecord, Records};
@@ -185,10 +186,12 @@ impl EvidenceBook {
     /// Does what only the passing of time calls for.
     pub fn tick(&mut self, fleet: &Fleet, runs: &Runs, cx: &mut Context) {
         if std::mem::take(&mut self.are_norms_outdated) {
-            let norms =
-                Norms::of(fleet.records().filter(|it| !it.is_retired()).map(|it| &it.snapshot));
-            if norms != self.knowledge.norms {
-                self.knowledge_mut().norms = norms;
+            let nodes = || fleet.records().filter(|it| !it.is_retired());
+            let norms = Norms::of(nodes().map(|it| &it.snapshot));
+            let census = Census::of(nodes().map(|it| ballot(&it.snapshot, &it.labels)));
+            if norms != self.knowledge.norms || census != self.knowledge.census {
+                let knowledge = self.knowledge_mut();
+                (knowledge.norms, knowledge.census) = (norms, census);
             }
         }
         for run in runs.iter() {

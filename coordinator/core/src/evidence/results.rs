@@ -124,11 +124,11 @@ impl EvidenceBook {
         };
         // A mere partner keeps its own heat and alarms, but not the outcome that its group shares.
         let is_kept =
-            |fault: &Fault| result.attempt.purpose != Purpose::Partner || !fault.is_the_hosts();
+            |fault: &Fault| result.attempt.purpose != Purpose::Partner || !fault.is_the_hosts(name);
         let faults = Fault::all_in(result, *backend, case, variant).filter(is_kept);
         let mut is_news = false;
         for fault in faults.filter(|_| seen.outcome.is_failure()) {
-            let is_the_hosts = fault.is_the_hosts();
+            let is_the_hosts = fault.is_the_hosts(name);
             let owner = if is_the_hosts { Component::Host } else { (&device.id).into() };
             // The host has one such fault for all devices, and each device's history shows it.
             is_news |= self.table.get_mut(&node.name, owner).add_fault(fault, &self.knowledge)

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use gpufarm_model::{
-    AdminAction, Decided, Decision, DeviceId, EventKind, NodeName, Note, Refusal, Unmatched,
-    Waiver, WaiverTerms, hostlist,
+    AdminAction, Decided, Decision, DeviceId, EventKind, HistoryKey, NodeName, Note, Refusal,
+    Unmatched, Waiver, WaiverTerms, hostlist,
 };
 
 use super::{Fleet, NodeRecord};
 use crate::context::Context;
+use crate::parts::PartHistory;
 use crate::signal::Signal;
 
 const MAX_TEXT_BYTES: usize = 1000;
@@ -64,9 +65,14 @@ impl Fleet {
                 (AdminAction::Reinstate, None) => record.retired = None,
                 (AdminAction::Retire, Some(id)) => _ = record.retired_devices.insert(id.clone()),
                 (AdminAction::Reinstate, Some(id)) => _ = record.retired_devices.remove(id),
-                (AdminAction::Clear, Some(_)) => {}
+                (AdminAction::Clear, Some(id)) => {
+                    if let Some(board) = record.device(id).and_then(|device| device.pci) {
+                        record.parts.errors.forget_board(board);
+                    }
+                }
                 (AdminAction::Clear, None) => {
                     record.history = Default::default();
+                    record.parts = PartHistory::of(&record.snapshot, cx.now);
                     (record.reboot, record.silent) = (None, None);
                 }
                 (AdminAction::Waive, _) => {
@@ -82,10 +88,11 @@ impl Fleet {
             let devices: Vec<_> =
                 ids.filter(|&id| device.is_none_or(|it| it == id)).cloned().collect();
             let because = if note.reason.is_empty() { "" } else { ": " };
-            for id in &devices {
+            let own = device.is_none().then(|| HistoryKey::from(name));
+            for key in devices.iter().map(HistoryKey::from).chain(own) {
                 cx.record_event(
                     name,
-                    id,
+                    key,
                     EventKind::Decided,
                     format!("{act}{because}{}", note.reason),
                 );

@@ -4,6 +4,7 @@ use gpufarm_model::{Device, DeviceList, EventKind, Gauge, NodeName, TelemetrySna
 
 use super::{Fleet, NodeRecord};
 use crate::context::Context;
+use crate::parts::{Peers, ballot};
 use crate::signal::{Reboot, Signal};
 use crate::telemetry::{self, Expected};
 
@@ -49,12 +50,16 @@ impl Fleet {
 
     pub fn sample(&mut self, name: &NodeName, snapshot: TelemetrySnapshot, cx: &mut Context) {
         let record = self.record_mut(name);
+        let parts_before = record.judge_parts(Peers::default(), cx.now);
         record.history.add(&snapshot);
+        record.parts.add(&record.snapshot, &snapshot, cx.now);
         let before = std::mem::replace(&mut record.snapshot, snapshot);
         let snapshot = &record.snapshot;
-        if telemetry::vote(&before) != telemetry::vote(snapshot) {
+        let votes = |snapshot| (telemetry::vote(snapshot), ballot(snapshot, &record.labels));
+        if votes(&before) != votes(snapshot) {
             cx.emit(Signal::NormsOutdated);
         }
+        super::host::record_changes(record, &before, &parts_before, cx);
         let findings = |snapshot: &TelemetrySnapshot, device| {
             let findings = |board| telemetry::board_findings(board, &Expected::default());
             snapshot.of(device).map(findings).unwrap_or_default()

@@ -5,7 +5,8 @@ mod contact;
 mod decisions;
 mod declarations;
 mod devices;
-pub(crate) mod inventory_check;
+pub(crate) mod host;
+mod inventory_check;
 mod record;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -135,6 +136,7 @@ impl Fleet {
         record.catalogue = catalogue.or(record.catalogue);
         (record.transient, record.boot, record.silent) = (hello.transient, hello.boot, None);
         record.take_labels(hello.labels);
+        cx.emit(Signal::NormsOutdated);
         self.take_devices(&mut record, hello.inventory, cx);
         // After a failover the whole fleet comes back at once, and nearly all of it as it was.
         if self.get(&name) != Some(&record) {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::inventory_check;
 use crate::CatalogueId;
 use crate::evidence::Incident;
+use crate::parts::{PartFindings, PartHistory, Parts, Peers};
 use crate::sweeps::SweepId;
 use crate::telemetry::{History, Norms, Surroundings};
 
@@ -40,6 +41,8 @@ pub struct NodeRecord {
     pub(crate) snapshot: TelemetrySnapshot,
     #[serde(default)]
     pub(crate) history: History,
+    #[serde(default)]
+    pub(crate) parts: PartHistory,
     /// Where format 1 kept the host's incidents. The upgrade moves them to the host's evidence.
     #[serde(rename = "strays", default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) format_1_incidents: Vec<(PciAddress, Incident)>,
@@ -84,6 +87,7 @@ impl NodeRecord {
             absent: Vec::new(),
             snapshot: TelemetrySnapshot::default(),
             history: History::default(),
+            parts: PartHistory::default(),
             format_1_incidents: Vec::new(),
             boot: String::new(),
             reboot: None,
@@ -201,6 +205,19 @@ impl NodeRecord {
             history: Some(&self.history),
             fleet: norms.for_node(&self.snapshot),
         }
+    }
+
+    /// The devices on the board at `pci`.
+    pub(crate) fn devices_at(&self, pci: PciAddress) -> impl Iterator<Item = &Device> {
+        self.all_devices().filter(move |it| it.pci.is_some_and(|own| own.same_board(pci)))
+    }
+
+    /// What the readings of its ports and its host come to.
+    pub(crate) fn judge_parts(&self, peers: Peers<'_>, now: Timestamp) -> PartFindings {
+        let ports_expected = self.expected.as_ref().and_then(|expected| expected.ports);
+        let parts =
+            Parts { snapshot: &self.snapshot, history: &self.parts, peers, ports_expected, now };
+        parts.judge(|pci| self.devices_at(pci).next().is_some())
     }
 
     pub(crate) fn absence(&self, gone: &Device) -> Absence {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gpufarm_model::{
-    AuditEntry, BoardEvent, CaseResult, Catalogue, Component, Credential, Device, DeviceId,
+    AuditEntry, BoardEvent, CaseResult, Catalogue, Component, Credential, Device, HistoryKey,
     NodeName, ResultId, RunId, RunSummary, ShardId,
 };
 use serde::{Deserialize, Serialize};
@@ -88,7 +88,7 @@ pub struct Batch {
     #[serde(rename = "ended_shards")]
     pub ended_jobs: Vec<ShardId>,
     /// Each with its board, and a number that ascends.
-    pub events: Vec<(DeviceId, u64, BoardEvent)>,
+    pub events: Vec<(HistoryKey, u64, BoardEvent)>,
     /// In the order of their numbers. The log is only ever appended to.
     pub audit: Vec<AuditEntry>,
 }

@@ -107,6 +107,7 @@ impl NodeFacts {
             (self.last_seen(connected, now), Arc::unwrap_or_clone(self.record));
         NodeView {
             occupied: self.contact.occupied,
+            ports_up: record.snapshot.ports.iter().filter(|port| port.is_active()).count() as u32,
             name: record.name,
             connected,
             last_seen,

@@ -131,6 +131,7 @@ impl Run {
                 duration: Duration::ZERO,
                 observation: observation.clone(),
                 telemetry: None,
+                port_errors: [].into(),
             };
             cx.log_skipped(target.node().cloned(), attempt);
             self.close(index, backend, case, observation.outcome, cx);

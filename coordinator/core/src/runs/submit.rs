@@ -269,5 +269,6 @@ fn roll_call(gap: &Gap<'_>, run: &RunSummary, cx: &Context) -> Attempt {
         duration: Duration::ZERO,
         observation: gap.reason.observation(cx.wording()),
         telemetry: None,
+        port_errors: [].into(),
     }
 }

@@ -120,7 +120,7 @@ pub(crate) fn vote(snapshot: &TelemetrySnapshot) -> Option<(String, Norm)> {
 
 fn kind_of(snapshot: &TelemetrySnapshot) -> Option<String> {
     let model = snapshot.boards.first()?.model.as_deref()?;
-    let host = snapshot.host.as_deref().unwrap_or_default();
+    let host = snapshot.product.as_deref().unwrap_or_default();
     let is_uniform = snapshot.boards.iter().all(|board| board.model.as_deref() == Some(model));
     is_uniform.then(|| format!("{} x {model} in {host}", snapshot.boards.len()))
 }
@@ -407,7 +407,8 @@ mod tests {
             let fleet = Norms::of(fleet.iter().copied()).for_node(&capped);
             found(Surroundings { fleet, ..Surroundings::alone(&capped) })
         };
-        let other_host = TelemetrySnapshot { host: Some("another server".into()), ..full.clone() };
+        let other_host =
+            TelemetrySnapshot { product: Some("another server".into()), ..full.clone() };
         assert_eq!(among(&[&full, &full, &capped]), "low_power_limit");
         assert_eq!(among(&[&full, &capped]), "power_limit_lowered");
         assert_eq!(among(&[&other_host, &other_host, &capped]), "power_limit_lowered");

@@ -12,6 +12,21 @@ impl Incident {
         let xid = line.xid.filter(|_| line.kind == LogKind::Xid);
         Self { code, at, xid, slot: None, line: line.text.clone() }
     }
+
+    /// Whether a driver of the host's logged it, and not a GPU's.
+    pub(crate) fn is_of_part(&self) -> bool {
+        use FindingCode::*;
+        matches!(
+            self.code,
+            PcieError
+                | MachineCheck
+                | HostMemoryError
+                | PastErrors
+                | AdapterAlarm
+                | HostErrors
+                | DriveFailed
+        )
+    }
 }
 
 pub(crate) fn meaning(
@@ -20,7 +35,9 @@ pub(crate) fn meaning(
     site: &Severities,
 ) -> Option<FindingCode> {
     use FindingCode as Code;
-    let is_listed = || snapshot.boards.iter().any(|board| board.pci.same_board(line.pci));
+    let is_listed = || {
+        snapshot.boards.iter().any(|board| line.pci.is_some_and(|pci| board.pci.same_board(pci)))
+    };
     Some(match line.kind {
         LogKind::Xid => {
             let xid = line.xid?;
@@ -44,6 +61,14 @@ pub(crate) fn meaning(
         LogKind::BadPageWarning => Code::MemoryWearing,
         LogKind::Overheated => Code::Overheated,
         LogKind::Throttled => Code::Throttled,
+        LogKind::PcieUncorrected => Code::PcieError,
+        LogKind::MachineCheck => Code::MachineCheck,
+        LogKind::MemoryUncorrected => Code::HostMemoryError,
+        // Their counters tell whether they go on.
+        LogKind::PcieCorrected | LogKind::HostCorrected => Code::PastErrors,
+        LogKind::AdapterAlarm => Code::AdapterAlarm,
+        LogKind::DriveReset => Code::HostErrors,
+        LogKind::DriveFailed => Code::DriveFailed,
     })
 }
 

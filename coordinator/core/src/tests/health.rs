@@ -134,7 +134,7 @@ fn slotted() -> Sim {
 }
 
 fn xid(sim: &mut Sim, boot: &str, bus: u8, xid: u32) {
-    let pci = format!("{bus}:00").parse().unwrap();
+    let pci = format!("{bus}:00").parse().ok();
     let (boot, text) = (boot.into(), format!("Xid {xid}"));
     let line = LogLine { boot, sequence: 9, pci, kind: LogKind::Xid, xid: Some(xid), text };
     sim.deliver(&name("a"), vec![Record::Logged(line)]);

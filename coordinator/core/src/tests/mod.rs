@@ -9,6 +9,7 @@ mod health;
 mod metrics;
 mod occupancy;
 mod pacing;
+mod parts;
 mod planning;
 mod qualification;
 mod recovery;

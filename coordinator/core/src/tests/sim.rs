@@ -417,7 +417,7 @@ impl Sim {
             .batches
             .iter()
             .flat_map(|batch| &batch.events)
-            .filter(|(id, ..)| id.as_str() == device);
+            .filter(|(id, ..)| id.to_string() == device);
         events.map(|(.., event)| format!("{} {}", event.node, event.kind)).collect()
     }
 
@@ -452,7 +452,12 @@ pub fn records(shard: &Shard, judge: impl Fn(&str, &str) -> Outcome) -> Vec<Reco
 }
 
 pub fn observation(outcome: Outcome, task: &Task) -> Observation {
-    let cause = (outcome == Outcome::Fail && task.case.is_sites()).then_some(Cause::SiteTest);
+    let cause = match task.case.suite() {
+        "site" => Some(Cause::SiteTest),
+        "host" => Some(Cause::HostMemory),
+        _ => None,
+    };
+    let cause = cause.filter(|_| outcome == Outcome::Fail);
     Observation { cause, ..Observation::new(outcome, "") }
 }
 

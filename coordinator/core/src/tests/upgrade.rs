@@ -14,7 +14,7 @@ fn what_format_1_kept_elsewhere_moves_to_the_host_once() {
         boot: "first".into(),
         sequence: 1,
         kind: LogKind::OffTheBus,
-        pci: slot,
+        pci: Some(slot),
         xid: None,
         text: "gone".into(),
     };

@@ -10,12 +10,14 @@ use gpufarm_model::{
 };
 
 use crate::evidence::Incident;
+use crate::parts::{PartHistory, Parts};
 use crate::telemetry::{self, Surroundings, at};
 
 /// What the node's own config says that it has.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Wanted {
     pub gpus: Option<u32>,
+    pub ports: Option<u32>,
     pub declared: Declared,
 }
 
@@ -27,7 +29,7 @@ pub fn findings(
     site: &Severities,
     wording: &Wording,
 ) -> Vec<Finding> {
-    let Wanted { gpus, declared } = wanted;
+    let Wanted { gpus, ports, declared } = wanted;
     let surroundings = Surroundings { declared, ..Surroundings::alone(snapshot) };
     let of_boards = snapshot.boards.iter().flat_map(|board| {
         let own = telemetry::board_findings(board, &surroundings.expected(board));
@@ -37,10 +39,19 @@ pub fn findings(
     let mut findings = telemetry::merged(of_boards, snapshot.boards.len());
     findings.extend(telemetry::node_findings(snapshot));
     findings.extend(count(snapshot, gpus));
+    findings.extend(of_parts(snapshot, ports));
     let findings = findings.into_iter().map(|finding| site.apply(finding, None).worded(wording));
     let mut findings: Vec<_> = findings.chain(logged(log, snapshot, site, wording)).collect();
     findings.sort_by_key(|finding| Reverse(finding.state));
     findings
+}
+
+/// The findings of the ports and the host, with no history and no peers to go by.
+fn of_parts(snapshot: &TelemetrySnapshot, ports_expected: Option<u32>) -> Vec<Finding> {
+    let (now, peers) = Default::default();
+    let history = &PartHistory::of(snapshot, now);
+    let parts = Parts { snapshot, history, peers, ports_expected, now }.judge(|_| false);
+    parts.iter().filter(|finding| !finding.is_notice()).cloned().chain(parts.notices()).collect()
 }
 
 /// The findings in the kernel's log.
@@ -53,7 +64,13 @@ pub fn logged(
     let finding = |line: &LogLine| {
         let incident =
             Incident::of(line, telemetry::meaning(line, snapshot, site)?, Timestamp::default());
-        Some(at(line.pci, telemetry::logged(&incident, site)).worded(wording))
+        let finding = telemetry::logged(&incident, site).worded(wording);
+        let port = snapshot.ports.iter().find(|port| port.pci.is_some() && port.pci == line.pci);
+        Some(match (port, line.pci) {
+            (Some(port), _) => at(format_args!("port {}", port.name), finding),
+            (None, Some(pci)) => at(pci, finding),
+            (None, None) => finding,
+        })
     };
     log.iter().filter_map(finding).collect()
 }

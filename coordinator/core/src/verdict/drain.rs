@@ -50,8 +50,8 @@ pub struct DrainState {
 
 impl DrainState {
     pub fn new(facts: &NodeFacts, health: &NodeHealth, now: Timestamp) -> Self {
-        let findings =
-            || health.findings.iter().chain(health.devices.iter().flat_map(|d| &d.reasons));
+        let reasons = health.reasons();
+        let findings = || reasons.iter().map(|&(_, finding)| finding);
         let awaits_triage = |finding: &Finding| {
             let is_awaited = |fault: &Fault| {
                 (Some(fault.result), fault.code) == (finding.result, finding.code)

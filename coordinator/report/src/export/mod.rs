@@ -18,6 +18,7 @@ pub use self::junit::Junit;
 pub use self::ocp::Ocp;
 pub(crate) use self::totals::median;
 pub use self::totals::{Depth, RunTotals};
+use crate::parts::counters;
 use crate::results::replay;
 use crate::text::safe;
 
@@ -46,6 +47,8 @@ pub(crate) fn facts(result: &CaseResult) -> Vec<String> {
     }
     lines.extend(seen.details.iter().map(|(name, value)| format!("{name}: {value}")));
     lines.extend(result.alarms.iter().map(|alarm| format!("telemetry: {}", alarm.message)));
+    let rises = attempt.port_errors.iter();
+    lines.extend(rises.map(|(port, rises)| format!("port {port} counted: {}", counters(rises))));
     lines.extend(replay(result).map(|command| format!("replay: {command}")));
     lines.iter().map(|line| safe(line)).collect()
 }

@@ -30,6 +30,7 @@ pub(crate) fn result(id: u64, case: &str, outcome: Outcome) -> CaseResult {
         duration: Default::default(),
         observation: Observation::new(outcome, ""),
         telemetry: None,
+        port_errors: [].into(),
     };
     let node = "n1".parse().ok();
     CaseResult { id: ResultId(id), at: Timestamp(0), node, late: false, attempt, alarms: vec![] }

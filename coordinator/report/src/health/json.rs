@@ -4,13 +4,14 @@
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    DeviceHealth, DeviceId, Finding, Gauge, Health, Labels, MetricValue, NodeHealth, NodeName,
-    Outcome,
+    DeviceHealth, DeviceId, Finding, Gauge, Health, Host, Labels, MetricValue, NodeHealth,
+    NodeName, Outcome,
 };
 use serde::{Serialize, Serializer};
 
 use crate::devices::DeviceJson;
 use crate::nodes::NoteJson;
+use crate::parts::{PortHealthJson, port_health_json};
 
 #[derive(Serialize)]
 struct Suite<'a> {
@@ -36,7 +37,7 @@ impl Serialize for Nodes<'_> {
 }
 
 #[derive(Serialize)]
-struct Node<'a> {
+pub(crate) struct Node<'a> {
     name: &'a NodeName,
     state: Health,
     connected: bool,
@@ -46,6 +47,10 @@ struct Node<'a> {
     reasons: Vec<Reason<'a>>,
     notices: &'a [Finding],
     devices: Vec<Device<'a>>,
+    ports: Vec<PortHealthJson<'a>>,
+    product: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a Host>,
 }
 
 #[derive(Serialize)]
@@ -73,7 +78,7 @@ struct Details<'a> {
     telemetry: Option<&'a BTreeMap<Gauge, f64>>,
 }
 
-fn node(node: &NodeHealth, is_brief: bool) -> Node<'_> {
+pub(crate) fn node(node: &NodeHealth, is_brief: bool) -> Node<'_> {
     let reasons = node.reasons().into_iter();
     Node {
         name: &node.name,
@@ -87,6 +92,9 @@ fn node(node: &NodeHealth, is_brief: bool) -> Node<'_> {
             .collect(),
         notices: &node.notices,
         devices: node.devices.iter().map(|health| device_json(health, is_brief)).collect(),
+        ports: node.ports.iter().map(|health| port_health_json(health, is_brief)).collect(),
+        product: node.product.as_deref(),
+        host: node.host.as_deref(),
     }
 }
 

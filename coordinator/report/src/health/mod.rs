@@ -11,14 +11,16 @@ use gpufarm_model::{
     NodeHealth, NodeName, Remedy, Timestamp, format_duration, format_number, hostlist,
 };
 
-pub(crate) use self::json::device_json;
 pub use self::json::json;
+pub(crate) use self::json::{device_json, node as node_json};
 use crate::nodes::EMPTY_FARM;
+use crate::parts::{host_table, port_health_table};
 use crate::text::{
     Painted, Table, ago, bold, dim, labels, model, or_dash, quoted, safe, say, short,
 };
 
-/// The state, why, and what to do come first. The rest is a row for each device in a few tables.
+/// The state, why, and what to do come first. The rest is a few tables: of the devices, the
+/// ports and the host.
 pub fn node(node: &NodeHealth, now: Timestamp) -> String {
     let mut text = String::new();
     let link = link(node, now);
@@ -37,26 +39,9 @@ pub fn node(node: &NodeHealth, now: Timestamp) -> String {
         say!(text, "  notice: {} {}", tag(notice), safe(&notice.message));
         say!(text, "    -> {}", safe(&notice.action));
     }
-    if node.devices.is_empty() {
-        return text;
-    }
-
-    let mut identity =
-        Table::new(&["DEVICE", "STATE", "MODEL", "PCI", "SERIAL", "DRIVER", "VBIOS"]);
-    for DeviceHealth { device, state, .. } in &node.devices {
-        identity.row([
-            short(&device.id).into(),
-            state.painted(),
-            model(device.kind, &device.model),
-            or_dash(device.pci),
-            or_dash(device.serial.as_ref()),
-            safe(&device.driver),
-            or_dash(device.vbios.as_ref()),
-        ]);
-    }
-    for table in
-        [Some(identity), suites(node, now), figures(node), telemetry(node)].into_iter().flatten()
-    {
+    let host = node.host.as_ref().map(|host| host_table(node.product.as_deref(), host));
+    let of_devices = [identity(node), suites(node, now), figures(node), telemetry(node)];
+    for table in of_devices.into_iter().chain([port_health_table(&node.ports), host]).flatten() {
         say!(text);
         text += &table.indented(2);
     }
@@ -160,6 +145,22 @@ fn reasons(node: &NodeHealth) -> String {
         say!(text, "    -> {}{}", safe(&finding.action), replay.unwrap_or_default());
     }
     text
+}
+
+fn identity(node: &NodeHealth) -> Option<Table> {
+    let mut table = Table::new(&["DEVICE", "STATE", "MODEL", "PCI", "SERIAL", "DRIVER", "VBIOS"]);
+    for DeviceHealth { device, state, .. } in &node.devices {
+        table.row([
+            short(&device.id).into(),
+            state.painted(),
+            model(device.kind, &device.model),
+            or_dash(device.pci),
+            or_dash(device.serial.as_ref()),
+            safe(&device.driver),
+            or_dash(device.vbios.as_ref()),
+        ]);
+    }
+    (!node.devices.is_empty()).then_some(table)
 }
 
 fn suites(node: &NodeHealth, now: Timestamp) -> Option<Table> {
@@ -270,6 +271,8 @@ pub fn fleet(nodes: &[NodeHealth]) -> String {
         0 => String::new(),
         cpus => format!(" ({cpus} CPU)"),
     };
+    let ports = nodes.iter().flat_map(|node| &node.ports).filter(|port| port.is_used).count();
+    let ports = if ports == 0 { String::new() } else { format!(", {}", counted(ports, "port")) };
     let tally: Vec<_> = states
         .iter()
         .map(|(state, nodes)| format!("{} {}", nodes.len(), state.0.painted()))
@@ -277,7 +280,7 @@ pub fn fleet(nodes: &[NodeHealth]) -> String {
     let mut text = String::new();
     say!(
         text,
-        "{}, {}{cpus}: {}",
+        "{}, {}{cpus}{ports}: {}",
         counted(nodes.len(), "node"),
         counted(devices().count(), "device"),
         tally.join(", ")

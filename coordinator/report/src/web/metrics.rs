@@ -1,4 +1,4 @@
-//! Prometheus's text format. A node has ten series, however many GPUs and labels it has. Every
+//! Prometheus's text format. A node has twelve series at most, however many parts it has. Every
 //! label's value is a name or a word of ours, so none needs escaping.
 
 use std::collections::BTreeSet;
@@ -6,7 +6,8 @@ use std::fmt::{Display, Write};
 use std::time::Duration;
 
 use gpufarm_model::{
-    Counts, FindingCode, Health, Outcome, RunState, RunSummary, StrEnum, Timestamp,
+    Counts, FindingCode, Health, NodeHealth, Outcome, PortHealth, RunState, RunSummary, StrEnum,
+    Timestamp,
 };
 
 use super::fleet::Member;
@@ -123,6 +124,13 @@ fn nodes(out: &mut Exposition, fleet: &[Member], now: Timestamp) {
     .per_node(fleet, |(_, gpu_counts)| Some(gpu_counts.expected));
     out.gauge("node_gpus_seen", "The boards that the node's agent last listed.")
         .per_node(fleet, |(_, gpu_counts)| Some(gpu_counts.seen));
+    let ports = |node: &NodeHealth, counts: fn(&&PortHealth) -> bool| {
+        (!node.ports.is_empty()).then(|| node.ports.iter().filter(counts).count())
+    };
+    out.gauge("node_ports_expected", "The network ports that are up, or should be.")
+        .per_node(fleet, |(node, _)| ports(node, |it| it.is_used));
+    out.gauge("node_ports_up", "The network ports that are up.")
+        .per_node(fleet, |(node, _)| ports(node, |it| it.port.is_active()));
     out.gauge(
         "node_last_pass_age_seconds",
         "The longest that a device of the node has gone without a pass.",
@@ -139,7 +147,17 @@ fn totals(out: &mut Exposition, fleet: &[Member]) {
     out.gauge("devices", "Devices by state of health.").each("state", Health::ALL, |state| {
         nodes().flat_map(|node| &node.devices).filter(|device| device.state == state).count()
     });
-    let codes = |node: &gpufarm_model::NodeHealth| -> BTreeSet<_> {
+    out.gauge("ports", "Network ports in use, by state of health.").each(
+        "state",
+        Health::ALL,
+        |state| {
+            nodes()
+                .flat_map(|node| &node.ports)
+                .filter(|it| it.is_used && it.state == state)
+                .count()
+        },
+    );
+    let codes = |node: &NodeHealth| -> BTreeSet<_> {
         let reasons = node.reasons().into_iter().map(|(_, finding)| finding);
         reasons.chain(&node.notices).map(|finding| finding.code).collect()
     };

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpufarm_model::{
-    BoardEvent, Burn, DeviceHealth, DeviceId, Distribution, Gauge, GpuCounts, Health, NodeHealth,
-    Peak, Rank, Timestamp, format_duration,
+    BoardEvent, Burn, DeviceHealth, DeviceId, Distribution, Gauge, GpuCounts, Health, HistoryKey,
+    Host, NodeHealth, Peak, PortHealth, Rank, Timestamp, format_duration,
 };
 use maud::{Markup, html};
 
@@ -13,6 +13,7 @@ use super::charts::Curve;
 use super::{FleetQuery, Page, Section, card, figures, many};
 use crate::health::{gauges, link, merged_reasons};
 use crate::html::{Medium, badge, header, prose};
+use crate::parts::{PORT_COLUMNS, host_facts, port_cells};
 use crate::text::{ago, model, or_dash, safe, short};
 
 const EVENTS_SHOWN: usize = 30;
@@ -25,8 +26,8 @@ pub struct NodePage {
     /// With this node's devices named.
     pub figures: Vec<Distribution>,
     pub burns: BTreeMap<DeviceId, Burn>,
-    /// Its devices' latest, newest first.
-    pub events: Vec<(DeviceId, BoardEvent)>,
+    /// Its own latest and its devices', newest first.
+    pub events: Vec<(HistoryKey, BoardEvent)>,
 }
 
 pub fn page(dossier: &NodePage, now: Timestamp) -> Page {
@@ -38,7 +39,11 @@ pub fn page(dossier: &NodePage, now: Timestamp) -> Page {
             div #figures { @for group in figures::by_group(&dossier.figures) { (peers(node, group)) } }
             (burns(dossier, now))
             (card("Boards", "with their latest telemetry", &boards(node)))
-            (card("History", "`farmctl history DEVICE` has all of a board's", &history(dossier, now)))
+        }
+        @if !node.ports.is_empty() { (card("Network ports", "with their error counts since the boot", &ports(&node.ports))) }
+        @if let Some(own) = &node.host { (card("Host", "", &host(node.product.as_deref(), own))) }
+        @if !dossier.events.is_empty() {
+            (card("History", "`farmctl history` has all of a board's, or of the node's own", &history(dossier, now)))
         }
     };
     Page::new(Section::Fleet, format!("{}: {}", node.name, node.state), content)
@@ -244,20 +249,48 @@ fn boards(node: &NodeHealth) -> Markup {
     }
 }
 
+fn ports(ports: &[PortHealth]) -> Markup {
+    html! {
+        table.tight {
+            (header(&[&["Port", "State"][..], &PORT_COLUMNS].concat()))
+            @for PortHealth { port, state, is_used, .. } in ports {
+                tr {
+                    th scope="row" { (port.name) }
+                    td { @if *is_used { (badge(*state)) } @else { span.faint { "unused" } } }
+                    @for cell in port_cells(port) { td { (cell) } }
+                }
+            }
+        }
+    }
+}
+
+fn host(product: Option<&str>, host: &Host) -> Markup {
+    html! {
+        table.tight {
+            @for (name, value) in host_facts(product, host) { tr { th scope="row" { (name) } td { (value) } } }
+        }
+    }
+}
+
 fn history(dossier: &NodePage, now: Timestamp) -> Markup {
     // What befell several devices alike is one row.
     let mut rows: Vec<(Vec<&str>, &BoardEvent)> = Vec::new();
-    for (device, event) in &dossier.events {
+    for (key, event) in &dossier.events {
+        let device = match key {
+            HistoryKey::Board(id) => short(id),
+            HistoryKey::Node(_) => "node",
+        };
         let is_alike = |(devices, other): &&mut (Vec<&str>, &BoardEvent)| {
             (other.kind, other.run, &other.message, &other.results)
                 == (event.kind, event.run, &event.message, &event.results)
                 && other.node == event.node
-                && !devices.contains(&short(device))
+                && (devices[0] == "node") == (device == "node")
+                && !devices.contains(&device)
                 && (event.run.is_some() || other.at.since(event.at) < Duration::from_secs(60))
         };
         match rows.iter_mut().find(is_alike) {
-            Some((devices, _)) => devices.push(short(device)),
-            None => rows.push((vec![short(device)], event)),
+            Some((devices, _)) => devices.push(device),
+            None => rows.push((vec![device], event)),
         }
     }
     html! {

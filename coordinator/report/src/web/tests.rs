@@ -30,6 +30,9 @@ fn node(name: &str, rack: &str, codes: &[Option<FindingCode>]) -> Member {
     let devices: Vec<_> = codes.iter().enumerate().map(device).collect();
     let health = NodeHealth {
         notices: Vec::new(),
+        ports: Vec::new(),
+        product: None,
+        host: None,
         name: name.parse().unwrap(),
         state: devices.iter().map(|device| device.state).max().unwrap(),
         connected: name != "n2",

@@ -109,6 +109,39 @@ fn of_signal(finding: &Finding) -> &'static str {
         PcieNarrow => {
             "if the slot is wider, give the node's `expected_pcie_width` in the inventory"
         }
+        PortDown => {
+            "check its cable and its switch's port; if it is no longer used, `farmctl clear` the node"
+        }
+        PartMissing => {
+            "drain the node, and reseat or replace the part; if it was taken out, `farmctl clear` \
+             the node"
+        }
+        PortFlapping | PortErrors => {
+            "clean or replace its cable and transceivers, and `farmctl clear` the node"
+        }
+        FewerParts => {
+            "look for the part or its cable; if the node is built so, give its `ports` in the \
+             inventory, or its own `product` label"
+        }
+        SlowPart => {
+            "reseat the part and its cable; if that is its speed now, `farmctl clear` the node"
+        }
+        HostMemoryError => "drain the node, replace the DIMM, and `farmctl clear` the node",
+        MachineCheck => {
+            "drain the node, read its BMC's log, have the part replaced, and `farmctl clear` the node"
+        }
+        PcieError => {
+            "drain the node, reseat the device or its riser, reboot, and `farmctl clear` it"
+        }
+        DriveFailed => "replace the drive, and `farmctl clear` the node",
+        HostErrors => "read the BMC's log, and have the part reseated or replaced if it goes on",
+        AdapterAlarm => "check the airflow over the adapter, and its slot's power",
+        OldFirmware => "bring its firmware up to the others'",
+        AcsOn => "switch ACS off in the BIOS, or on those bridges at each boot",
+        PortsUnseen => "load the RDMA driver, let the agent see /sys, or correct --port",
+        PastErrors => "nothing, unless they go on",
+        UnlikePeers => "nothing, if that is meant",
+        HostSetting => "change the setting, if the node runs jobs across nodes",
         PersistenceOff => "start nvidia-persistenced",
         DeviceUnreachable => "free a DRM minor by unloading another display driver, and reboot",
         NotChecked => "`farmctl devices` on the node shows what each source answered",

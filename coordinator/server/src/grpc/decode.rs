@@ -86,6 +86,7 @@ fn outline(kind: &Kind) -> Option<Kind> {
             group: None,
             observation: Observation::new(Outcome::Error, "").to_wire(),
             telemetry: None,
+            port_errors: [].into(),
             ..*attempt
         })),
         Kind::Ended(_) => Some(Kind::Ended(ShardEnd::default().to_wire())),

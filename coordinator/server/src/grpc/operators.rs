@@ -240,22 +240,21 @@ impl pb::operator_server::Operator for Operators {
         &self,
         request: Request<pb::GetHistoryRequest>,
     ) -> Reply<Self::GetHistoryStream> {
-        let boards = self.reader.boards(request.into_inner().device).await?;
+        let histories = self.reader.histories(request.into_inner().device).await?;
         let reader = self.reader.clone();
         stream(|sink| async move {
-            for (device, node) in boards {
+            for history in histories {
                 let mut after = Some(0);
                 while let Some(last) = after {
-                    let id = device.id.clone();
+                    let key = history.key();
                     let page =
-                        reader.read(move |store| store.events(&id, last, EVENTS_PER_PAGE)).await?;
+                        reader.read(move |store| store.events(&key, last, EVENTS_PER_PAGE)).await?;
                     after = page
                         .last()
                         .map(|&(number, _)| number)
                         .filter(|_| page.len() == EVENTS_PER_PAGE);
                     let events = page.into_iter().map(|(_, event)| event).collect();
-                    sink.send([History { device: device.clone(), node: node.clone(), events }])
-                        .await?;
+                    sink.send([History { events, ..history.clone() }]).await?;
                 }
             }
             Ok(())

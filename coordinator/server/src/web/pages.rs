@@ -9,7 +9,7 @@ use axum::http::header;
 use axum::response::{Html, IntoResponse};
 use gpufarm_core::verdict::charts::distributions;
 use gpufarm_core::verdict::health::Detail;
-use gpufarm_model::{Invalid, NodeFilter, NodeName};
+use gpufarm_model::{HistoryKey, Invalid, NodeFilter, NodeName};
 use gpufarm_report::web::{self, FleetQuery, Page, parameter};
 use gpufarm_store::Store;
 
@@ -61,9 +61,9 @@ pub async fn node(
             .remove(0);
         let devices = || health.devices.iter().map(|health| &health.device.id);
         let mut events = Vec::new();
-        for id in devices() {
-            let latest = store.latest_events(id, EVENTS_PER_DEVICE)?;
-            events.extend(latest.into_iter().map(|(number, event)| (number, (id.clone(), event))));
+        for key in devices().map(HistoryKey::from).chain([(&name).into()]) {
+            let latest = store.latest_events(&key, EVENTS_PER_DEVICE)?;
+            events.extend(latest.into_iter().map(|(number, event)| (number, (key.clone(), event))));
         }
         events.sort_by_key(|&(number, _)| Reverse(number));
         let dossier = web::node::NodePage {

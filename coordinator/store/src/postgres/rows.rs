@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use deadpool_postgres::Transaction;
 use gpufarm_core::Batch;
-use gpufarm_model::{CaseResult, NodeName, StrEnum};
+use gpufarm_model::{CaseResult, HistoryKey, NodeName, StrEnum};
 use serde_json::{Value, json};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::{Json, Type};
@@ -128,7 +128,8 @@ pub fn for_people(batch: &Batch) -> [Rows; 5] {
                 "pci": device.pci, "serial": device.serial, "driver": device.driver, "vbios": device.vbios,
             })
         }),
-        Rows::new("events", &batch.events, |(device, number, event)| {
+        Rows::new("events", &batch.events, |(key, number, event)| {
+            let device = if let HistoryKey::Board(id) = key { id.as_str() } else { "" };
             json!({
                 "number": number, "at": event.at.to_string(), "device": device, "node": event.node,
                 "kind": event.kind, "message": event.message, "run": event.run.map(|run| run.0.cast_signed()),

@@ -32,8 +32,11 @@ fn everything(coordinator: &Coordinator) -> impl PartialEq + std::fmt::Debug + u
     let of_run = |run: &RunSummary| {
         (store.plan(run.id).unwrap(), coordinator.results(run.id, &ResultFilter::default()).0)
     };
-    let events: Vec<_> =
-        state.boards.iter().map(|(board, _)| store.events(&board.id, 0, 10).unwrap()).collect();
+    let events: Vec<_> = state
+        .boards
+        .iter()
+        .map(|(board, _)| store.events(&(&board.id).into(), 0, 10).unwrap())
+        .collect();
     let keys = ["first", "second"].map(|key| store.run_with_key(key).unwrap());
     (
         Vec::from_iter(runs.iter().map(of_run)),

@@ -84,10 +84,10 @@ fn runs_and_events_are_listed_in_order_from_a_cursor(location: &Location) {
 
     let [(board, node)] = &store.boards("GPU-b").unwrap()[..] else { panic!("one board") };
     assert_eq!(*node, name("b"));
-    let events = store.events(&board.id, 0, 10).unwrap();
+    let events = store.events(&(&board.id).into(), 0, 10).unwrap();
     let kinds: Vec<_> = events.iter().map(|(_, event)| event.kind).collect();
     assert_eq!(kinds, [EventKind::Arrived, EventKind::Failed, EventKind::Tested]);
-    assert_eq!(store.events(&board.id, events[0].0, 1).unwrap(), events[1..2]);
+    assert_eq!(store.events(&(&board.id).into(), events[0].0, 1).unwrap(), events[1..2]);
 }
 
 fn a_credential_is_replaced_by_key_and_the_audit_log_counts_on_after_reopening(

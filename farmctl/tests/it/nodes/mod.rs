@@ -4,6 +4,7 @@ mod amd;
 mod capture;
 mod kubelet;
 mod nvidia;
+mod server;
 mod slurm;
 
 use gpufarm_testkit::{Ended, System};

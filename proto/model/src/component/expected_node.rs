@@ -12,6 +12,9 @@ use crate::{Invalid, Labels, NodeName};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExpectedNode {
     pub gpus: u32,
+    /// How many network ports are up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ports: Option<u32>,
     /// Whole words of the model's name, in any letter case: `H100` will do.
     pub model: Option<String>,
     pub driver: Option<String>,
@@ -37,6 +40,7 @@ impl ExpectedNode {
 /// A column of an inventory that may be left empty.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Field {
+    Ports,
     Model,
     Driver,
     Vbios,
@@ -47,6 +51,7 @@ pub enum Field {
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Ports => f.write_str("ports"),
             Self::Model => f.write_str("model"),
             Self::Driver => f.write_str("driver"),
             Self::Vbios => f.write_str("vbios"),
@@ -60,10 +65,11 @@ impl FromStr for Field {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let mut fixed = [Self::Model, Self::Driver, Self::Vbios, Self::Serials].into_iter();
+        let mut fixed =
+            [Self::Ports, Self::Model, Self::Driver, Self::Vbios, Self::Serials].into_iter();
         let label = text.strip_prefix("label:").map(|key| Self::Label(key.into()));
         label.or_else(|| fixed.find(|field| field.to_string() == text)).ok_or_else(|| {
-            Invalid::new("column", text, "give model, driver, vbios, serials or label:KEY")
+            Invalid::new("column", text, "give ports, model, driver, vbios, serials or label:KEY")
         })
     }
 }
@@ -90,6 +96,7 @@ impl Declaration {
         let (mut kept, new) = (earlier.cloned().unwrap_or_default(), self.expectation.clone());
         for field in earlier.map_or(&[][..], |_| &self.blank) {
             match field {
+                Field::Ports => kept.ports = None,
                 Field::Model => kept.model = None,
                 Field::Driver => kept.driver = None,
                 Field::Vbios => kept.vbios = None,
@@ -100,6 +107,7 @@ impl Declaration {
         kept.labels.extend(new.labels);
         ExpectedNode {
             gpus: new.gpus,
+            ports: new.ports.or(kept.ports),
             model: new.model.or(kept.model),
             driver: new.driver.or(kept.driver),
             vbios: new.vbios.or(kept.vbios),

@@ -110,6 +110,8 @@ pub struct NodeView {
     pub agent_version: String,
     pub labels: Labels,
     pub inventory: DeviceList,
+    /// How many of its network ports were last seen up.
+    pub ports_up: u32,
     /// What the operator's inventory says of it.
     pub expected: Option<ExpectedNode>,
     pub hold: Option<Note>,

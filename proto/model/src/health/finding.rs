@@ -73,6 +73,12 @@ finding_codes! {
     FabricFailed = "fabric_failed", Unhealthy, Reboot, "The NVLink fabric or one of its switches has failed";
     BadLink = "bad_link", Unhealthy, Reseat, "Copies between two GPUs came out wrong";
     PcieDegraded = "pcie_degraded", Unhealthy, Reseat, "PCIe ran below its width or generation under load";
+    PortDown = "port_down", Unhealthy, Reseat, "A network port that was up, or is meant to be, is down or gone";
+    PartMissing = "part_missing", Unhealthy, Reseat, "The node has fewer ports, cores, DIMMs or drives, or less memory, than it had or than the inventory says";
+    HostMemoryError = "host_memory_error", Unhealthy, ReturnToVendor, "The host's memory had an error that could not be corrected";
+    MachineCheck = "machine_check", Unhealthy, ReturnToVendor, "A CPU reported an error that could not be corrected";
+    PcieError = "pcie_error", Unhealthy, Reseat, "A PCIe device reported an error that could not be corrected";
+    DriveFailed = "drive_failed", Unhealthy, ReturnToVendor, "The driver has given up on an NVMe drive";
     SiteTest = "site_test", Unhealthy, Watch, "A test of the site's failed on a GPU";
     SiteNodeTest = "site_node_test", Unhealthy, Watch, "A node-wide test of the site's failed";
     Slow = "slow", Degraded, CheckCooling, "A figure stays far behind the peers'";
@@ -91,11 +97,20 @@ finding_codes! {
     Throttled = "throttled", Degraded, CheckCooling, "The driver logged a slowdown for heat";
     ReadingFailed = "reading_failed", Degraded, ResetGpu, "A reading gave an error, and another when it was repeated";
     GpuWasReset = "gpu_was_reset", Degraded, Watch, "The driver reset a GPU";
+    PortFlapping = "port_flapping", Degraded, Reseat, "A network port keeps losing its link";
+    PortErrors = "port_errors", Degraded, Reseat, "A network port's error counters are rising";
+    AdapterAlarm = "adapter_alarm", Degraded, CheckCooling, "A network adapter is too hot, or short of power";
+    HostErrors = "host_errors", Degraded, Watch, "Host memory or PCIe keeps correcting errors, memory was retired, or a drive was reset";
+    FewerParts = "fewer_parts", Degraded, Reseat, "The node has fewer ports up, or fewer parts, than like nodes or its own like parts suggest";
+    SlowPart = "slow_part", Degraded, Reseat, "A port, a PCIe link or a DIMM runs slower than it did, or than its likes do";
+    OldFirmware = "old_firmware", Degraded, MendSetup, "A BIOS, an adapter or a drive has older firmware than its likes";
+    AcsOn = "acs_on", Degraded, MendSetup, "On bare metal, ACS sends the traffic between a GPU and its adapter round by the CPU";
     EccOff = "ecc_off", Degraded, MendSetup, "ECC is switched off, so memory errors pass unseen";
     TelemetryBlocked = "telemetry_blocked", Degraded, Reboot, "Telemetry hangs or fails for the whole node";
     SiteGroupTest = "site_group_test", Unknown, Test, "A test of the site's failed on several nodes, and any of them may be at fault";
     DeviceUnreachable = "device_unreachable", Unknown, MendSetup, "The node's set-up keeps a GPU from being tested";
     TelemetryMissing = "telemetry_missing", Unknown, MendSetup, "A GPU's temperature or ECC counters cannot be read";
+    PortsUnseen = "ports_unseen", Unknown, MendSetup, "Ports are expected, but the node's set-up keeps them from being seen";
     FabricNotReady = "fabric_not_ready", Unknown, MendSetup, "GPUs have yet to join the NVLink fabric";
     SoftwareFault = "software_fault", Unknown, MendSetup, "A case fails alike on peers, so the driver or the runtime is at fault";
     NeverConnected = "never_connected", Unknown, MendSetup, "The inventory has the node, but its agent has never connected";
@@ -110,6 +125,9 @@ finding_codes! {
     PersistenceOff = "persistence_off", Healthy, MendSetup, "Persistence mode is off, so ECC counts may not last";
     PcieNarrow = "pcie_narrow", Healthy, Watch, "PCIe is below the board's width, in a slot whose own width is unknown";
     PowerLimitLowered = "power_limit_lowered", Healthy, Watch, "The whole node has a power limit below the default";
+    PastErrors = "past_errors", Healthy, Watch, "A port or the host has counted or logged errors, which is no fault unless they go on";
+    UnlikePeers = "unlike_peers", Healthy, Watch, "A version or a setting differs from that of like nodes or like parts";
+    HostSetting = "host_setting", Healthy, MendSetup, "GPUDirect, the IOMMU's mode or the locked-memory limit may slow NCCL";
     Unrecognised = "unrecognised", Unknown, Watch, "A code that this version of farmctl does not know";
 }
 

@@ -1,16 +1,62 @@
-//! The life of one board, from node to node.
+//! The life of one board, from node to node, or of one node's host and ports.
+
+use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::serde_as_text;
 use crate::str_enum;
-use crate::{BoardReading, Device, NodeName, ResultId, RunId, Timestamp};
+use crate::{BoardReading, Device, DeviceId, Invalid, NodeName, ResultId, RunId, Timestamp};
+
+/// Whose history an event is part of.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum HistoryKey {
+    Board(DeviceId),
+    /// Written with a colon in front, with which no device id starts.
+    Node(NodeName),
+}
+
+impl From<&DeviceId> for HistoryKey {
+    fn from(id: &DeviceId) -> Self {
+        Self::Board(id.clone())
+    }
+}
+
+impl From<&NodeName> for HistoryKey {
+    fn from(name: &NodeName) -> Self {
+        Self::Node(name.clone())
+    }
+}
+
+impl fmt::Display for HistoryKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Board(id) => write!(f, "{id}"),
+            Self::Node(name) => write!(f, ":{name}"),
+        }
+    }
+}
+
+impl FromStr for HistoryKey {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.strip_prefix(':') {
+            Some(name) => name.parse().map(Self::Node),
+            None => text.parse().map(Self::Board),
+        }
+    }
+}
+
+serde_as_text!(HistoryKey);
 
 str_enum! {
     pub enum EventKind as "kind of event" {
         /// It was listed on a node, for the first time or after an absence.
         Arrived = "arrived",
         Vanished = "vanished",
-        /// Its driver, VBIOS or slot changed.
+        /// Its driver, firmware or slot changed, or a port went up or down.
         Changed = "changed",
         /// Its part in a run ended.
         Tested = "tested",
@@ -41,10 +87,16 @@ pub struct BoardEvent {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct History {
-    /// As it was last seen.
-    pub device: Device,
+    /// As it was last seen. Unset in the history of a node's host and ports.
+    pub device: Option<Device>,
     /// Where it was last seen.
     pub node: NodeName,
     /// Oldest first.
     pub events: Vec<BoardEvent>,
+}
+
+impl History {
+    pub fn key(&self) -> HistoryKey {
+        self.device.as_ref().map_or_else(|| (&self.node).into(), |device| (&device.id).into())
+    }
 }

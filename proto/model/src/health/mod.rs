@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use crate::str_enum;
 use crate::{
-    Backend, BoardReading, CaseName, Device, Finding, Labels, NodeName, Note, Outcome, Timestamp,
+    Backend, BoardReading, CaseName, Device, Finding, Host, Labels, NodeName, Note, Outcome, Port,
+    Timestamp,
 };
 
 str_enum! {
@@ -65,18 +66,32 @@ pub struct DeviceHealth {
 }
 
 #[derive(Debug, Clone, PartialEq)]
+pub struct PortHealth {
+    pub port: Port,
+    pub state: Health,
+    /// It is up, or should be. Nothing is held against one that is not.
+    pub is_used: bool,
+    /// Worst first. Each message names the port.
+    pub reasons: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
 pub struct NodeHealth {
     pub name: NodeName,
-    /// The worst among its devices and its own findings.
+    /// The worst among its devices, its ports and its own findings.
     pub state: Health,
     pub connected: bool,
     /// Unset if it has never connected.
     pub last_seen: Option<Timestamp>,
     pub hold: Option<Note>,
     pub labels: Labels,
-    /// The findings that belong to no one device.
+    /// The findings that belong to no one device or port.
     pub findings: Vec<Finding>,
     pub devices: Vec<DeviceHealth>,
+    pub ports: Vec<PortHealth>,
+    /// The server's product name.
+    pub product: Option<String>,
+    pub host: Option<Box<Host>>,
     /// The node's and its devices'. Each message begins with the slots that it is about.
     pub notices: Vec<Finding>,
 }
@@ -84,7 +99,8 @@ pub struct NodeHealth {
 impl NodeHealth {
     /// Every reason for the node's state, worst first, each with the device it is about.
     pub fn reasons(&self) -> Vec<(Option<&Device>, &Finding)> {
-        let own = self.findings.iter().map(|finding| (None, finding));
+        let of_ports = self.ports.iter().flat_map(|port| &port.reasons);
+        let own = self.findings.iter().chain(of_ports).map(|finding| (None, finding));
         let of_devices = self.devices.iter().flat_map(|health| {
             health.reasons.iter().map(|finding| (Some(&health.device), finding))
         });

@@ -4,15 +4,16 @@ pub(crate) mod diagnosis;
 pub(crate) mod observation;
 pub(crate) mod outcome;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::str_enum;
 use crate::{
-    Backend, CaseName, Device, DeviceId, DeviceKind, FindingCode, Group, NodeName, Observation,
-    Outcome, Params, PciAddress, ResultId, RunId, Scope, Seed, Timestamp, Trace,
+    Backend, CaseName, Counters, Device, DeviceId, DeviceKind, FindingCode, Group, NodeName,
+    Observation, Outcome, Params, PciAddress, PortName, ResultId, RunId, Scope, Seed, Timestamp,
+    Trace,
 };
 
 str_enum! {
@@ -101,6 +102,9 @@ pub struct Attempt {
     pub observation: Observation,
     /// Absent if the device has no telemetry.
     pub telemetry: Option<Trace>,
+    /// How much the error counters of the node's ports rose meanwhile, for the ports where any did.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub port_errors: BTreeMap<PortName, Counters>,
 }
 
 impl Attempt {

@@ -39,6 +39,8 @@ str_enum! {
         Telemetry = "telemetry",
         /// A command of the site's said so.
         SiteTest = "site_test",
+        /// The host's memory returned wrong data. No later pass excuses this.
+        HostMemory = "host_memory",
     }
 }
 

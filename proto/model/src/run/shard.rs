@@ -99,6 +99,7 @@ impl Shard {
             duration: Duration::ZERO,
             observation,
             telemetry: None,
+            port_errors: [].into(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a board says of itself. A gauge that could not be read is absent, and never zero.
 
 pub(crate) mod by_gauge;
+pub(crate) mod counter;
 pub(crate) mod gauge;
 
 use std::collections::BTreeMap;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::str_enum;
-use crate::{ByGauge, Device, Gauge, PciAddress, Unread};
+use crate::{ByGauge, Counters, Device, Gauge, Host, PciAddress, Port, PortName, Unread, rises};
 
 str_enum! {
     #[derive(Default)]
@@ -76,7 +77,7 @@ impl BoardReading {
     }
 }
 
-/// A node's boards at one moment.
+/// A node's boards, ports and host at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TelemetrySnapshot {
     pub boards: Vec<BoardReading>,
@@ -90,8 +91,16 @@ pub struct TelemetrySnapshot {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_checked: Vec<String>,
     /// The server's product name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub host: Option<String>,
+    #[serde(rename = "host", default, skip_serializing_if = "Option::is_none")]
+    pub product: Option<String>,
+    /// Unset if the host and its ports were not read.
+    #[serde(rename = "server", default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Box<Host>>,
+    /// A read of the host has not returned.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_host_silent: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<Port>,
 }
 
 impl TelemetrySnapshot {
@@ -106,6 +115,15 @@ impl TelemetrySnapshot {
     /// Whether `boards` has every board, so that a board's place in it is its number.
     pub fn is_complete(&self) -> bool {
         self.read_error.is_none() && self.unnamed.is_empty()
+    }
+
+    /// How much each port's counters have risen since `before`, for the ports where any has.
+    pub fn port_errors_since(&self, before: &Self) -> BTreeMap<PortName, Counters> {
+        let risen = |port: &Port| {
+            let earlier = before.ports.iter().find(|it| it.slot() == port.slot())?;
+            Some((port.name.clone(), rises(&earlier.counters, &port.counters)))
+        };
+        self.ports.iter().filter_map(risen).filter(|(_, rises)| !rises.is_empty()).collect()
     }
 
     pub fn of(&self, device: &Device) -> Option<&BoardReading> {
@@ -166,17 +184,28 @@ str_enum! {
         ResetFailed = "reset_failed",
         /// amdgpu reset one queue, as an application's own hang can make it do.
         RingReset = "ring_reset",
+        /// amdgpu had to recover from one.
         PcieError = "pcie_error",
+        PcieUncorrected = "pcie_uncorrected",
+        PcieCorrected = "pcie_corrected",
+        MachineCheck = "machine_check",
+        MemoryUncorrected = "memory_uncorrected",
+        /// By a CPU or by the host's memory.
+        HostCorrected = "host_corrected",
+        AdapterAlarm = "adapter_alarm",
+        DriveReset = "drive_reset",
+        DriveFailed = "drive_failed",
     }
 }
 
-/// A line of the kernel's log that is about a GPU.
+/// A line of the kernel's log that is about the hardware.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogLine {
     /// With `sequence`, this tells a line that was seen before from a new one.
     pub boot: String,
     pub sequence: u64,
-    pub pci: PciAddress,
+    /// The device that it names.
+    pub pci: Option<PciAddress>,
     pub kind: LogKind,
     pub xid: Option<u32>,
     pub text: String,

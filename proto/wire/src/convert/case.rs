@@ -11,7 +11,7 @@ enumeration!(Family => pb::Family { Conformance, Hardware });
 enumeration!(ParamKind => pb::ParamKind { Count, Bytes, Duration, Number });
 enumeration!(Better => pb::Better { Higher, Lower, Neither });
 enumeration!(Outcome => pb::Outcome { Pass, Unsupported, Fail, Timeout, Crash, Error, NotRun });
-enumeration!(Cause => pb::Cause { WrongAnswer, DeviceFault, BadLink, OutOfLimit, Overheated, Telemetry, SiteTest });
+enumeration!(Cause => pb::Cause { WrongAnswer, DeviceFault, BadLink, OutOfLimit, Overheated, Telemetry, SiteTest, HostMemory });
 enumeration!(Purpose => pb::Purpose { Planned, Retry, Triage, Confirm, Replay, Partner });
 
 message!(ParamSpec => pb::ParamSpec { name, kind, default, range, about });
@@ -25,7 +25,7 @@ message!(Observation => pb::Observation { outcome, cause, symptom, message, mism
 message!(Setup => pb::Setup { device, kind, model, pci, serial, vbios, driver, runtime, agent_version });
 message!(Attempt => pb::Attempt {
     run, setup, backend, case, scope, group, case_version, round, number, purpose, seed, params,
-    duration, observation, telemetry,
+    duration, observation, telemetry, port_errors,
 });
 message!(Alarm => pb::Alarm { code, message });
 message!(CaseResult => pb::CaseResult { id, at, node, late, attempt, alarms });

@@ -12,7 +12,7 @@ enumeration!(EventKind => pb::EventKind {
     Arrived, Vanished, Changed, Tested, Failed, Diagnosed, Logged, Alarmed, Decided
 });
 
-message!(ExpectedNode => pb::Expectation { gpus, model, driver, vbios, serials, labels });
+message!(ExpectedNode => pb::Expectation { gpus, ports, model, driver, vbios, serials, labels });
 message!(Declaration => pb::Declaration { nodes, expectation, blank });
 message!(WaiverTerms => pb::WaiverTerms { owner, expires, suites, codes });
 message!(Decision => pb::Decision { act, subject, reason, terms });

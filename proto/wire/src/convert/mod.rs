@@ -4,6 +4,7 @@ mod access;
 mod agent;
 mod case;
 mod fleet;
+mod host;
 mod node;
 mod operator;
 mod scalar;

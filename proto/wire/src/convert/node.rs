@@ -12,7 +12,9 @@ enumeration!(RuntimeState => pb::RuntimeState { Answered, Absent, Broken });
 enumeration!(BoardState => pb::BoardState { Answering, Silent, Lost, NeedsReset });
 enumeration!(LogKind => pb::LogKind {
     Xid, OffTheBus, Reset, Uncorrectable, Sxid, InitFailed, HiveError, LinkError, BadPageLimit,
-    BadPageWarning, Overheated, Throttled, ResetFailed, RingReset, PcieError
+    BadPageWarning, Overheated, Throttled, ResetFailed, RingReset, PcieError,
+    PcieUncorrected, PcieCorrected, MachineCheck, MemoryUncorrected, HostCorrected, AdapterAlarm,
+    DriveReset, DriveFailed
 });
 enumeration!(Unread => pb::Unread { Failed, Denied, Missing, UnknownFormat, Busy, HostOnly });
 
@@ -26,6 +28,9 @@ message!(DeviceList => pb::Inventory { devices, runtimes, masks, cpus_left_out }
 message!(BoardReading => pb::Reading {
     pci, uuid, model, serial, vbios, driver, state, gauges, unread, device_files,
 });
-message!(TelemetrySnapshot => pb::Vitals { boards, read_error = trouble, unnamed, not_checked, host });
+message!(TelemetrySnapshot => pb::Vitals {
+    boards, read_error = trouble, unnamed, not_checked, product = host, host = server,
+    is_host_silent = is_server_silent, ports,
+});
 message!(Level => pb::Level { min = least, mean, max = most });
 message!(LogLine => pb::LogLine { boot, sequence, pci, kind, xid, text });

@@ -1,7 +1,7 @@
 use gpufarm_model::{
     Class, Coverage, DeviceHealth, Diagnosis, Finding, Health, MetricValue, NodeFilter, NodeHealth,
-    NodeView, Pacing, ProfileSource, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate,
-    Selection, SuiteStatus, Verdict, Wait,
+    NodeView, Pacing, PortHealth, ProfileSource, Pruning, Quota, RunRequest, RunState, RunSummary,
+    RunUpdate, Selection, SuiteStatus, Verdict, Wait,
 };
 
 use super::{Malformed, Wire, enumeration, message, nested};
@@ -30,11 +30,14 @@ message!(RunSummary => pb::Run {
 message!(Wait => pb::Wait { kind, nodes, awaited, run, quota, holder });
 message!(Pruning => pb::Pruning { removed, spared });
 message!(RunUpdate => pb::RunUpdate { run, problems = troubles });
-message!(NodeView => pb::Node { name, connected, occupied, last_seen, agent_version, labels, inventory, expected, hold, retired, retired_devices, waivers });
+message!(NodeView => pb::Node { name, connected, occupied, ports_up, last_seen, agent_version, labels, inventory, expected, hold, retired, retired_devices, waivers });
 message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage } local advice);
 message!(SuiteStatus => pb::SuiteStanding { suite, outcome, at });
 message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load });
-message!(NodeHealth => pb::NodeHealth { name, state, connected, last_seen, labels, findings, devices, hold, notices });
+message!(NodeHealth => pb::NodeHealth {
+    name, state, connected, last_seen, labels, findings, devices, ports, product, host, hold, notices,
+});
+message!(PortHealth => pb::PortHealth { port, state, is_used, reasons });
 
 impl Wire<pb::NodeFilter> for NodeFilter {
     fn to_wire(self) -> pb::NodeFilter {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpufarm_model::{
-    CaseName, Counts, DeviceId, Field, FindingCode, Gauge, Group, MemberName, NodeName, Params,
-    Pattern, PciAddress, Remedy, ResultId, RunId, Seed, ShardId, SpoolId, Timestamp, WaitKind,
-    hostlist,
+    Aspect, CaseName, Counter, Counts, DeviceId, Field, FindingCode, Gauge, Group, LinkRate,
+    MemberName, NodeName, Params, Pattern, PciAddress, PortName, Remedy, ResultId, RunId, Seed,
+    ShardId, SpoolId, Timestamp, WaitKind, hostlist,
 };
 
 use super::{Malformed, Wire};
@@ -35,10 +35,12 @@ macro_rules! unchanged {
 
 unchanged!(bool, u32, u64, f64, String);
 wire!(ShardId, SpoolId => u64, |id| id.0, |number| Self(number));
+wire!(u8 => u32, |small| small.into(), |number| number.try_into().unwrap_or(u8::MAX));
+wire!(LinkRate => u32, |rate| rate.0, |megabits| Self(megabits));
 wire!(Params => BTreeMap<String, String>, |params| params.0, |map| Self(map));
 wire!(
     NodeName, MemberName, DeviceId, CaseName, RunId, ResultId, Seed, PciAddress, Pattern, Field, Group,
-    WaitKind => String,
+    WaitKind, PortName => String,
     |value| value.to_string(),
     |text| text.parse()?
 );
@@ -114,14 +116,20 @@ impl<P, T: Wire<P>> Wire<BTreeMap<String, P>> for BTreeMap<String, T> {
     }
 }
 
-/// Gauges that only a later version knows are left out.
-impl<P, T: Wire<P>> Wire<BTreeMap<String, P>> for BTreeMap<Gauge, T> {
-    fn to_wire(self) -> BTreeMap<String, P> {
-        self.into_iter().map(|(gauge, value)| (gauge.to_string(), value.to_wire())).collect()
-    }
+/// Keys that only a later version knows are left out.
+macro_rules! keyed_by {
+    ($($key:ty),+) => {$(
+        impl<P, T: Wire<P>> Wire<BTreeMap<String, P>> for BTreeMap<$key, T> {
+            fn to_wire(self) -> BTreeMap<String, P> {
+                self.into_iter().map(|(key, value)| (key.to_string(), value.to_wire())).collect()
+            }
 
-    fn from_wire(wire: BTreeMap<String, P>) -> Result<Self, Malformed> {
-        let known = wire.into_iter().filter_map(|(name, value)| Some((name.parse().ok()?, value)));
-        known.map(|(gauge, value)| Ok((gauge, T::from_wire(value)?))).collect()
-    }
+            fn from_wire(wire: BTreeMap<String, P>) -> Result<Self, Malformed> {
+                let known = wire.into_iter().filter_map(|(key, it)| Some((key.parse().ok()?, it)));
+                known.map(|(key, value)| Ok((key, T::from_wire(value)?))).collect()
+            }
+        }
+    )+};
 }
+
+keyed_by!(Gauge, Counter, Aspect, PciAddress, PortName);

@@ -2,6 +2,7 @@
 
 mod detail;
 mod faults;
+mod parts;
 mod passes;
 
 use std::cmp::Reverse;
@@ -15,6 +16,7 @@ use gpufarm_model::{
 use crate::evidence::{Fault, Incident, Mark, RequiredCases};
 use crate::fleet::Absence;
 use crate::index::VariantIndex;
+use crate::parts::PartFindings;
 use crate::{Evidence, Knowledge, NodeEvidence, NodeFacts, NodeRecord, Policy, telemetry};
 
 /// This many separate spells of hanging or crashing within this time is a pattern.
@@ -24,7 +26,7 @@ const RECURRING: (usize, Duration) = (3, Duration::from_secs(30 * 86_400));
 pub enum Detail {
     /// States and reasons.
     Brief,
-    /// Also each device's suites, telemetry and figures.
+    /// Also each device's suites, telemetry and figures, the ports' counters and the host.
     Full,
 }
 
@@ -78,22 +80,31 @@ impl<'a> Judge<'a> {
         let record = &facts.record;
         let judge = |device: &Device| self.device(facts, device, detail);
         let devices: Vec<_> = record.devices().map(judge).collect();
-        let findings = self.node_findings(facts, Exemptions::default());
+        let parts = self.parts(facts);
+        let notices = self.notices(facts, &parts);
+        let mut findings = self.node_findings(facts, Exemptions::default());
+        findings.extend(parts.host.into_iter().filter(|finding| !finding.is_notice()));
+        let ports = Vec::from_iter(parts.ports.into_iter().map(|it| self.port(it, detail)));
+        let of_devices = devices.iter().flat_map(|device| &device.reasons);
+        let of_ports = ports.iter().flat_map(|port| &port.reasons);
         NodeHealth {
             name: record.name.clone(),
-            state: worst(findings.iter().chain(devices.iter().flat_map(|device| &device.reasons))),
+            state: worst(findings.iter().chain(of_devices).chain(of_ports)),
             connected,
             last_seen: facts.last_seen(connected, self.now),
             hold: record.hold.clone(),
             labels: record.labels.clone(),
             findings: self.worded(findings),
             devices,
-            notices: self.notices(facts),
+            ports,
+            product: record.snapshot.product.clone(),
+            host: record.snapshot.host.as_ref().filter(|_| detail == Detail::Full).cloned(),
+            notices,
         }
     }
 
-    /// The node's own notices, and then its devices'.
-    pub(crate) fn notices(&self, facts: &NodeFacts) -> Vec<Finding> {
+    /// The node's own notices, then its devices', and then its host's and ports'.
+    pub(crate) fn notices(&self, facts: &NodeFacts, parts: &PartFindings) -> Vec<Finding> {
         let record = &facts.record;
         let of_devices = record.devices().flat_map(|device| {
             let slot = device.pci.map(|pci| PciAddress { function: 0, ..pci }.to_string());
@@ -104,10 +115,11 @@ impl<'a> Judge<'a> {
         let mut notices = self.all_of_node(facts, Exemptions::default());
         notices.retain(Finding::is_notice);
         notices.extend(telemetry::merged(of_devices, record.snapshot.boards.len()));
+        notices.extend(parts.notices());
         self.worded(notices)
     }
 
-    /// The findings that belong to no one device.
+    /// The findings that belong to no one device, but for those of [`Self::parts`].
     pub(crate) fn node_findings(
         &self,
         facts: &NodeFacts,
@@ -145,6 +157,12 @@ impl<'a> Judge<'a> {
         let bad_link = of_devices.filter(stands).find(|fault| fault.code == FindingCode::BadLink);
         let mut findings =
             self.faults(bad_link.into_iter().chain(host.faults.iter().filter(stands)));
+        let is_own = |case: &CaseName| {
+            case.is_of_node() && !exemptions.is_waived.is_some_and(|is_waived| is_waived(case))
+        };
+        let mut slow =
+            record.devices().flat_map(|it| self.slowness(facts.evidence.of(&it.id), is_own));
+        findings.extend(slow.next());
         findings.extend(record.inventory_check());
         findings.extend(
             record
@@ -170,7 +188,7 @@ impl<'a> Judge<'a> {
                 self.say(&record.inventory.why_empty()),
             ));
         }
-        self.weighed(findings, host.incidents.iter())
+        self.weighed(findings, host.incidents.iter().filter(|incident| !incident.is_of_part()))
     }
 
     fn device(&self, facts: &NodeFacts, device: &Device, detail: Detail) -> DeviceHealth {
@@ -236,13 +254,9 @@ impl<'a> Judge<'a> {
             let expected = node.surroundings(&self.knowledge.norms).expected(board);
             reasons.extend(telemetry::board_findings(board, &expected));
         }
-        for measure in evidence.measures.iter().filter(|measure| measure.mark == Mark::Slow) {
-            let case = self.case_name(self.knowledge.baselines[measure.series].0.variant);
-            let finding = Finding::new(
-                FindingCode::Slow,
-                format!("{case}: {}", self.knowledge.baselines.describe_slowness(measure)),
-            );
-            reasons.push(finding.advising(Advice::CheckSpeed));
+        reasons.extend(self.slowness(evidence, |case| !case.is_of_node()));
+        for (pci, finding) in node.parts.errors.of_host(self.now) {
+            reasons.extend(pci.zip(device.pci).filter(|(a, b)| a.same_board(*b)).map(|_| finding));
         }
         let (spells, window) = RECURRING;
         let is_own = |(at, signature): &&(Timestamp, Option<_>)| {
@@ -258,6 +272,21 @@ impl<'a> Judge<'a> {
             reasons.push(Finding::new(FindingCode::RecurringHangs, message));
         }
         self.weighed(reasons, evidence.incidents.iter())
+    }
+
+    /// The figures that were confirmed as slow, of the cases that `is_meant` picks.
+    fn slowness(
+        &self,
+        evidence: &Evidence,
+        is_meant: impl Fn(&CaseName) -> bool,
+    ) -> impl Iterator<Item = Finding> {
+        let Knowledge { baselines, variants, .. } = self.knowledge;
+        evidence.measures.iter().filter(|it| it.mark == Mark::Slow).filter_map(move |measure| {
+            let case =
+                variants.name(baselines[measure.series].0.variant).filter(|it| is_meant(it))?;
+            let message = format!("{case}: {}", baselines.describe_slowness(measure));
+            Some(Finding::new(FindingCode::Slow, message).advising(Advice::CheckSpeed))
+        })
     }
 
     fn ago(&self, then: Timestamp) -> String {

@@ -162,7 +162,9 @@ impl Standard {
         let is_waived = |case: &CaseName| applicable.cover_case(case);
         let exemptions =
             Exemptions { is_waived: Some(&is_waived), broken_backend: self.backend.is_some() };
-        let mut reasons = judge.worded(judge.node_findings(facts, exemptions));
+        let (mut reasons, parts) = (judge.node_findings(facts, exemptions), judge.parts(facts));
+        reasons.extend(parts.iter().filter(|finding| !finding.is_notice()).cloned());
+        let mut reasons = judge.worded(reasons);
         reasons.retain(|finding| !applicable.cover_code(finding.code));
 
         let all = reasons.iter().chain(devices.iter().flat_map(|device| &device.reasons));
@@ -171,7 +173,7 @@ impl Standard {
             Some(_) => Verdict::Incomplete,
             None => Verdict::Pass,
         };
-        let notices = judge.notices(facts);
+        let notices = judge.notices(facts, &parts);
         NodeQualification { name: record.name.clone(), verdict, reasons, devices, waivers, notices }
     }
 

@@ -1,0 +1,110 @@
+//! Judges a node's network ports and its host: against the inventory, against what the node had
+//! before, against like nodes and, failing those, each part against its likes on the node.
+
+mod census;
+mod errors;
+mod fact;
+mod history;
+mod host;
+mod ports;
+
+use gpufarm_model::{Advice, Finding, FindingCode, PciAddress, Port, TelemetrySnapshot, Timestamp};
+
+pub(crate) use self::census::{Census, Peers, ballot};
+pub(crate) use self::history::PartHistory;
+use crate::telemetry::at;
+
+/// All that a node's ports and host are judged by.
+#[derive(Clone, Copy)]
+pub(crate) struct Parts<'a> {
+    pub snapshot: &'a TelemetrySnapshot,
+    pub history: &'a PartHistory,
+    pub peers: Peers<'a>,
+    /// How many should be up, if an operator has said so.
+    pub ports_expected: Option<u32>,
+    pub now: Timestamp,
+}
+
+/// Notices are among these findings.
+#[derive(Debug, Default)]
+pub(crate) struct PartFindings {
+    pub ports: Vec<PortFindings>,
+    pub host: Vec<Finding>,
+}
+
+#[derive(Debug)]
+pub(crate) struct PortFindings {
+    pub port: Port,
+    pub is_used: bool,
+    pub findings: Vec<Finding>,
+}
+
+impl Parts<'_> {
+    /// `is_gpu` tells the addresses whose errors are a GPU's, and so are left out.
+    pub fn judge(&self, is_gpu: impl Fn(PciAddress) -> bool) -> PartFindings {
+        let mut found = ports::judge(self);
+        found.host.extend(host::judge(self));
+        for (pci, finding) in self.history.errors.of_host(self.now) {
+            if !pci.is_some_and(&is_gpu) {
+                found.lay(pci, finding);
+            }
+        }
+        found
+    }
+}
+
+impl PartFindings {
+    /// Lays a finding on the ports in use at `pci` or, if there are none, on the host.
+    pub fn lay(&mut self, pci: Option<PciAddress>, finding: Finding) {
+        let is_at = |it: &&mut PortFindings| it.is_used && pci.is_some() && it.port.pci == pci;
+        let mut ports = self.ports.iter_mut().filter(is_at).peekable();
+        if ports.peek().is_none() {
+            return self.host.push(finding);
+        }
+        ports.for_each(|it| it.add(finding.clone()));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
+        self.host.iter().chain(self.ports.iter().flat_map(|port| &port.findings))
+    }
+
+    /// The notices, with those that several ports share said once.
+    pub fn notices(&self) -> Vec<Finding> {
+        let mut shared = Vec::<(Vec<&str>, Finding)>::new();
+        for PortFindings { port, findings, .. } in &self.ports {
+            for notice in findings.iter().filter(|finding| finding.is_notice()) {
+                let (_, message) = notice.message.split_once(": ").unwrap_or_default();
+                match shared.iter_mut().find(|(_, known)| known.message == message) {
+                    Some((names, _)) => names.push(port.name.as_str()),
+                    None => {
+                        let notice = Finding { message: message.into(), ..notice.clone() };
+                        shared.push((vec![port.name.as_str()], notice));
+                    }
+                }
+            }
+        }
+        let of_ports = shared.into_iter().map(|(names, notice)| {
+            let noun = if names.len() == 1 { "port" } else { "ports" };
+            at(format!("{noun} {}", names.join(", ")), notice)
+        });
+        self.host.iter().filter(|finding| finding.is_notice()).cloned().chain(of_ports).collect()
+    }
+
+    pub fn map(mut self, change: impl Fn(Finding) -> Finding) -> Self {
+        let of_ports = self.ports.iter_mut().map(|port| &mut port.findings);
+        for findings in of_ports.chain([&mut self.host]) {
+            *findings = findings.drain(..).map(&change).collect();
+        }
+        self
+    }
+}
+
+impl PortFindings {
+    fn add(&mut self, finding: Finding) {
+        self.findings.push(at(format_args!("port {}", self.port.name), finding));
+    }
+}
+
+fn finding(code: FindingCode, message: impl Into<String>) -> Finding {
+    Finding::new(code, message).advising(Advice::OfSignal)
+}
