@@ -46,7 +46,10 @@ fn a_bad_row_is_named_by_its_line() {
         ("node,gpus\r\n\r\n\r\na,eight\r\n", "line 4: gpus is \"eight\""),
         ("node,gpus,x\na,8,\"two\nlines\"\nb,0", "line 4: gpus is \"0\""),
         ("node,gpus,ports\na,8,many", "line 2: ports is \"many\""),
-        ("node,gpus,Switch port,IB ports\na,8,3,8", "the column \"IB ports\" would not be checked"),
+        (
+            "node,gpus,Switch port,IB ports\na,8,3,8",
+            "line 1: the column \"IB ports\" would not be checked",
+        ),
         ("node;gpus\na;1.000", "line 2: gpus is"),
         ("node,gpus\na[1-3],8\n\na2,8", "line 4: a2 is declared on line 2 too"),
         ("node,gpus\na[3-1],8", "line 2: \"a[3-1]\" is not a valid hostlist"),

@@ -78,7 +78,7 @@ fn keys(source: &str, name: &str) -> Vec<Key> {
 fn value(rust_type: &str) -> &'static str {
     match rust_type {
         "String" | "NodeName" => "text",
-        "Vec<String>" => "array",
+        "Vec<String>" | "PortName" => "array",
         "AddressList" => "text or array",
         "Pattern" => "pattern",
         "Vec<Pattern>" => "pattern or array",

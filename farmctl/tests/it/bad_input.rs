@@ -52,7 +52,7 @@ fn other_mistakes_name_their_cause_and_cure() {
             "--data",
         ),
         ("nodes --config stray.toml", 2, "line 2: unknown field `listen`", "expected one of"),
-        ("history @1", 2, "is a node", "farmctl health"),
+        ("history @77", 2, "no node that name", "farmctl nodes"),
         ("report 1 --output run.pdf", 2, "give a --format", "html"),
         ("backup config.toml", 2, "is no backup", "another name"),
         ("pki join /no/token.txt", 2, "join token /no/token.txt", "No such file"),

@@ -47,7 +47,7 @@ fn an_export_imports_back_and_the_fleet_answers_to_it() {
     farm.ctl("retire SN-@1-2 --reason returned").exits(0);
 
     let sheet = farm.ctl("inventory export").exits(0).says(&farm.named("seen there: @2")).stdout;
-    assert!(sheet.starts_with("node,gpus,model,driver,vbios,serials,label:model,rack\n"));
+    assert!(sheet.starts_with("node,gpus,ports,model,driver,vbios,serials,label:model,rack\n"));
     assert!(sheet.ends_with(&farm.named(",6.10.5,113-D65209,SN-@1-0 SN-@1-1,big,'=1+1\n")));
     for format in ["csv", "toml"] {
         farm.write("seen", &farm.ctl(&format!("inventory export --format {format}")).stdout);

@@ -44,6 +44,11 @@ wire!(
     |value| value.to_string(),
     |text| text.parse()?
 );
+wire!(
+    Option<PciAddress> => String,
+    |pci| pci.map(|pci| pci.to_string()).unwrap_or_default(),
+    |text| (!text.is_empty()).then(|| text.parse()).transpose()?
+);
 // A later coordinator may have more of these, and its reports must still be readable.
 wire!(FindingCode => String, |code| code.to_string(), |text| text.parse().unwrap_or(Self::Unrecognised));
 wire!(Remedy => String, |remedy| remedy.to_string(), |text| text.parse().unwrap_or(Self::Watch));
