@@ -1,5 +1,5 @@
 # `run` and `test` install what they need first, on Debian or Ubuntu.
-.PHONY: run test test-clusters packages packages-aarch64 test-packages catches manual promise
+.PHONY: run test test-clusters test-fabric test-rdma packages packages-aarch64 test-packages catches manual promise
 
 FARMCTL := $(or $(CARGO_TARGET_DIR),target)/release/farmctl
 
@@ -20,6 +20,18 @@ test-clusters:
 	deploy/setup.sh clusters
 	cargo test --locked --workspace --features farmctl/cluster-tests --test cluster \
 	    --config 'target."cfg(all())".runner = "$(CURDIR)/dev/testkit/in-namespaces.sh"' -- --test-threads=1
+
+NETWORK_TESTS = cargo test --locked --workspace --features farmctl/network-tests --test network \
+    --config 'target."cfg(all())".runner = "$(CURDIR)/dev/testkit/$(1)"' -- --test-threads=1 --nocapture
+
+# Needs root. Nodes in network namespaces, with slow, cut and corrupting ports.
+test-fabric:
+	deploy/setup.sh fabric
+	$(call NETWORK_TESTS,in-namespaces.sh) ethernet::
+
+# Real RDMA verbs, on Soft-RoCE under QEMU.
+test-rdma:
+	$(call NETWORK_TESTS,in-qemu.sh) rdma::
 
 # Plants each kind of fault on one device of a farm, and tabulates what caught it.
 catches:

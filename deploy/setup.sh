@@ -5,6 +5,8 @@
 #   setup.sh packages  the part of `test` that comes from apt
 #   setup.sh test      what the tests and linters need; prints the flags to pass after `cargo test --`
 #   setup.sh clusters  that, Slurm, and Kubernetes' API server
+#   setup.sh fabric    that, and the tools that make networks and break them
+#   setup.sh rdma      those, QEMU and Debian's kernel; prints the kernel's folder
 #   setup.sh portable  what `make packages` needs; prints the start of its compiler's path
 #   setup.sh portable-aarch64  the same for `make packages-aarch64`
 #   setup.sh installs  what `make test-packages` needs, but for Docker
@@ -112,6 +114,16 @@ prometheus() {
     done
 }
 
+# Unpacked instead of installed, which would make it this machine's own.
+debian_kernel() {
+    local image
+    image=$(apt-cache depends "$2" | grep -om1 'linux-image-[0-9].*') || die "apt has no $2: this needs Debian"
+    mkdir -p "$1"
+    (cd "$1" && apt-get download -qq -o APT::Sandbox::User=root "$image" && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+    [[ -e $1/lib ]] || ln -s usr/lib "$1/lib"
+    PATH=$PATH:/sbin depmod --basedir "$1" "${image#linux-image-}"
+}
+
 conda_client() { type -P micromamba || type -P mamba || type -P conda; }
 
 from_conda_forge() {
@@ -148,7 +160,7 @@ set_up_run() {
 
 set_up_packages() {
     [[ $(uname -m) == x86_64 ]] || die "the tests need x86-64: Intel's OpenCL runtime and ROCm exist for no other"
-    apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev libfaketime openssl libgtest-dev
+    apt_install g++ shellcheck ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd libamdhip64-dev libfaketime openssl libgtest-dev libibverbs-dev
     have curl || apt_install curl
     have chromedriver || apt_install chromium chromium-driver fonts-dejavu-core
     postgresql
@@ -188,6 +200,19 @@ set_up_clusters() {
     install_tool from_conda_forge kubernetes kubernetes-server kubernetes-client etcd
 }
 
+set_up_fabric() {
+    set_up_packages
+    apt_install iproute2 nftables iperf3 procps
+}
+
+set_up_rdma() {
+    set_up_fabric
+    apt_install qemu-system-x86 busybox-static cpio kmod ibverbs-providers perftest
+    lock_tools
+    install_tool debian_kernel kernel linux-image-amd64
+    echo "$tools/kernel"
+}
+
 set_up_portable() {
     [[ $(uname -m) == x86_64 ]] || die "the packages are built on x86-64"
     apt_install binutils patchelf rpm
@@ -222,6 +247,8 @@ run) set_up_run ;;
 packages) set_up_packages ;;
 test) set_up_test ;;
 clusters) set_up_clusters ;;
+fabric) set_up_fabric ;;
+rdma) set_up_rdma ;;
 portable) set_up_portable x86_64 ;;
 portable-aarch64) set_up_portable aarch64 ;;
 installs) set_up_installs ;;
@@ -232,7 +259,7 @@ python)
     echo "$tools/python/bin"
     ;;
 *)
-    echo "usage: $0 run|packages|test|clusters|portable|portable-aarch64|installs|deny|python" >&2
+    echo "usage: $0 run|packages|test|clusters|fabric|rdma|portable|portable-aarch64|installs|deny|python" >&2
     exit 2
     ;;
 esac

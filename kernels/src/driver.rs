@@ -2,7 +2,7 @@
 
 use std::{any::Any, ffi::CStr, ffi::c_void, time::Duration};
 
-use crate::{Grid, Program, Result, cache::Cache};
+use crate::{Error, Grid, Program, Result, cache::Cache};
 
 /// A runtime's name for one of its objects, or an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +104,11 @@ pub(crate) trait Driver: Any + Send + Sync {
     fn is_done(&self, event: Handle) -> Result<bool>;
     fn wait(&self, event: Handle) -> Result<()>;
     fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration>;
+
+    /// Makes this the device on which other libraries work, in this thread.
+    fn make_current(&self) -> Result<()> {
+        Err(Error::Misuse("this back end shares no device with other libraries".into()))
+    }
 
     /// Opens a direct path to the peer's memory, and says whether there is one.
     fn connect(&self, _peer: &dyn Driver) -> Result<bool> {

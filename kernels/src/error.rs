@@ -16,6 +16,9 @@ pub enum Error {
     /// The runtime turned a call down.
     #[error("{call} gave {answer}")]
     Refused { call: &'static str, answer: String },
+    /// The ranks of a collective could not reach each other.
+    #[error("{call} gave {answer}")]
+    Transport { call: &'static str, answer: String },
     /// The node's compiler rejected a program.
     #[error("{program} did not compile: {log}")]
     Compile { program: String, log: String },

@@ -188,7 +188,10 @@ impl Stream {
         if bytes == 0 { Ok(()) } else { self.submit(command) }
     }
 
-    fn submit<T>(&self, command: impl FnOnce(&dyn Driver, Handle) -> Result<T>) -> Result<T> {
+    pub(crate) fn submit<T>(
+        &self,
+        command: impl FnOnce(&dyn Driver, Handle) -> Result<T>,
+    ) -> Result<T> {
         self.context().call(|driver| {
             let mut progress = self.0.progress.lock();
             // Before the command, since a blocking copy is over when the driver returns.

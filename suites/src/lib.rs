@@ -3,6 +3,7 @@
 //! A suite is one module, one file of device code, and one line in `SUITES` below.
 
 pub mod compute;
+pub mod fabric;
 pub mod framework;
 pub mod host;
 pub mod hostcall;
@@ -21,7 +22,7 @@ use gpufarm_model::{CaseName, Catalogue, Observation, Outcome};
 use rayon::prelude::*;
 
 use framework::Case;
-pub use framework::{Capture, PhaseSink, Report, Request};
+pub use framework::{Capture, Network, PhaseSink, Report, Request};
 
 /// In the order in which they run.
 const SUITES: &[fn() -> Vec<Case>] = &[
@@ -34,15 +35,29 @@ const SUITES: &[fn() -> Vec<Case>] = &[
     transfer::cases,
     compute::cases,
     host::cases,
+    fabric::cases,
     power::cases,
 ];
 
 /// The built-in profiles: each one's name, and its text in TOML.
 pub const PROFILES: &[(&str, &str)] = &[
-    ("quick", include_str!("../profiles/quick.toml")),
+    (
+        "quick",
+        concat!(
+            include_str!("../profiles/quick.toml"),
+            include_str!("../profiles/quick-cases.toml")
+        ),
+    ),
     ("conformance", include_str!("../profiles/conformance.toml")),
     ("standard", include_str!("../profiles/standard.toml")),
     ("burn-in", include_str!("../profiles/burn-in.toml")),
+    (
+        "diagnose",
+        concat!(
+            include_str!("../profiles/diagnose.toml"),
+            include_str!("../profiles/quick-cases.toml")
+        ),
+    ),
 ];
 
 static CASES: LazyLock<Vec<Case>> =

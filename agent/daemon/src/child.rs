@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{Backend, DeviceId, Observation};
-use gpufarm_pipe::{SUBCOMMAND, Tag, WorkerRequest};
+use gpufarm_pipe::{SUBCOMMAND, Tag, Work, WorkerRequest};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
@@ -33,6 +33,7 @@ pub const CLEAN_UP: Duration = Duration::from_secs(5);
 enum Duty {
     Enumeration(Backend),
     Sample,
+    FabricLibraries,
     Test(DeviceId),
 }
 
@@ -41,6 +42,7 @@ impl Duty {
         match job {
             WorkerRequest::Enumeration { backend, .. } => vec![Self::Enumeration(*backend)],
             WorkerRequest::Sample { .. } => vec![Self::Sample],
+            WorkerRequest::FabricLibraries => vec![Self::FabricLibraries],
             WorkerRequest::Run(work) => {
                 work.devices.iter().map(|d| Self::Test(d.id.clone())).collect()
             }
@@ -53,6 +55,7 @@ impl std::fmt::Display for Duty {
         match self {
             Self::Enumeration(backend) => write!(f, "list {backend} devices"),
             Self::Sample => f.write_str("read telemetry"),
+            Self::FabricLibraries => f.write_str("load the fabric's libraries"),
             Self::Test(_) => f.write_str("test the device"),
         }
     }
@@ -100,6 +103,9 @@ impl Spawner {
         command.arg0("farmctl").arg(SUBCOMMAND).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.envs(visible.map(|devices| ("CUDA_VISIBLE_DEVICES", devices)));
+        if let WorkerRequest::Run(Work { fabric: Some(fabric), .. }) = job {
+            command.envs(crate::nccl::environment(fabric, |name| std::env::var_os(name).is_some()));
+        }
         let mut child = command.spawn()?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())

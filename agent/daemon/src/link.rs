@@ -175,6 +175,9 @@ async fn obey(
                 });
             }
             Order::Start(id) => state.tell_group(id, |news| news.may_start = true),
+            Order::Introduce(id, others) => {
+                state.tell_group(id, |news| news.introduction = Some(others))
+            }
             Order::Finish(id) => state.tell_group(id, |news| news.is_finishing = true),
             Order::Report(id, seen) => state.tell_group(id, |news| news.outcome = Some(*seen)),
             Order::Stop(id) => {

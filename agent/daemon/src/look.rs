@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use gpufarm_model::{LogLine, NodeName, PortName, TelemetrySnapshot};
-use gpufarm_pipe::system_root;
+use gpufarm_model::{LibraryAttempt, LogLine, NodeName, PortName, TelemetrySnapshot};
+use gpufarm_pipe::{WorkerRequest, system_root};
+use tokio::time::timeout;
 
 use crate::Capture;
 use crate::child::Spawner;
@@ -29,6 +30,19 @@ pub async fn discover(
     let (sample, enumerations) = first_look(&discoverer, &mut sampler).await;
     let capture = capture.then(|| Capture::new(&discoverer.name, &sample, &enumerations, &log));
     (discoverer.conclude(enumerations, &sample), sample.snapshot, capture)
+}
+
+/// Tries the libraries that the fabric suite loads.
+pub async fn fabric_libraries() -> Vec<LibraryAttempt> {
+    let Ok(mut worker) = Spawner::default().spawn(&WorkerRequest::FabricLibraries, None).await
+    else {
+        return Vec::new();
+    };
+    let (answer, exit) = (timeout(TELEMETRY_DEADLINE, worker.next()).await, worker.end().await);
+    answer.ok().flatten().unwrap_or_else(|| {
+        let answer = format!("loading them hung or crashed ({exit})");
+        vec![LibraryAttempt { library: "the fabric's libraries".into(), answer, hint: None }]
+    })
 }
 
 /// The lines about the hardware that the kernel has logged since boot. This cannot hang.

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Backend, Device, Group, LibraryAttempt, NodeName, Observation, Phase, PortName, Runtime,
-    Safeguards, Seed, Task, TelemetrySnapshot,
+    Announcement, Backend, Device, Group, LibraryAttempt, NodeName, Observation, Phase, Port,
+    PortName, Runtime, Safeguards, Seed, Task, TelemetrySnapshot,
 };
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,8 @@ pub enum WorkerRequest {
     Enumeration { node: NodeName, backend: Backend },
     /// Answers with a [`Sample`], and with another for each further line of input.
     Sample { capture: bool, ports: PortChoice },
+    /// Answers with a [`LibraryAttempt`] for each library that the fabric suite loads.
+    FabricLibraries,
     /// Answers with [`Progress`] as it goes.
     Run(Work),
 }
@@ -125,6 +127,15 @@ pub struct Work {
     pub kernel_cache: PathBuf,
     /// Set if the one task is a test of the site's.
     pub site: Option<SiteWork>,
+    /// Set if the one task is of the fabric suite.
+    pub fabric: Option<FabricWork>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FabricWork {
+    pub ports: Vec<Port>,
+    /// The node's rank, if the job has several.
+    pub rank: Option<usize>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -153,6 +164,8 @@ pub enum Progress {
     Phase(Phase),
     /// The devices are open and the kernels compiled, and the first task begins.
     Ready,
+    /// The case listens here. The next line of input is its `Introduction`, or `null` if it has none.
+    Announced(Announcement),
     /// The next task is over, with an observation for each device.
     Finished {
         observations: Vec<Observation>,

@@ -3,6 +3,7 @@
 
 mod claim;
 mod enumerate;
+mod fabric;
 mod pipe;
 mod process_tree;
 mod run;
@@ -51,8 +52,9 @@ fn serve() -> io::Result<()> {
         WorkerRequest::Sample { capture, ports } => {
             let mut sampler = telemetry::Sampler::start(capture, ports);
             pipe.send(&sampler.sample())?;
-            requests.iter().try_for_each(|()| pipe.send(&sampler.sample()))
+            requests.iter().try_for_each(|_| pipe.send(&sampler.sample()))
         }
-        WorkerRequest::Run(work) => run::run(&work, pipe, &requests),
+        WorkerRequest::FabricLibraries => pipe.send(&fabric::libraries()),
+        WorkerRequest::Run(work) => run::run(&work, pipe, requests),
     }
 }

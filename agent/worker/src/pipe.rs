@@ -14,8 +14,8 @@ pub struct Pipe(Arc<File>);
 
 impl Pipe {
     /// Takes the pipe off standard output, which device printf and chatty libraries write to.
-    /// Returns the job, and a message for each further line of input.
-    pub fn open() -> io::Result<(Self, WorkerRequest, mpsc::Receiver<()>)> {
+    /// Returns the job, and the further lines of input.
+    pub fn open() -> io::Result<(Self, WorkerRequest, mpsc::Receiver<String>)> {
         let pipe = rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdout(), 3)?;
         rustix::stdio::dup2_stdout(rustix::stdio::stderr())?;
         let mut line = String::new();
@@ -24,8 +24,8 @@ impl Pipe {
 
         let (request, requests) = mpsc::sync_channel(1);
         thread::Builder::new().name("agent-watch".into()).spawn(move || {
-            for _ in io::stdin().lock().lines().map_while(Result::ok) {
-                request.try_send(()).ok();
+            for line in io::stdin().lock().lines().map_while(Result::ok) {
+                request.try_send(line).ok();
             }
             // The agent has gone, and nobody else would take this worker off the GPU.
             crate::process_tree::abandon();

@@ -9,12 +9,13 @@ use gpufarm_kernels as kernels;
 use gpufarm_model::{Observation, Outcome, Phase, RuntimeState};
 use gpufarm_pipe::{Enumeration, Progress, Work};
 use gpufarm_suites::{Capture, PhaseSink, Request};
+use parking_lot::Mutex;
 
 use crate::claim::claim;
 use crate::enumerate::{enumerate, kernels_backend};
 use crate::pipe::Pipe;
 
-pub fn run(work: &Work, pipe: Pipe, requests: &Receiver<()>) -> io::Result<()> {
+pub fn run(work: &Work, pipe: Pipe, requests: Receiver<String>) -> io::Result<()> {
     let locks =
         match claim(&work.devices, work.safeguards, |why| _ = pipe.send(&Progress::Blocked(why))) {
             Ok(locks) => locks,
@@ -30,7 +31,10 @@ pub fn run(work: &Work, pipe: Pipe, requests: &Receiver<()>) -> io::Result<()> {
     if let Some(site) = &work.site {
         return crate::site::run(work, site, &pipe);
     }
-    let stdout = Capture::start()?;
+    let (stdout, requests) = (Capture::start()?, Arc::new(Mutex::new(requests)));
+    let network =
+        work.fabric.as_ref().map(|it| crate::fabric::network(it, pipe.clone(), requests.clone()));
+    let network = network.unwrap_or_default();
     let on_phase: PhaseSink = {
         let pipe = pipe.clone();
         // If the agent has gone, the end of standard input ends this process.
@@ -61,6 +65,7 @@ pub fn run(work: &Work, pipe: Pipe, requests: &Receiver<()>) -> io::Result<()> {
             params: &task.params,
             on_phase: on_phase.clone(),
             stdout: &stdout,
+            network: &network,
         });
         let observations = report.observations.into_iter().map(Observation::bounded).collect();
         let (load, spent) = (report.load, report.broken);
@@ -68,6 +73,10 @@ pub fn run(work: &Work, pipe: Pipe, requests: &Receiver<()>) -> io::Result<()> {
         if spent {
             break;
         }
+    }
+    // The other nodes may still be reading what this one has sent. The agent says when they are done.
+    if network.meet.is_some() {
+        requests.lock().recv().ok();
     }
     Ok(())
 }

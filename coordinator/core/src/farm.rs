@@ -13,10 +13,11 @@ use gpufarm_model::{
 
 use crate::context::Context;
 use crate::evidence::EvidenceBook;
+use crate::fabric::{Surveys, View};
 use crate::fleet::Fleet;
 use crate::runs::{Criteria, Runs};
 use crate::scheduler::Scheduler;
-use crate::signal::Signal;
+use crate::signal::{Signal, Surveyed};
 use crate::telemetry::Expectations;
 use crate::triage::{Peers, Triage};
 use crate::verdict::health::Judge;
@@ -96,6 +97,7 @@ pub struct Farm {
     runs: Runs,
     evidence: EvidenceBook,
     triage: Triage,
+    surveys: Surveys,
 }
 
 impl Farm {
@@ -112,7 +114,8 @@ impl Farm {
         scheduler.stop_groups_after_restart(&fleet, &runs, &mut cx);
         let evidence = EvidenceBook::restore(&mut records);
         let triage = Triage::restore(&mut records, &runs, evidence.knowledge(), &mut cx);
-        let mut farm = Self { cx, fleet, scheduler, runs, evidence, triage };
+        let mut farm =
+            Self { cx, fleet, scheduler, runs, evidence, triage, surveys: Surveys::default() };
         farm.route_signals();
         farm.runs.cancel_abandoned(&farm.fleet, &mut farm.cx);
         farm.route_signals();
@@ -235,7 +238,7 @@ impl Farm {
                     scheduler.handle_milestone(node, job, milestone, cx)
                 }
                 Record::Result(job, attempt) => {
-                    self.take_result(node, job, *attempt, &mut expectations)
+                    self.take_result(node, Some(job), *attempt, &mut expectations)
                 }
                 Record::Ended(job, end) => {
                     scheduler.handle_end(node, job, Some(end), fleet, runs, cx)
@@ -250,21 +253,23 @@ impl Farm {
         self.scheduler.end_lost_jobs(node, cursor, &self.fleet, &self.runs, &mut self.cx);
     }
 
+    /// A result that a survey has concluded is no one job's.
     fn take_result(
         &mut self,
         node: &NodeName,
-        job: ShardId,
+        job: Option<ShardId>,
         mut attempt: Attempt,
         expectations: &mut Expectations,
     ) {
-        let Self { cx, fleet, scheduler, runs, evidence, triage } = self;
+        let Self { cx, fleet, scheduler, runs, evidence, triage, surveys } = self;
+        job.into_iter().for_each(|job| surveys.take_result(job, node, &attempt));
         fleet.note_link_losses(node, &attempt, cx);
         let record = fleet.record(node);
         let device = attempt.device().and_then(|id| record.device(id));
         let expected = expectations.of(device, || record.surroundings(&evidence.knowledge().norms));
-        let run = runs.issuer_of(job, attempt.run, cx);
+        let run = job.map_or(runs.get(attempt.run), |job| runs.issuer_of(job, attempt.run, cx));
         let (has_run, lenient) = (run.is_some(), Criteria::default());
-        let criteria = run.map(|run| &*run.plan.criteria).or_else(|| scheduler.criteria_of(job));
+        let criteria = run.map(|run| &*run.plan.criteria).or_else(|| scheduler.criteria_of(job?));
         let severities = &cx.settings.policy.severities;
         let alarms = criteria.unwrap_or(&lenient).judge(&mut attempt, device, expected, severities);
 
@@ -272,10 +277,10 @@ impl Farm {
         let mut result = cx.number(Some(node.clone()), attempt);
         (result.alarms, result.late) = (alarms, !is_counted);
         let run = runs.get(result.attempt.run);
-        let is_partial = || scheduler.leaves_out_a_device(job, record);
+        let is_partial = || job.is_some_and(|job| scheduler.leaves_out_a_device(job, record));
         evidence.take_result(&result, record, is_partial, fleet, run, cx);
         if let Some(run) = run.filter(|_| is_counted) {
-            match scheduler.probe_of(job) {
+            match job.and_then(|job| scheduler.probe_of(job)) {
                 Some(probe) => {
                     triage.take_probe_result(probe, &result, run, evidence.knowledge(), cx)
                 }
@@ -283,6 +288,15 @@ impl Farm {
             }
         }
         cx.batch.results.push(result);
+    }
+
+    fn take_conclusion(&mut self, Surveyed { cells, observation, group }: Surveyed) {
+        let run = &self.runs[cells.run];
+        for attempt in run.concluding_attempts(&cells, observation, &self.fleet) {
+            let attempt = Attempt { group: group.clone(), ..attempt };
+            self.take_result(&cells.node, None, attempt, &mut Expectations::default());
+        }
+        self.runs.advance(&cells, &mut self.cx);
     }
 
     fn submit(
@@ -333,6 +347,9 @@ impl Farm {
         for run in self.runs.iter() {
             self.scheduler.tick(run, &self.fleet, &mut self.cx);
             self.triage.wake(run.plan.id);
+            let (scheduler, knowledge) = (&self.scheduler, self.evidence.knowledge());
+            self.surveys
+                .tick(&View { run, fleet: &self.fleet, scheduler, knowledge }, &mut self.cx);
         }
     }
 
@@ -353,7 +370,7 @@ impl Farm {
     fn review_triage(&mut self, id: RunId) {
         // What the jobs that close have found may make queued ones needless.
         for review in [Triage::close_decided, Triage::open_queued] {
-            let Self { cx, fleet, scheduler, runs, evidence, triage } = self;
+            let Self { cx, fleet, scheduler, runs, evidence, triage, .. } = self;
             let Some(run) = runs.get(id) else { return };
             review(triage, run, &Peers { fleet, scheduler, evidence }, cx);
             self.route_signals();
@@ -371,8 +388,8 @@ impl Farm {
     }
 
     fn route_signals(&mut self) {
-        let Self { cx, fleet, scheduler, runs, evidence, triage } = self;
-        while let Some(signal) = cx.signals.pop_front() {
+        while let Some(signal) = self.cx.signals.pop_front() {
+            let Self { cx, fleet, scheduler, runs, evidence, triage, surveys } = self;
             match signal {
                 Signal::Wake(node) => scheduler.wake(node),
                 Signal::WakeRun(run) => scheduler.wake_run(run),
@@ -391,6 +408,9 @@ impl Farm {
                 }
                 Signal::Drained(cells) => runs.advance(&cells, cx),
                 Signal::NoPartner(cells) => runs.skip_for_want_of_partner(&cells, fleet, cx),
+                Signal::PartnerLost { run, job, node, end } => {
+                    surveys.drop_member(run, job, &node, end, cx)
+                }
                 Signal::ProbeIssued(probe, job) => triage.note_issued(probe, job),
                 Signal::ProbeReleased(probe) => triage.note_released(probe, cx),
                 Signal::Rebooted(reboot) => fleet.note_reboot(*reboot, cx),
@@ -415,6 +435,7 @@ impl Farm {
                     scheduler.forget_run(run, cx);
                     evidence.forget_run(run);
                     triage.forget_run(run);
+                    surveys.forget_run(run);
                 }
 
                 Signal::Outlier { run, node, device, series } => {
@@ -427,6 +448,13 @@ impl Farm {
                         cx,
                     );
                 }
+
+                Signal::SurveyJobWanted(job) => {
+                    let id = scheduler.reserve_group(job.members, &runs[job.run], job.case, cx);
+                    surveys.note_job(job.run, id, job.test);
+                }
+                Signal::Surveyed(conclusion) => self.take_conclusion(*conclusion),
+                Signal::PathsBlamed(run, paths) => runs.add_bad_paths(run, paths),
 
                 Signal::AwaitsTriage { node, device, failure } => {
                     evidence.note_triage(&node, &device, failure)

@@ -1,14 +1,15 @@
 //! Every decision that the coordinator makes. Nothing here does I/O or reads a clock, so whole
 //! farms can be tested in virtual time.
 //!
-//! [`Farm`] is a state machine. It routes each event through five parts, each of which owns its
-//! state: `fleet`, `scheduler`, `runs`, `evidence` and `triage`. It hands what must be stored over
-//! as a [`Batch`], and starts again from the stored [`Records`]. [`verdict`] judges nodes from those.
+//! [`Farm`] is a state machine. It routes each event through six parts, each of which owns its
+//! state: `fleet`, `scheduler`, `runs`, `evidence`, `triage` and `fabric`. It hands what must be stored
+//! over as a [`Batch`], and starts again from the stored [`Records`]. [`verdict`] judges nodes from those.
 
 pub mod access;
 mod audit;
 mod context;
 mod evidence;
+mod fabric;
 mod farm;
 mod fleet;
 mod index;

@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Backend, CaseName, CaseResult, DeviceId, Family, NodeName, Purpose, ResultId, RunId, ShardEnd,
-    ShardId, TelemetrySnapshot, Timestamp, TriageReason,
+    Backend, BadPath, CaseName, CaseResult, DeviceId, Family, Group, NodeName, Observation,
+    Purpose, ResultId, RunId, ShardEnd, ShardId, TelemetrySnapshot, Timestamp, TriageReason,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::fabric::Test;
 use crate::index::{CaseIndex, IndexSet, ProbeIndex, SeriesIndex};
+use crate::scheduler::Member;
 use crate::signature::Signature;
 use crate::sweeps::SweepId;
 use crate::{Candidate, CatalogueId, TriageIndex};
@@ -47,6 +49,13 @@ pub(crate) enum Signal {
     /// A member of a stopped job has ended, so no more results will come for these cells.
     Drained(Cells),
     NoPartner(Cells),
+    /// A member with no cells of its own has gone from its job, or given its devices up.
+    PartnerLost {
+        run: RunId,
+        job: ShardId,
+        node: NodeName,
+        end: ShardEnd,
+    },
     ProbeIssued(ProbeId, ShardId),
     ProbeReleased(ProbeId),
     Rebooted(Box<Reboot>),
@@ -76,6 +85,12 @@ pub(crate) enum Signal {
         series: SeriesIndex,
     },
 
+    // From the surveys.
+    /// A job of a survey, whose id the survey must be told.
+    SurveyJobWanted(Box<SurveyJob>),
+    Surveyed(Box<Surveyed>),
+    PathsBlamed(RunId, Vec<BadPath>),
+
     // From triage.
     AwaitsTriage {
         node: NodeName,
@@ -95,6 +110,23 @@ pub(crate) struct Cells {
     pub backend: Backend,
     pub candidates: Vec<Candidate>,
     pub cases: IndexSet<CaseIndex>,
+}
+
+#[derive(Debug)]
+pub(crate) struct SurveyJob {
+    pub run: RunId,
+    pub case: CaseIndex,
+    pub test: Test,
+    pub members: Vec<Member>,
+}
+
+/// What a survey has concluded for one node's cells.
+#[derive(Debug)]
+pub(crate) struct Surveyed {
+    pub cells: Cells,
+    pub observation: Observation,
+    /// The node and some that it was tested with, whom a rerun takes too.
+    pub group: Option<Group>,
 }
 
 /// A node went down while it ran these cases on these devices.

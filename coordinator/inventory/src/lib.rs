@@ -5,6 +5,7 @@ pub mod spreadsheet;
 mod tables;
 #[cfg(test)]
 mod tests;
+pub mod topology;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;

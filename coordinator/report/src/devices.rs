@@ -14,6 +14,7 @@ struct FoundJson<'a> {
     left_out: Vec<DeviceJson<'a>>,
     runtimes: &'a [Runtime],
     telemetry: &'a [LibraryAttempt],
+    fabric: &'a [LibraryAttempt],
     masks: &'a [String],
     ports: Vec<PortJson<'a>>,
     host: Option<&'a Host>,
@@ -47,6 +48,8 @@ pub struct Found<'a> {
     /// The CPU devices that want `--include-cpu`.
     pub left_out: &'a [Device],
     pub telemetry: &'a [LibraryAttempt],
+    /// The libraries of the fabric suite.
+    pub fabric: &'a [LibraryAttempt],
     /// Unset where only the devices matter.
     pub snapshot: Option<&'a TelemetrySnapshot>,
 }
@@ -58,7 +61,16 @@ impl Found<'_> {
         let ports = self.snapshot.iter().flat_map(|snapshot| &snapshot.ports);
         let ports = ports.map(|port| port_json(port, false)).collect();
         let host = self.snapshot.and_then(|snapshot| snapshot.host.as_deref());
-        FoundJson { devices, left_out, runtimes, telemetry: self.telemetry, masks, ports, host }
+        FoundJson {
+            devices,
+            left_out,
+            runtimes,
+            telemetry: self.telemetry,
+            fabric: self.fabric,
+            masks,
+            ports,
+            host,
+        }
     }
 
     pub fn text(&self) -> String {
@@ -69,6 +81,9 @@ impl Found<'_> {
         }
         say!(text, "{}", bold("Telemetry"));
         text += &attempts(self.telemetry);
+        if !self.fabric.is_empty() {
+            text += &format!("{}\n{}", bold("Fabric"), attempts(self.fabric));
+        }
         say!(text);
         self.inventory.masks.iter().for_each(|mask| say!(text, "Obeying {}.", safe(mask)));
 

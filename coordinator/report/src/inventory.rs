@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{Decided, Declaration, ExpectedNode, NodeName, hostlist};
+use gpufarm_model::{Decided, Declaration, ExpectedNode, NodeName, hostlist, topology};
 use serde::Serialize;
 
-use crate::text::{safe, say};
+use crate::text::{Table, or_dash, safe, say};
 
 #[derive(Serialize)]
 struct ImportJson<'a> {
@@ -55,4 +55,14 @@ pub fn text(rows: &[Declaration], decided: &Decided) -> String {
         say!(text, "Withdrew the declarations of {count}: {}", hostlist::fold(&decided.withdrawn));
     }
     text
+}
+
+/// Each leaf's nodes, with the switches above them.
+pub fn placed(rows: &[Declaration]) -> String {
+    let mut table = Table::new(&["NODES", "LEAF", "SPINE", "CORE"]);
+    for row in rows {
+        let [leaf, spine, core] = topology::switches(&row.expectation.labels).map(or_dash);
+        table.row([hostlist::fold(&row.nodes), leaf, spine, core]);
+    }
+    table.to_string()
 }

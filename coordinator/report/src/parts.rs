@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpufarm_model::text::counted;
 use gpufarm_model::{
     Counters, Finding, Health, Host, LinkRate, LinkState, PciAddress, PcieLink, Port, PortHealth,
-    PortKind, PortName, format_bytes,
+    PortKind, PortName, PortResult, format_bit_rate, format_bytes,
 };
 use serde::Serialize;
 
@@ -39,6 +39,7 @@ pub(crate) struct PortHealthJson<'a> {
     port: PortJson<'a>,
     state: Health,
     in_use: bool,
+    tested_gbps: Option<f64>,
     reasons: &'a [Finding],
 }
 
@@ -59,8 +60,15 @@ pub(crate) fn port_json(port: &Port, is_brief: bool) -> PortJson<'_> {
 }
 
 pub(crate) fn port_health_json(health: &PortHealth, is_brief: bool) -> PortHealthJson<'_> {
-    let PortHealth { port, state, is_used, reasons } = health;
-    PortHealthJson { port: port_json(port, is_brief), state: *state, in_use: *is_used, reasons }
+    let PortHealth { port, state, is_used, tested_rate, reasons } = health;
+    let tested_gbps = tested_rate.map(|rate| rate * 8.0 / 1e9);
+    PortHealthJson {
+        port: port_json(port, is_brief),
+        state: *state,
+        in_use: *is_used,
+        tested_gbps,
+        reasons,
+    }
 }
 
 /// A port's cells under [`PORT_COLUMNS`].
@@ -74,6 +82,18 @@ pub(crate) fn port_cells(port: &Port) -> [String; 7] {
         or_dash(port.firmware.as_ref()),
         if port.counters.is_empty() { "?".into() } else { counters(&port.counters) },
     ]
+}
+
+/// What a case found of a port.
+pub(crate) fn port_line(found: &PortResult) -> String {
+    let facts = [
+        Some(found.outcome.to_string()),
+        found.bytes_per_second.map(format_bit_rate),
+        found.latency_seconds.map(|seconds| format!("{:.1} µs", seconds * 1e6)),
+        Some(found.message.clone()).filter(|message| !message.is_empty()),
+        found.bad_path.as_ref().map(ToString::to_string),
+    ];
+    format!("port {}: {}", found.port, listed(facts).unwrap_or_default())
 }
 
 /// The counters that are not zero.
@@ -95,10 +115,15 @@ pub(crate) fn port_table(ports: &[Port]) -> Option<Table> {
 }
 
 pub(crate) fn port_health_table(ports: &[PortHealth]) -> Option<Table> {
-    let mut table = table(&["PORT", "STATE"]);
-    for PortHealth { port, state, is_used, .. } in ports {
+    let mut table = table(&["PORT", "STATE", "TESTED"]);
+    for PortHealth { port, state, is_used, tested_rate, .. } in ports {
         let state = if *is_used { state.painted() } else { dim("unused") };
-        table.row([port.name.to_string(), state, port_cells(port).join("\t")]);
+        table.row([
+            port.name.to_string(),
+            state,
+            or_dash(tested_rate.map(format_bit_rate)),
+            port_cells(port).join("\t"),
+        ]);
     }
     (!ports.is_empty()).then_some(table)
 }

@@ -49,6 +49,7 @@ struct NodeJson<'a> {
     verdict: Verdict,
     reasons: Vec<&'a Finding>,
     notices: &'a [Finding],
+    has_fabric_pass: bool,
     devices: Vec<DeviceJson<'a>>,
 }
 
@@ -157,6 +158,7 @@ pub fn json<'a>(report: &'a Qualification, request: &QualifyRequest) -> impl Ser
         verdict: it.verdict,
         reasons: reasons(it).collect(),
         notices: &it.notices,
+        has_fabric_pass: it.has_fabric_pass,
         devices: it.devices.iter().map(device).collect(),
     });
     let floors = report.floors.iter().map(|FloorUse { floor, devices, is_model_known }| {
@@ -239,7 +241,14 @@ pub fn text(report: &Qualification, request: &QualifyRequest) -> String {
             "No baseline for {model}: with too few peers and no floor, its speed was not judged."
         );
     }
-    say!(text, "{}", fabric(&report.fabric));
+    let unchecked =
+        Vec::from_iter(report.nodes.iter().filter(|it| !it.has_fabric_pass).map(|it| &it.name));
+    match report.nodes.len() - unchecked.len() {
+        1.. if !unchecked.is_empty() => {
+            say!(text, "The network fabric has no pass on {}.", hostlist::fold(unchecked))
+        }
+        passed => say!(text, "{}", fabric(passed, report.nodes.len())),
+    }
     let size = format!(
         "{}, {}",
         counted(report.nodes.len(), "node"),

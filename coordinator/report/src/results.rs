@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use gpufarm_model::{
     Alarm, Backend, ByGauge, CaseName, CaseResult, Cause, Counters, DeviceId, DeviceKind, Gauge,
-    Group, Level, Mismatches, NodeName, Outcome, Params, PortName, Purpose, ResultId, RunId, Scope,
-    Seed, Setup, Trace, format_duration, format_number,
+    Group, Level, Mismatches, NodeName, Outcome, Params, PortName, PortResult, Purpose, ResultId,
+    RunId, Scope, Seed, Setup, Trace, format_duration, format_number,
 };
 use serde::Serialize;
 
@@ -35,6 +35,7 @@ pub struct ResultJson<'a> {
     mismatches: &'a Mismatches,
     alarms: &'a [Alarm],
     telemetry: Option<TraceJson<'a>>,
+    ports: &'a [PortResult],
     port_errors: &'a BTreeMap<PortName, Counters>,
     setup: Option<&'a Setup>,
     case_version: u32,
@@ -83,6 +84,7 @@ pub fn json(result: &CaseResult) -> ResultJson<'_> {
         mismatches: &seen.mismatches,
         alarms: &result.alarms,
         telemetry: attempt.telemetry.as_ref().map(trace_json),
+        ports: &seen.ports,
         port_errors: &attempt.port_errors,
         setup: attempt.setup.as_ref(),
         case_version: attempt.case_version,

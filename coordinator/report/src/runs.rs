@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Counts, Coverage, Diagnosis, RunId, RunState, RunSummary, Seed, Timestamp, Verdict,
+    BadPath, Counts, Coverage, Diagnosis, RunId, RunState, RunSummary, Seed, Timestamp, Verdict,
     format_duration,
 };
 use serde::Serialize;
 
 use crate::problems::Problems;
-use crate::text::{Painted, Table, ago, bold, counts, safe, say, short};
+use crate::text::{Painted, Table, ago, bold, counts, fabric, safe, say, short};
 
 #[derive(Serialize)]
 pub struct RunJson<'a> {
@@ -33,6 +33,8 @@ pub struct RunJson<'a> {
     notes: &'a [String],
     inquiry_count: u32,
     diagnoses: &'a [Diagnosis],
+    bad_paths: &'a [BadPath],
+    fabric_node_count: Option<u32>,
     pruned: u64,
 }
 
@@ -65,6 +67,8 @@ pub fn json(run: &RunSummary) -> RunJson<'_> {
         notes: &run.notes,
         inquiry_count: run.open_triage_jobs,
         diagnoses: &run.diagnoses,
+        bad_paths: &run.bad_paths,
+        fabric_node_count: run.fabric_nodes,
         pruned: run.pruned(),
     }
 }
@@ -140,10 +144,20 @@ pub fn notes(run: &RunSummary) -> impl Iterator<Item = String> {
     run.notes.iter().map(|note| format!("Incomplete: {}.", safe(note)))
 }
 
+/// The faults of the network that are no node's, and whether any node went without its test.
+pub(crate) fn of_fabric(run: &RunSummary) -> impl Iterator<Item = String> {
+    let paths = run
+        .bad_paths
+        .iter()
+        .map(|path| format!("No node is at fault, but {}.", safe(&path.to_string())));
+    let tested = run.fabric_nodes.filter(|&tested| run.state.has_ended() && tested < run.nodes);
+    paths.chain(tested.map(|tested| fabric(tested as usize, run.nodes as usize)))
+}
+
 /// What went wrong, and then the verdict, which is thus the last thing on the screen.
 pub fn report(run: &RunSummary, problems: &Problems) -> String {
     let mut text = problems.text(run.id) + &diagnoses(run);
-    notes(run).for_each(|line| say!(text, "{line}"));
+    of_fabric(run).chain(notes(run)).for_each(|line| say!(text, "{line}"));
     pruned(run).iter().for_each(|line| say!(text, "{line}"));
     if !run.selection.is_empty() {
         say!(text, "Selection: {}", safe(&run.selection));

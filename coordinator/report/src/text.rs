@@ -7,8 +7,7 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use gpufarm_model::text::printable;
 use gpufarm_model::{
-    CaseName, Counts, DeviceId, DeviceKind, Health, Labels, Outcome, Timestamp, Verdict,
-    format_duration,
+    Counts, DeviceId, DeviceKind, Health, Labels, Outcome, Timestamp, Verdict, format_duration,
 };
 use tabwriter::TabWriter;
 
@@ -124,12 +123,12 @@ pub(crate) fn ago(then: Timestamp, now: Timestamp) -> String {
     format!("{} ago", format_duration(Duration::from_secs(now.since(then).as_secs().max(1))))
 }
 
-/// What is known of the network between nodes, given the site's tests that cover it.
-pub(crate) fn fabric<'a>(tests: impl IntoIterator<Item = &'a CaseName>) -> String {
-    let tests = tests.into_iter().map(CaseName::to_string);
-    match tests.reduce(|all, next| format!("{all}, {next}")) {
-        Some(tests) => format!("The network fabric is covered only by the site's {tests}."),
-        None => "The network fabric between nodes is untested.".into(),
+/// What is known of the network between nodes, if so many of them have been tested on it.
+pub(crate) fn fabric(tested: usize, nodes: usize) -> String {
+    match nodes.saturating_sub(tested) {
+        _ if tested == 0 => "The network fabric between nodes was not checked.".into(),
+        0 => "The network fabric was checked on every node.".into(),
+        others => format!("The network fabric was not checked on {others} of {nodes} nodes."),
     }
 }
 

@@ -52,6 +52,14 @@ pub fn observe(
     seed: Seed,
 ) -> Result<Observation> {
     let (devices, stdout) = (slice::from_ref(device), &Capture::start()?);
-    let request = Request { case, devices, seed, params, on_phase: Arc::new(drop), stdout };
+    let request = Request {
+        case,
+        devices,
+        seed,
+        params,
+        on_phase: Arc::new(drop),
+        stdout,
+        network: &Default::default(),
+    };
     gpufarm_suites::run(&request).observations.pop().context("the case gave no observation")
 }

@@ -135,8 +135,8 @@ impl FakeNode {
             Order::Report(id, seen) => {
                 _ = self.running.entry(id).and_modify(|it| it.of_group = Some(seen.into()))
             }
-            // Every simulated member has a command of its own.
-            Order::Finish(_) => {}
+            // Every simulated member has a command of its own, and listens nowhere.
+            Order::Finish(_) | Order::Introduce(..) => {}
             Order::Stop(id) => self.cut_short(id, ShardEnd::default()),
         }
     }

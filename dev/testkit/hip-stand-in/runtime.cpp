@@ -109,6 +109,8 @@ hipError_t hipInit(unsigned) {
 hipError_t hipDriverGetVersion(int *version) { return answer(version, HIP_VERSION); }
 hipError_t hipRuntimeGetVersion(int *version) { return answer(version, HIP_VERSION); }
 hipError_t hipGetDeviceCount(int *count) { return answer(count, device_count); }
+hipError_t hipGetDevice(int *device) { return answer(device, current); }
+
 hipError_t hipSetDevice(int device) { return exists(device) ? answer(&current, device) : hipErrorInvalidDevice; }
 hipError_t hipDeviceTotalMem(size_t *bytes, hipDevice_t) { return answer(bytes, memory_bytes); }
 hipError_t hipDeviceGetLimit(size_t *, hipLimit_t) { return hipErrorUnsupportedLimit; }

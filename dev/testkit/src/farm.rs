@@ -62,6 +62,11 @@ impl Farm {
         text.split("@@").map(|part| part.replace('@', &self.prefix)).collect::<Vec<_>>().join("@")
     }
 
+    /// The coordinator listens here when it is started, in place of the farm's loopback address.
+    pub fn set_address(&mut self, address: &str) {
+        self.address = address.into();
+    }
+
     pub fn address(&self) -> &str {
         &self.address
     }

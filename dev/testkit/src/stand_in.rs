@@ -1,4 +1,4 @@
-//! Builds and configures the stand-in for AMD's HIP runtime, whose source is in `hip-stand-in/`.
+//! Builds and configures the stand-in for AMD's HIP runtime and RCCL, whose source is in `hip-stand-in/`.
 
 use std::path::PathBuf;
 use std::process::{self, Command};
@@ -11,8 +11,9 @@ macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../hip-stand-in/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 8] = files![
+const FILES: [(&str, &str); 9] = files![
     "builtins.h",
+    "collectives.cpp",
     "compile.sh",
     "compiler.cpp",
     "fibres.h",
@@ -36,6 +37,12 @@ pub enum StandInFault {
         unit: u32,
     },
     NoPcieAtomics,
+    /// One bit flips in all that the node's ranks send.
+    CollectivesCorrupt,
+    /// Nothing that the node's ranks send arrives.
+    CollectivesHang,
+    /// RCCL says that it uses sockets.
+    CollectivesUseSockets,
     /// Each launch ends its process as a GPU's reset does, which is logged as this board's.
     ResetOf {
         board: usize,
@@ -81,6 +88,9 @@ impl StandIn {
                 StandInFault::BadMatrixUnit { device, unit } => {
                     set(&format!("BAD_MATRIX_UNIT_{device}"), unit.into())
                 }
+                StandInFault::CollectivesCorrupt => set("COLLECTIVES_CORRUPT", 1),
+                StandInFault::CollectivesHang => set("COLLECTIVES_HANG", 1),
+                StandInFault::CollectivesUseSockets => set("COLLECTIVES_USE_SOCKETS", 1),
                 StandInFault::NoPcieAtomics => set("NO_PCIE_ATOMICS", 1),
                 StandInFault::Partitions(count) => set("PARTITIONS", count as u64),
                 StandInFault::MostPeers(count) => set("MOST_PEERS", count as u64),
@@ -101,9 +111,10 @@ fn root() -> PathBuf {
         let output = Command::new("g++")
             .args(["-std=c++20", "-shared", "-fPIC", "-pthread", "-D__HIP_PLATFORM_AMD__"])
             .arg(format!("-DBUILD_NUMBER={}", fingerprint(FILES) >> 33))
-            .args(["runtime.cpp", "compiler.cpp", "-o", "libamdhip64.so"])
+            .args(["runtime.cpp", "compiler.cpp", "collectives.cpp", "-o", "libamdhip64.so"])
             .current_dir(&lib)
             .output()?;
+        std::os::unix::fs::symlink("libamdhip64.so", lib.join("librccl.so.1"))?;
         let log = String::from_utf8_lossy(&output.stderr);
         if output.status.success() {
             Ok(())

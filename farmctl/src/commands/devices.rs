@@ -43,7 +43,8 @@ impl Devices {
             std::fs::write(&file, capture.json())
                 .map_err(|error| Failure::unwritable(&file, error))?;
         }
-        let found = Found { snapshot: Some(&snapshot), ..found(&discovery) };
+        let fabric = &gpufarm_daemon::fabric_libraries().await;
+        let found = Found { fabric, snapshot: Some(&snapshot), ..found(&discovery) };
         self.output.show(|| found.json(), || found.text())?;
         let usable = discovery.inventory.devices.iter().any(|device| !device.access.is_empty());
         let only_cpus = discovery.inventory.devices.is_empty() && !discovery.left_out.is_empty();
@@ -56,6 +57,7 @@ pub fn found(discovery: &Discovery) -> Found<'_> {
         inventory: &discovery.inventory,
         left_out: &discovery.left_out,
         telemetry: &discovery.telemetry,
+        fabric: &[],
         snapshot: None,
     }
 }

@@ -1,8 +1,10 @@
+use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use gpufarm_inventory::Format;
-use gpufarm_model::hostlist;
+use gpufarm_model::{NodeFilter, hostlist};
 use gpufarm_report::inventory;
 
 use crate::config::Context;
@@ -39,6 +41,16 @@ enum Action {
         #[command(flatten)]
         output: Output,
     },
+    /// Label the farm's nodes with their switches, from Slurm's topology.conf
+    ///
+    /// The labels are leaf, spine and core. Nodes that the farm does not know are left out.
+    #[command(after_help = "Example:\n  farmctl inventory topology /etc/slurm/topology.conf")]
+    Topology {
+        /// The file, of switches or of blocks
+        file: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Write the nodes as they were last seen, as a start for an inventory
     #[command(after_help = "Example:\n  farmctl inventory export --format toml > fleet.toml")]
     Export {
@@ -56,6 +68,7 @@ impl Inventory {
             Action::Import { file, replace, output } => {
                 import(context, &file, replace, output).await
             }
+            Action::Topology { file, output } => topology(context, &file, output).await,
             Action::Export { format, nodes } => export(context, format, nodes).await,
         }
     }
@@ -68,6 +81,33 @@ async fn import(context: &Context, file: &Path, replace: bool, output: Output) -
         .map_err(|why| Failure::input(format!("nothing was imported from {name}: {why}")))?;
     let decided = context.client().import_inventory(rows.clone(), replace).await?;
     output.show(|| inventory::json(&rows, &decided), || inventory::text(&rows, &decided))?;
+    Ok(Exit::Pass)
+}
+
+async fn topology(context: &Context, file: &Path, output: Output) -> Result {
+    let refuse = |why: &dyn Display| {
+        Failure::input(format!("nothing was imported from {}: {why}", file.display()))
+    };
+    let text = read_sheet(file, "topology", MAX_FILE_BYTES)?;
+    let mut rows = gpufarm_inventory::topology::read(&text).map_err(|why| refuse(&why))?;
+    let nodes = context.client().nodes(NodeFilter::default()).await?.collect().await?;
+    let known =
+        BTreeSet::from_iter(nodes.iter().filter(|it| it.retired.is_none()).map(|it| &it.name));
+    let mut unknown = Vec::new();
+    rows.retain_mut(|row| {
+        unknown.extend(row.nodes.extract_if(.., |node| !known.contains(node)));
+        !row.nodes.is_empty()
+    });
+    if rows.is_empty() {
+        return Err(refuse(
+            &"the farm has none of its nodes: start their agents, or import an inventory first",
+        ));
+    }
+    let decided = context.client().import_inventory(rows.clone(), false).await?;
+    output.show(|| inventory::json(&rows, &decided), || inventory::placed(&rows))?;
+    if !unknown.is_empty() {
+        note(format!("Left out, since the farm has no such node: {}", hostlist::fold(&unknown)));
+    }
     Ok(Exit::Pass)
 }
 

@@ -68,7 +68,7 @@ fn suites_lists_every_case_with_what_it_checks() {
     let farm = Farm::idle(FARMCTL);
     let listed = farm.json("suites");
     let suites = distinct(items(&listed["cases"]), &["suite"]);
-    let expected = "compute host hostcall memory nonuniform power printf rng sort transfer";
+    let expected = "compute fabric host hostcall memory nonuniform power printf rng sort transfer";
     assert_eq!(Vec::from_iter(suites).join(" "), expected);
     let shown = farm.ctl("suites").exits(0).stdout;
     for case in items(&listed["cases"]) {

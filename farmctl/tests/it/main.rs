@@ -13,6 +13,7 @@ mod coverage;
 mod dashboard;
 mod disks;
 mod exports;
+mod fabric;
 mod failover;
 mod faults;
 mod fixtures;

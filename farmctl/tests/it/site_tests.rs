@@ -72,7 +72,7 @@ fn a_sites_figure_is_held_against_its_peers() {
 }
 
 #[test]
-fn a_node_wide_failure_marks_the_node_and_no_gpu_and_a_pass_covers_the_fabric() {
+fn a_node_wide_failure_marks_the_node_and_no_gpu() {
     let mut farm = farm(0, 0);
     declare(&farm, "fabric-ib", "node", "test $1 = 0,1 -o $1 = 1,0 && test -e mended", BY_CODE);
     farm.add("@1", Runtimes::pocl(2), FLAGS);
@@ -89,11 +89,11 @@ fn a_node_wide_failure_marks_the_node_and_no_gpu_and_a_pass_covers_the_fabric() 
     submit(&farm, "--suite site/fabric rng/raw --nodes @1", 0);
     farm.ctl("qualify --suite site --nodes @1")
         .exits(0)
-        .says("covered only by the site's site/fabric-ib");
+        .says("fabric between nodes was not checked");
     farm.ctl("qualify --suite site").exits(3);
     farm.ctl("qualify --suite rng/raw --nodes @1")
         .exits(0)
-        .says("fabric between nodes is untested");
+        .says("fabric between nodes was not checked");
     farm.ctl("report 2 --format html").exits(0).says("covered only by");
 }
 

@@ -142,6 +142,10 @@ impl Driver for HipDriver {
         }
     }
 
+    fn make_current(&self) -> Result<()> {
+        self.enter().map(drop)
+    }
+
     fn free_memory(&self) -> Result<Option<u64>> {
         let mut total = 0;
         Ok(Some(on_device!(self, ask!(memory_info, &raw mut total))? as u64))

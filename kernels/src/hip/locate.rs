@@ -24,12 +24,25 @@ pub fn is_absent(path: &Path, message: &str) -> bool {
 }
 
 /// `ROCM_PATH` comes first, then the loader's own path, then the usual place.
-pub fn rocm_runtimes() -> Vec<PathBuf> {
+fn rocm_folders() -> impl Iterator<Item = PathBuf> {
     let chosen = env::var_os("ROCM_PATH").map(|root| Path::new(&root).join("lib"));
-    let folders = chosen.into_iter().chain([PathBuf::new(), PathBuf::from("/opt/rocm/lib")]);
-    folders
+    chosen.into_iter().chain([PathBuf::new(), PathBuf::from("/opt/rocm/lib")])
+}
+
+pub fn rocm_runtimes() -> Vec<PathBuf> {
+    rocm_folders()
         .flat_map(|folder| ROCM_SUFFIXES.map(|end| folder.join(format!("libamdhip64.so{end}"))))
         .collect()
+}
+
+pub fn rccls() -> Vec<PathBuf> {
+    rocm_folders().map(|folder| folder.join("librccl.so.1")).collect()
+}
+
+/// The loader's own comes first, since that is the one that the site's jobs get.
+pub fn nccls() -> Vec<PathBuf> {
+    let folders = [PathBuf::new()].into_iter().chain(cuda_folders("nccl"));
+    folders.map(|folder| folder.join("libnccl.so.2")).collect()
 }
 
 /// hipRTC of the same install: a library of its own, or part of the runtime in early ROCm 5.
@@ -45,7 +58,7 @@ pub fn cuda_drivers() -> Vec<PathBuf> {
 
 /// Every NVRTC whose code a driver of this major version can load, the newest first.
 pub fn nvrtcs(driver_major: i32) -> Vec<PathBuf> {
-    let folders = cuda_folders();
+    let folders = cuda_folders("cu*");
     let mut paths = Vec::new();
     for major in (11..=driver_major).rev() {
         let name =
@@ -62,8 +75,8 @@ pub fn nvrtc_builtins(nvrtc: &Path) -> Vec<PathBuf> {
     folder.map(|folder| matching(folder, "libnvrtc-builtins.so.*")).unwrap_or_default()
 }
 
-/// The library folders of CUDA toolkits and of NVIDIA's Python wheels.
-fn cuda_folders() -> Vec<PathBuf> {
+/// The library folders of CUDA toolkits and of those of NVIDIA's Python wheels that match `wheel`.
+fn cuda_folders(wheel: &str) -> Vec<PathBuf> {
     let variable = |name| env::var_os(name).map(PathBuf::from);
     let mut toolkits: Vec<_> =
         ["CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
@@ -79,8 +92,8 @@ fn cuda_folders() -> Vec<PathBuf> {
     pythons.extend(with_python.filter_map(|bin| Some(bin.parent()?.to_owned())));
     pythons.extend(["/usr/local", "/usr"].map(PathBuf::from));
 
-    let wheels =
-        pythons.iter().flat_map(|root| matching(root, "lib*/python3*/*-packages/nvidia/cu*/lib"));
+    let pattern = format!("lib*/python3*/*-packages/nvidia/{wheel}/lib");
+    let wheels = pythons.iter().flat_map(|root| matching(root, &pattern));
     toolkits.iter().flat_map(|root| [root.join("lib64"), root.join("lib")]).chain(wheels).collect()
 }
 

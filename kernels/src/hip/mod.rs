@@ -4,10 +4,12 @@
 pub mod abi;
 mod api;
 mod blame;
+mod collective;
 mod compiler;
 mod driver;
 mod enumerate;
 mod locate;
 
+pub use collective::{Collectives, Ranks, UniqueId};
 pub use compiler::Compiler;
 pub(crate) use enumerate::{enumerate, open};

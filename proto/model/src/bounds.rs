@@ -147,6 +147,11 @@ impl Record {
             Self::Reached(shard, Milestone::Finished(Some(seen))) => {
                 Self::Reached(shard, Milestone::Finished(Some(seen.bounded().into())))
             }
+            Self::Reached(shard, Milestone::Announced(mut announcement)) => {
+                announcement.endpoints.truncate(PORTS_PER_NODE);
+                announcement.bootstrap.0.truncate(TEXT_BYTES);
+                Self::Reached(shard, Milestone::Announced(announcement))
+            }
             Self::Started(_) | Self::Reached(..) | Self::Unreadable => self,
         }
     }

@@ -146,12 +146,16 @@ impl CaseName {
 
     /// Whether it tests the node around the devices, so that what it finds is no one device's.
     pub fn is_of_node(&self) -> bool {
-        self.suite() == "host"
+        self.suite() == "host" || self.is_fabric()
     }
 
-    /// Whether the site says, by this name, that it tests the network between nodes.
-    pub fn covers_fabric(&self) -> bool {
-        self.0.starts_with("site/fabric")
+    pub fn is_fabric(&self) -> bool {
+        self.suite() == "fabric"
+    }
+
+    /// Whether it runs through NCCL or RCCL.
+    pub fn is_collective(&self) -> bool {
+        self.0.starts_with("fabric/collective/")
     }
 
     /// The first part of the name.

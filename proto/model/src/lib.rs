@@ -8,6 +8,7 @@ pub mod bounds;
 mod case;
 mod component;
 mod enums;
+mod fabric;
 pub mod file;
 mod health;
 mod ids;
@@ -43,6 +44,9 @@ pub use component::node::{
 };
 pub use component::port::{LinkRate, LinkState, Port, PortKind, Slot};
 pub use enums::StrEnum;
+pub use fabric::meeting::{Announcement, Bootstrap, Endpoint, Introduction, QueuePair, Secret};
+pub use fabric::port_result::{BadPath, Culprit, PortOutcome, PortResult, format_bit_rate};
+pub use fabric::topology;
 pub use health::chart::{Burn, Distribution, GpuCounts, Likeness, Peak, PeerGroup, Point, Rank};
 pub use health::decision::{AdminAction, Decided, Decision, Note, Waiver, WaiverTerms};
 pub use health::finding::{Finding, FindingCode, Remedy};

@@ -32,6 +32,7 @@ fn shard() -> Shard {
         purpose: Purpose::Planned,
     };
     Shard {
+        ports: Vec::new(),
         id: ShardId(1),
         run: RunId(2),
         round: 3,

@@ -79,6 +79,12 @@ impl Case {
         self
     }
 
+    /// The case takes other nodes too. The coordinator chooses them, round by round.
+    pub fn across_nodes(mut self, scope: Scope) -> Self {
+        self.spec.scope = scope;
+        self
+    }
+
     /// Raise it whenever the case's kernels or checks change. Passes of earlier versions then stop
     /// counting for qualification.
     pub fn version(mut self, version: u32) -> Self {

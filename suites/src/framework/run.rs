@@ -11,7 +11,7 @@ use gpufarm_kernels::{Activity, Device};
 use gpufarm_model::{CaseName, Cause, Observation, Outcome, Params, Phase, Seed};
 use parking_lot::Mutex;
 
-use super::{Capture, Case, Stop, Stopwatch, Trial, while_ticking};
+use super::{Capture, Case, Network, Stop, Stopwatch, Trial, while_ticking};
 
 /// Told of each change of phase before it happens.
 pub type PhaseSink = Arc<dyn Fn(Phase) + Send + Sync>;
@@ -25,6 +25,7 @@ pub struct Request<'a> {
     pub params: &'a Params,
     pub on_phase: PhaseSink,
     pub stdout: &'a Capture,
+    pub network: &'a Network,
 }
 
 #[derive(Debug)]

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, fmt::Display, io, time::Duration};
 
 use gpufarm_kernels::{Arg, Device, DeviceKind, Error, Grid, Kernel, Target, Vendor};
-use gpufarm_model::{Cause, Observation, Outcome, ParamError, Params};
+use gpufarm_model::{Cause, Observation, Outcome, ParamError, Params, PortResult};
 
-use super::{Capture, Check, Random, Request, mix};
+use super::{Capture, Check, Network, Random, Request, mix};
 
 pub type Result<T = (), E = Stop> = std::result::Result<T, E>;
 
@@ -19,6 +19,9 @@ pub enum Stop {
         call: &'static str,
         status: String,
     },
+    /// A collective's ranks could not reach each other. Within a node that is the set-up's fault, such
+    /// as too little shared memory.
+    Transport(String),
     /// The tool or the set-up prevented the test.
     Error(String),
     NotRun(String),
@@ -28,6 +31,7 @@ impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         match error {
             Error::Fault { call, answer } => Self::Fault { call, status: answer },
+            Error::Transport { .. } => Self::Transport(error.to_string()),
             _ => Self::Error(error.to_string()),
         }
     }
@@ -52,9 +56,11 @@ pub struct Trial<'a> {
     pub random: Random,
     pub params: &'a Params,
     pub stdout: &'a Capture,
+    pub network: &'a Network,
     pub check: Check,
     metrics: BTreeMap<String, f64>,
     details: BTreeMap<String, String>,
+    pub(crate) ports: Vec<PortResult>,
     pub(super) stop: Option<Stop>,
     /// All the devices of the case, this one among them.
     devices: &'a [Device],
@@ -68,9 +74,11 @@ impl<'a> Trial<'a> {
             random: Random::new(request.seed.0, &request.case.to_string()),
             params,
             stdout: request.stdout,
+            network: request.network,
             check: Check::default(),
             metrics: BTreeMap::new(),
             details: BTreeMap::new(),
+            ports: Vec::new(),
             stop: None,
             devices: request.devices,
         }
@@ -127,7 +135,12 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn judge(self) -> Observation {
-        Observation { metrics: self.metrics, details: self.details, ..judge(self.check, self.stop) }
+        Observation {
+            metrics: self.metrics,
+            details: self.details,
+            ports: self.ports,
+            ..judge(self.check, self.stop)
+        }
     }
 }
 
@@ -137,7 +150,9 @@ fn judge(Check { compared, mismatches }: Check, stop: Option<Stop>) -> Observati
         Stop::Unsupported(message) => Observation::new(Outcome::Unsupported, message),
         Stop::Fail(cause, message) => Observation::fail(cause, message),
         Stop::Fault { call, status } => Observation::device_fault(call, status),
-        Stop::Error(message) => Observation::new(Outcome::Error, message),
+        Stop::Error(message) | Stop::Transport(message) => {
+            Observation::new(Outcome::Error, message)
+        }
         Stop::NotRun(message) => Observation::new(Outcome::NotRun, message),
     });
     match stopped {
@@ -145,7 +160,7 @@ fn judge(Check { compared, mismatches }: Check, stop: Option<Stop>) -> Observati
         Some(seen)
             if matches!(
                 seen.cause,
-                Some(Cause::WrongAnswer | Cause::BadLink | Cause::HostMemory)
+                Some(Cause::WrongAnswer | Cause::BadLink | Cause::HostMemory | Cause::BadPort)
             ) =>
         {
             Observation { mismatches, ..seen }

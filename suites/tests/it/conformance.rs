@@ -131,6 +131,7 @@ fn compiling_and_checking_lie_outside_the_devices_phase() {
         let phases = Arc::new(Mutex::new(Vec::new()));
         let sink = phases.clone();
         gpufarm_suites::run(&Request {
+            network: &Default::default(),
             case: &"rng/raw".parse().unwrap(),
             devices: slice::from_ref(&rig.devices[0]),
             seed: Seed(1),

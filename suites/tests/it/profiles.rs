@@ -51,9 +51,18 @@ fn conformance_has_every_conformance_case_and_no_other() {
 }
 
 #[test]
-fn standard_has_every_case_and_at_most_70_seconds_of_compute() {
+fn diagnose_has_quick_and_the_whole_fabric_suite() {
+    let (fabric, others): (Vec<_>, Vec<_>) =
+        cases_of("diagnose").into_iter().partition(|it| it.name.is_fabric());
+    assert_eq!(others, cases_of("quick"));
+    assert_eq!(fabric.len(), ordinary_cases().iter().filter(|it| it.name.is_fabric()).count());
+}
+
+#[test]
+fn standard_has_every_case_within_a_node_and_at_most_70_seconds_of_compute() {
     let cases = cases_of("standard");
-    assert_eq!(cases.len(), ordinary_cases().len());
+    assert!(cases.iter().all(|case| !case.scope.is_multi_node()));
+    assert_eq!(cases.len(), ordinary_cases().iter().filter(|it| !it.scope.is_multi_node()).count());
     let compute = cases.iter().filter(|case| case.name.suite() == "compute");
     assert!(compute.map(|case| case.dwell).sum::<Duration>() <= Duration::from_secs(70));
 }

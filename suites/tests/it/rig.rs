@@ -61,8 +61,15 @@ impl Rig {
     pub fn run_body(&self, body: fn(&mut Trial<'_>) -> framework::Result) -> Observation {
         let (case, stdout) = (Case::new("test", "", body), &Capture::start().expect("a capture"));
         let (devices, params, on_phase) = (&self.devices[..1], &Params::default(), Arc::new(drop));
-        let request =
-            Request { case: &case.spec().name, devices, seed: SEED, params, on_phase, stdout };
+        let request = Request {
+            case: &case.spec().name,
+            devices,
+            seed: SEED,
+            params,
+            on_phase,
+            stdout,
+            network: &Default::default(),
+        };
         case.run(&request).observations.remove(0)
     }
 
@@ -72,8 +79,15 @@ impl Rig {
         let params =
             &self.params.iter().copied().filter(|(name, _)| spec.param(name).is_some()).collect();
         let stdout = &Capture::start().expect("capture standard output");
-        let request =
-            Request { case, devices, seed: SEED, params, on_phase: Arc::new(drop), stdout };
+        let request = Request {
+            case,
+            devices,
+            seed: SEED,
+            params,
+            on_phase: Arc::new(drop),
+            stdout,
+            network: &Default::default(),
+        };
         let observations = gpufarm_suites::run(&request).observations;
         for seen in &observations {
             let first = seen.mismatches.first.first().map(ToString::to_string).unwrap_or_default();

@@ -19,12 +19,14 @@ impl Agenda {
     }
 
     /// The next worker's share: the first tasks, for as long as they want the same devices. A test
-    /// of the site's has a worker to itself, which holds no context on the GPU.
+    /// of the site's has a worker to itself, which holds no context on the GPU. So has a fabric
+    /// case, whose libraries are set up once for each process.
     pub fn next_batch(&self) -> Option<(Vec<Task>, Vec<Device>)> {
         let (first, devices) = self.items.front()?;
-        let takes_more = !self.one_by_one && !first.case.is_sites();
+        let shares = |task: &Task| !task.case.is_sites() && !task.case.is_fabric();
+        let takes_more = !self.one_by_one && shares(first);
         let more = (self.items.iter().skip(1))
-            .take_while(|(task, others)| takes_more && others == devices && !task.case.is_sites());
+            .take_while(|(task, others)| takes_more && others == devices && shares(task));
         let tasks = [first].into_iter().chain(more.map(|(task, _)| task));
         Some((tasks.cloned().collect(), devices.clone()))
     }

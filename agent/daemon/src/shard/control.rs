@@ -1,6 +1,6 @@
 //! How the coordinator's orders reach a running shard.
 
-use gpufarm_model::{Observation, Outcome, Shard};
+use gpufarm_model::{Introduction, Observation, Outcome, Shard};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -9,6 +9,8 @@ use tokio_util::sync::CancellationToken;
 pub struct GroupNews {
     /// Every member holds its devices.
     pub may_start: bool,
+    /// Every member has said where it listens.
+    pub introduction: Option<Introduction>,
     /// Some member has finished.
     pub is_finishing: bool,
     /// Every member has finished, with this outcome.
@@ -52,6 +54,14 @@ impl Control {
         let decided =
             |news: &GroupNews| (news.may_start || news.is_finishing).then_some(news.may_start);
         self.wait(decided).await.unwrap_or(true)
+    }
+
+    /// Returns `None` if a member has finished without saying where it listens.
+    pub async fn introduction(&self) -> Option<Introduction> {
+        let decided = |news: &GroupNews| {
+            (news.introduction.is_some() || news.is_finishing).then(|| news.introduction.clone())
+        };
+        self.wait(decided).await.flatten()
     }
 
     pub async fn finishing(&self) {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use gpufarm_model::{Device, Milestone, Observation, Record};
+use gpufarm_model::{Announcement, Device, Milestone, Observation, Record};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::blame::Ending;
-use super::{Halt, Runner, control};
+use super::{Halt, Runner, control, fabric};
 use crate::child::Worker;
 
 /// How often a worker that only holds its devices has their telemetry looked at.
@@ -37,6 +37,20 @@ impl Runner<'_> {
         }
     }
 
+    /// Tells the coordinator where the worker listens, and the worker where its partners do.
+    pub(super) async fn meet(&self, worker: &mut Worker, own: Announcement) -> Result<(), Halt> {
+        self.reach(Milestone::Announced(own)).await;
+        let introduction = self.wait_holding(worker, self.control.introduction()).await?;
+        // A worker that has gone shows that by the end of its pipe.
+        worker.send(serde_json::to_vec(&introduction).unwrap_or_default()).await.ok();
+        Ok(())
+    }
+
+    /// In a fabric case each member reports what it saw itself, and the coordinator concludes.
+    fn reports_own(&self) -> bool {
+        self.shard.tasks.iter().any(|task| task.case.is_fabric())
+    }
+
     /// Holds the devices while other members' commands run, and reports the group's outcome.
     pub(super) async fn hold_for_others(
         &mut self,
@@ -61,6 +75,7 @@ impl Runner<'_> {
         self.reach(Milestone::Finished(None)).await;
         match self.wait_holding(worker, self.control.outcome()).await {
             Ok(seen) => {
+                let seen = if self.reports_own() { Some(fabric::not_begun()) } else { seen };
                 self.report(devices, vec![seen; devices.len()], began.elapsed(), false).await
             }
             Err(halt) => return halt,
@@ -81,7 +96,7 @@ impl Runner<'_> {
             if std::mem::replace(&mut self.has_finished, true) {
                 return;
             }
-            let own = verdicts.into_iter().flatten().next();
+            let own = verdicts.iter().flatten().next().cloned();
             let mut shared = own.clone();
             shared.iter_mut().for_each(|seen| _ = seen.details.remove(Observation::OUTPUT));
             self.reach(Milestone::Finished(shared.map(Box::new))).await;
@@ -90,11 +105,10 @@ impl Runner<'_> {
                 self.control.stop.run_until_cancelled(self.control.outcome()),
             );
             let Ok(Some(Some(of_group))) = outcome.await else { return };
-            verdicts = control::merge(own, of_group)
-                .for_each_of(devices.len())
-                .into_iter()
-                .map(Some)
-                .collect();
+            if !self.reports_own() {
+                let merged = control::merge(own, of_group).for_each_of(devices.len());
+                verdicts = merged.into_iter().map(Some).collect();
+            }
         }
         self.report(devices, verdicts, duration, lost).await;
     }

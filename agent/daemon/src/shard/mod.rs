@@ -3,6 +3,7 @@
 mod agenda;
 mod blame;
 mod control;
+mod fabric;
 mod group;
 mod site;
 mod trace;
@@ -167,7 +168,7 @@ impl Runner<'_> {
         let (config, shard) = (&self.node.config, self.shard);
         let mut watchdog =
             Watchdog::new(shard.safeguards.busy_wait, tasks[0].timeout, devices.len());
-        let count = tasks.len();
+        let (count, case) = (tasks.len(), tasks[0].case.clone());
         let site_test = site::declared(self.node, &tasks[0]);
         if let Some(why) = site::unusable_reason(site_test, &tasks[0], shard, &config.name) {
             self.conclude(devices, vec![Some(why); devices.len()], Duration::ZERO, false).await;
@@ -183,6 +184,8 @@ impl Runner<'_> {
             kernel_cache: config.kernel_cache.clone(),
             site: site_test
                 .map(|test| site::work(test, shard, devices, &self.node.monitor.latest().snapshot)),
+            fabric: (case.is_fabric())
+                .then(|| fabric::work(shard, &config.name, &self.node.monitor.latest().snapshot)),
         });
         let mask = mask_of(devices, &self.node.monitor.latest().snapshot);
         let mut worker = match self.node.spawner.spawn(&job, mask.as_deref()).await {
@@ -243,6 +246,9 @@ impl Runner<'_> {
                     (_, Some(test)) => {
                         let seen = site::lost(test, why).with_output(exit.tail);
                         verdicts = seen.for_each_of(devices.len()).into_iter().map(Some).collect();
+                    }
+                    _ if case.is_collective() && watchdog.is_ready() => {
+                        verdicts.fill(Some(fabric::lost_collective(why)));
                     }
                     (Some(device), None) => verdicts[device] = Some(why),
                     (None, None) => verdicts.fill(Some(why)),
@@ -315,6 +321,11 @@ impl Runner<'_> {
                     is_claimed = true;
                 }
                 Some(Progress::Ready) => watchdog.start_task(self.agenda.timeout()),
+                Some(Progress::Announced(own)) => {
+                    if let Err(halt) = self.meet(worker, own).await {
+                        return halt;
+                    }
+                }
                 Some(Progress::Unavailable { device, why }) => {
                     if let Some(why) = self.occupant().await {
                         return Halt::Occupied(why);

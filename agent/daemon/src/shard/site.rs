@@ -27,7 +27,9 @@ pub fn unusable_reason(
         Some(test) if test.scope() != shard.scope || is_too_wide => {
             (Outcome::Error, "nodes declare this test with different scopes: give them one file")
         }
-        _ if shard.scope.is_multi_node() != is_member || (is_member && test.is_none()) => {
+        _ if shard.scope.is_multi_node() != is_member
+            || (is_member && test.is_none() && !task.case.is_fabric()) =>
+        {
             (Outcome::Error, "the case was not sent with the group that its scope needs")
         }
         Some(_) if !task.params.0.is_empty() => (Outcome::Error, "the test takes no parameter"),

@@ -9,8 +9,8 @@ use gpufarm_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Knowledge;
 use super::load::BurnInTime;
+use super::{Knowledge, PortTest};
 use crate::index::{IndexSet, SeriesIndex, VariantIndex};
 use crate::signature::Signature;
 
@@ -110,8 +110,9 @@ impl Fault {
     /// Whether every device of the test shows the fault, and none is to blame.
     pub(super) fn is_the_hosts(&self, case: &CaseName) -> bool {
         use FindingCode::*;
-        matches!(self.code, SiteNodeTest | SiteGroupTest | HostMemoryError)
-            || (self.code == OutOfLimit && case.is_of_node())
+        let is_no_devices = !matches!(self.code, DeviceFault | Hang | Crash | Overheated | BadLink);
+        matches!(self.code, SiteNodeTest | SiteGroupTest)
+            || (case.is_of_node() && self.signature.is_some() && is_no_devices)
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -206,6 +207,12 @@ pub struct Evidence {
     pub(crate) errors: Vec<SuiteErrors>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) burn: Option<Burn>,
+    /// The host has these for its ports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) port_tests: Vec<PortTest>,
+    /// Its last collective across nodes went through the host's memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_staged: bool,
 }
 
 impl Evidence {
@@ -433,7 +440,9 @@ fn fault_code(attempt: &Attempt) -> Option<FindingCode> {
         (Outcome::Crash, _) => Some(FindingCode::Crash),
         (_, Some(Cause::DeviceFault)) => Some(FindingCode::DeviceFault),
         // A group's metric is no one device's.
-        (_, Some(Cause::OutOfLimit)) if attempt.scope.is_multi_node() => {
+        (_, Some(Cause::OutOfLimit))
+            if attempt.scope.is_multi_node() && attempt.case.is_sites() =>
+        {
             Some(FindingCode::SiteGroupTest)
         }
         (_, Some(Cause::OutOfLimit)) => Some(FindingCode::OutOfLimit),
@@ -445,8 +454,12 @@ fn fault_code(attempt: &Attempt) -> Option<FindingCode> {
             Scope::Node => FindingCode::SiteNodeTest,
             Scope::Pair | Scope::Group => FindingCode::SiteGroupTest,
         }),
-        // Its alarms are its faults.
-        (_, Some(Cause::Telemetry)) => None,
+        (_, Some(Cause::Collective | Cause::NotJoined)) => Some(FindingCode::CollectiveFailed),
+        (_, Some(Cause::SlowCollective)) => Some(FindingCode::Slow),
+        (_, Some(Cause::SocketFallback)) => Some(FindingCode::SocketFallback),
+        (_, Some(Cause::Unresolved)) => Some(FindingCode::FabricSuspect),
+        // Its alarms are its faults, or its ports have them.
+        (_, Some(Cause::Telemetry | Cause::BadPort)) => None,
         // A failure of no stated cause is taken for the gravest kind.
         (_, Some(Cause::WrongAnswer) | None) => Some(FindingCode::WrongAnswer),
     }

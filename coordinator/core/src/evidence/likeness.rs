@@ -21,8 +21,9 @@ pub(crate) fn likeness(attempt: &Attempt, node: &NodeRecord, device: &Device) ->
     }
     let is_node_wide = attempt.scope != Scope::Device;
     let is_of_host = HOST_CASES.contains(&attempt.case.as_str());
-    // Nothing is known of what a site's test measures, so every trait may bear on it.
-    let is_opaque = attempt.case.is_sites();
+    // Nothing is known of what a site's test measures, so every trait may bear on it. The product
+    // decides the adapters, and how the GPUs are linked.
+    let is_opaque = attempt.case.is_sites() || attempt.case.is_fabric();
     let generation = node.snapshot.of(device).and_then(|it| it.get(Gauge::PcieBestGeneration));
     let devices = count("peers").map_or(node.present().count() as u32, |peers| peers + 1);
     let nodes = attempt.group.as_ref().map_or(1, |group| group.nodes().len() as u32);

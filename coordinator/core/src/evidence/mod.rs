@@ -8,6 +8,7 @@ mod knowledge;
 mod likeness;
 mod load;
 mod peers;
+mod ports;
 mod required;
 mod results;
 mod variants;
@@ -21,6 +22,7 @@ use gpufarm_model::{Catalogue, Component, DeviceId, Family, NodeName, RunId, Tim
 pub use self::component::Evidence;
 pub(crate) use self::component::{Fault, Incident, Mark, Measure, PassSet, Versions};
 pub use self::knowledge::Knowledge;
+pub(crate) use self::ports::PortTest;
 pub(crate) use self::required::RequiredCases;
 pub(crate) use self::variants::Variant;
 use crate::context::Context;

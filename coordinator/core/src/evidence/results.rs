@@ -2,7 +2,8 @@
 
 use gpufarm_model::{
     Attempt, Backend, Better, Burn, CaseResult, Cause, Class, Component, Device, DeviceId,
-    Diagnosis, EventKind, Family, Gauge, MetricSpec, NodeName, Outcome, Purpose, ResultId, Scope,
+    Diagnosis, EventKind, Family, FindingCode, Gauge, MetricSpec, NodeName, Outcome, Purpose,
+    ResultId, Scope,
 };
 
 use super::baselines::Series;
@@ -31,23 +32,27 @@ impl EvidenceBook {
         let Some((device, case)) = device.zip(self.knowledge.variants.key(&attempt.case)) else {
             return;
         };
-        match outcome {
-            Outcome::NotRun => return,
-            Outcome::Error => return self.take_error(result),
-            _ => {}
+        if outcome == Outcome::NotRun {
+            return;
         }
         let is_partial = attempt.scope != Scope::Device && is_partial();
         let variant = match outcome {
             Outcome::Unsupported if is_partial => {
                 self.intern(attempt, |it| *it == Variant::Partial, || Variant::Partial)
             }
-            Outcome::Unsupported => case,
+            Outcome::Unsupported | Outcome::Error => case,
             _ => {
                 let is_it = |it: &Variant| matches!(it, Variant::Run { version, params } if (*version, params) == (attempt.case_version, &attempt.params));
                 self.intern(attempt, is_it, || Variant::of(attempt))
             }
         };
-        if attempt.purpose == Purpose::Partner {
+        if attempt.purpose.counts() {
+            self.take_ports(result, &node.name, (case, variant), cx);
+        }
+        if outcome == Outcome::Error {
+            return self.take_error(result);
+        }
+        if matches!(attempt.purpose, Purpose::Partner | Purpose::Survey) {
             return self.add_faults(result, node, device, (case, variant), cx);
         }
 
@@ -123,8 +128,11 @@ impl EvidenceBook {
             return;
         };
         // A mere partner keeps its own heat and alarms, but not the outcome that its group shares.
-        let is_kept =
-            |fault: &Fault| result.attempt.purpose != Purpose::Partner || !fault.is_the_hosts(name);
+        let is_kept = |fault: &Fault| match result.attempt.purpose {
+            Purpose::Partner => !fault.is_the_hosts(name),
+            Purpose::Survey => fault.signature.is_none() || fault.code == FindingCode::Overheated,
+            _ => true,
+        };
         let faults = Fault::all_in(result, *backend, case, variant).filter(is_kept);
         let mut is_news = false;
         for fault in faults.filter(|_| seen.outcome.is_failure()) {

@@ -37,7 +37,7 @@ pub(crate) fn findings(
             FindingCode::DeviceUnreachable,
             format!("{counts}, but its set-up may hide some"),
         ));
-    } else if boards.len() > expected.gpus as usize {
+    } else if (1..boards.len()).contains(&(expected.gpus as usize)) {
         findings.push(mismatch(counts));
     }
 

@@ -8,7 +8,9 @@ mod history;
 mod host;
 mod ports;
 
-use gpufarm_model::{Advice, Finding, FindingCode, PciAddress, Port, TelemetrySnapshot, Timestamp};
+use gpufarm_model::{
+    Advice, Finding, FindingCode, PciAddress, Port, PortName, TelemetrySnapshot, Timestamp,
+};
 
 pub(crate) use self::census::{Census, Peers, ballot};
 pub(crate) use self::history::PartHistory;
@@ -62,6 +64,14 @@ impl PartFindings {
             return self.host.push(finding);
         }
         ports.for_each(|it| it.add(finding.clone()));
+    }
+
+    /// Lays a finding on the port of this name or, if that is gone, on the host.
+    pub fn lay_on(&mut self, name: &PortName, finding: Finding) {
+        match self.ports.iter_mut().find(|it| it.port.name == *name) {
+            Some(port) => port.add(finding),
+            None => self.host.push(at(format_args!("port {name}"), finding)),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Finding> {

@@ -107,14 +107,9 @@ struct Assignment {
 impl From<Assignment> for Job {
     fn from(old: Assignment) -> Self {
         let Assignment { id, run, node, backend, boot, cases, criteria, .. } = old;
-        let member = Member {
-            node,
-            backend,
-            components: old.devices.into_iter().map(Component::Device).collect(),
-            candidates: old.seats,
-            boot,
-            progress: if old.started { Progress::Started } else { Progress::Assigned },
-        };
+        let components = old.devices.into_iter().map(Component::Device).collect();
+        let progress = if old.started { Progress::Started } else { Progress::Assigned };
+        let member = Member { boot, progress, ..Member::new(node, backend, components, old.seats) };
         let probe = |(triage, probe)| Owner::Triage(ProbeId { run, triage, probe });
         let stopping = JobState::Stopping { reason: StopReason::Unwanted, criteria };
         let state = if old.revoked { stopping } else { JobState::Running };

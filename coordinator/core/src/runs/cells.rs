@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gpufarm_model::{
-    Attempt, Backend, CaseName, Family, NodeName, Outcome, Reason, RunState, Setup, ShardEnd,
-    Shortfall, TargetSubject, Timestamp,
+    Attempt, Backend, CaseName, CaseRequest, Family, NodeName, Observation, Outcome, Reason,
+    RunState, Setup, ShardEnd, Shortfall, TargetSubject, Timestamp,
 };
 
 use super::run::DEADLINE_MARGIN;
@@ -63,7 +63,11 @@ impl Run {
     /// Returns whether the attempt counted for a cell.
     pub(super) fn count(&mut self, node: &NodeName, attempt: &Attempt, cx: &Context) -> bool {
         let Some((target, backend, case)) = self.cell_of(node, attempt) else { return false };
+        let had_fabric_test = self.has_fabric_test(node, case);
         self.close(target, backend, case, attempt.outcome(), cx);
+        if !had_fabric_test && self.has_fabric_test(node, case) {
+            *self.summary.fabric_nodes.get_or_insert(0) += 1;
+        }
         if attempt.round == 1
             && attempt.outcome().is_failure()
             && let Gate::Canary { failures, .. } = &mut self.targets.get_mut(target).gate
@@ -71,6 +75,83 @@ impl Run {
             failures.push(Signature::of(attempt));
         }
         true
+    }
+
+    /// Whether `case` tests the fabric between nodes, and any such case has tested it on this one.
+    fn has_fabric_test(&self, node: &NodeName, case: CaseIndex) -> bool {
+        self.plan.cases[case].is_surveyed()
+            && self.outcomes_on(node, |it| it.is_surveyed()).any(Outcome::is_tested)
+    }
+
+    /// The node's outcomes in its present round, of the cases that `is_meant` picks.
+    pub fn outcomes_on<'a>(
+        &'a self,
+        node: &NodeName,
+        is_meant: fn(&CaseRequest) -> bool,
+    ) -> impl Iterator<Item = Outcome> + use<'a> {
+        let cases =
+            Vec::from_iter(self.plan.cases.keys().filter(|&it| is_meant(&self.plan.cases[it])));
+        let queues = self.candidates_on(node).iter().flat_map(|it| &self.targets[it.target].queues);
+        queues
+            .flat_map(move |queue| cases.clone().into_iter().filter_map(|case| queue.outcome(case)))
+    }
+
+    /// The attempts that give a survey's conclusion to those of the cells that are still open.
+    pub fn concluding_attempts(
+        &self,
+        cells: &Cells,
+        seen: Observation,
+        fleet: &Fleet,
+    ) -> Vec<Attempt> {
+        let (record, backend) = (fleet.record(&cells.node), cells.backend);
+        let Some(case) = cells.cases.iter().next() else { return Vec::new() };
+        let is_open = |it: &&Candidate| {
+            self.targets[it.target].queue(backend).is_some_and(|it| it.waiting.contains(case))
+        };
+        let open = Vec::from_iter(cells.candidates.iter().filter(is_open));
+        let request = &self.plan.cases[case];
+        let spec = fleet.catalogue_of(record).and_then(|catalogue| catalogue.get(&request.name));
+        let attempt = |(candidate, observation): (&&Candidate, Observation)| {
+            let setup = record
+                .device(&candidate.device)
+                .map(|it| Setup::new(it, backend, &record.agent_version));
+            let attempt = self.stand_in(candidate.target, backend, case, setup, observation);
+            let params = spec.and_then(|spec| spec.resolve(&request.params).ok());
+            let case_version = spec.map_or(0, |spec| spec.version);
+            Attempt { case_version, params: params.unwrap_or_default(), ..attempt }
+        };
+        open.iter().zip(seen.for_each_of(open.len())).map(attempt).collect()
+    }
+
+    /// An attempt that no agent made.
+    fn stand_in(
+        &self,
+        target: TargetIndex,
+        backend: Backend,
+        case: CaseIndex,
+        setup: Option<Setup>,
+        observation: Observation,
+    ) -> Attempt {
+        let (target, request) = (&self.targets[target], &self.plan.cases[case]);
+        let number = target.queue(backend).map_or(1, |queue| queue.attempt(case));
+        Attempt {
+            run: self.plan.id,
+            setup,
+            backend: Some(backend),
+            case: request.name.clone(),
+            scope: request.scope,
+            group: None,
+            case_version: 0,
+            round: target.round,
+            number,
+            purpose: self.purpose_of(number),
+            seed: self.summary.seed.for_round(target.round),
+            params: request.params.clone(),
+            duration: Duration::ZERO,
+            observation,
+            telemetry: None,
+            port_errors: [].into(),
+        }
     }
 
     fn close(
@@ -106,8 +187,7 @@ impl Run {
         let observation = reason.observation(cx.wording());
         let open = self.targets[index].open().filter(|&(backend, case)| is_meant(backend, case));
         for (backend, case) in Vec::from_iter(open) {
-            let (target, request) = (&self.targets[index], &self.plan.cases[case]);
-            let number = target.queue(backend).map_or(1, |queue| queue.attempt(case));
+            let target = &self.targets[index];
             let setup = match &target.subject {
                 TargetSubject::Device { node, device } => {
                     let record = fleet.record(node);
@@ -115,24 +195,7 @@ impl Run {
                 }
                 TargetSubject::Model { .. } => None,
             };
-            let attempt = Attempt {
-                run: self.plan.id,
-                setup,
-                backend: Some(backend),
-                case: request.name.clone(),
-                scope: request.scope,
-                group: None,
-                case_version: 0,
-                round: target.round,
-                number,
-                purpose: self.purpose_of(number),
-                seed: self.summary.seed.for_round(target.round),
-                params: request.params.clone(),
-                duration: Duration::ZERO,
-                observation: observation.clone(),
-                telemetry: None,
-                port_errors: [].into(),
-            };
+            let attempt = self.stand_in(index, backend, case, setup, observation.clone());
             cx.log_skipped(target.node().cloned(), attempt);
             self.close(index, backend, case, observation.outcome, cx);
         }

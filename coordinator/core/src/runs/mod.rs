@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use std::ops::Index;
 
 use gpufarm_model::{
-    Attempt, Diagnosis, NodeName, Reason, RunId, RunState, ShardEnd, ShardId, Timestamp,
+    Attempt, BadPath, Diagnosis, NodeName, Reason, RunId, RunState, ShardEnd, ShardId, Timestamp,
 };
 
 pub(crate) use self::criteria::Criteria;
@@ -33,6 +33,7 @@ use crate::tracked::{TrackedMap, TrackedVec};
 /// Cancelling a run of a large fleet closes millions of cells, so each tick takes only so many.
 const CELLS_CLOSED_PER_TICK: usize = 20_000;
 const DIAGNOSES_KEPT: usize = 100;
+const BAD_PATHS_KEPT: usize = 100;
 
 /// A run that has ended stays until its last batch is taken.
 pub(crate) struct Runs(TrackedMap<RunId, Run>);
@@ -191,6 +192,13 @@ impl Runs {
             self.get_mut(id).filter(|run| run.summary.diagnoses.len() < DIAGNOSES_KEPT)
         {
             run.summary.diagnoses.push(diagnosis);
+        }
+    }
+
+    pub fn add_bad_paths(&mut self, id: RunId, paths: Vec<BadPath>) {
+        if let Some(run) = self.get_mut(id) {
+            run.summary.bad_paths.extend(paths);
+            run.summary.bad_paths.truncate(BAD_PATHS_KEPT);
         }
     }
 

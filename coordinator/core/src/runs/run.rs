@@ -298,7 +298,7 @@ impl Run {
             |test: fn(Outcome) -> bool| summary.counts.iter().any(|(outcome, _)| test(outcome));
         let is_whole =
             summary.ending.is_none() && !summary.has_shortfall && !any(Outcome::is_problem);
-        summary.verdict = Some(if any(Outcome::is_failure) {
+        summary.verdict = Some(if any(Outcome::is_failure) || !summary.bad_paths.is_empty() {
             Verdict::Fail
         } else if is_whole && summary.counts[Outcome::Pass] > 0 {
             Verdict::Pass

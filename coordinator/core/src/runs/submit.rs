@@ -133,6 +133,8 @@ impl Runs {
             waits: Vec::new(),
             open_triage_jobs: 0,
             diagnoses: Vec::new(),
+            bad_paths: Vec::new(),
+            fabric_nodes: cases.iter().any(|case| case.is_surveyed()).then_some(0),
             pruning: None,
         };
         let nothing = if nodes.is_empty() { Shortfall::NoNode } else { Shortfall::NoDevice };

@@ -6,7 +6,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-use gpufarm_model::{Component, Device, Group, NodeName, Outcome, Scope, Timestamp};
+use gpufarm_model::{Component, Device, Group, NodeName, Outcome, Scope, ShardId, Timestamp};
 
 use super::offer::NodeOffer;
 use super::{Job, Member, QuotaSlots, Reservation, Scheduler};
@@ -15,9 +15,9 @@ use crate::context::Context;
 use crate::fleet::Fleet;
 use crate::index::CaseIndex;
 use crate::runs::Run;
-use crate::signal::Signal;
+use crate::signal::{Cells, Signal};
 
-fn can_join(node: &NodeName, run: &Run, fleet: &Fleet) -> bool {
+pub(crate) fn can_join(node: &NodeName, run: &Run, fleet: &Fleet) -> bool {
     fleet.takes_work(node) && !run.is_kept_from(node, fleet)
 }
 
@@ -102,7 +102,11 @@ impl Scheduler {
         if !run.is_open() || run.has_gates() {
             return;
         }
-        let cases = run.plan.cases.iter_enumerated().filter(|(_, it)| it.scope.is_multi_node());
+        let cases = run
+            .plan
+            .cases
+            .iter_enumerated()
+            .filter(|(_, it)| it.scope.is_multi_node() && !it.is_surveyed());
         for (case, _) in cases {
             self.match_nodes(run, case, fleet, cx);
         }
@@ -117,15 +121,8 @@ impl Scheduler {
         if run.is_shared() {
             drafts.truncate(1);
         }
-        let (lost, now) = (self.queue_of(run).lost_partners.clone(), cx.now);
-        let partners = LazyCell::new(|| {
-            let may_serve =
-                |it: &&NodeRecord| !lost.contains(&it.name) && !fleet.is_away(&it.name, now);
-            let nodes = fleet.records().filter(may_serve);
-            let mut all: Vec<_> = nodes.filter_map(|it| partner(it, run, case, fleet)).collect();
-            all.sort_by_key(|&(has_passed, _)| !has_passed);
-            Vec::from_iter(all.into_iter().map(|(_, partner)| partner))
-        });
+        let (lost, now) = (self.lost_partners(run), cx.now);
+        let partners = LazyCell::new(|| partners(run, case, &lost, fleet, now));
         for mut draft in drafts {
             let may_grow = !draft.is_full() && draft.fill_up(&partners, run, fleet);
             match &draft.members[..] {
@@ -133,7 +130,7 @@ impl Scheduler {
                 [alone] => cx.emit(Signal::NoPartner(
                     alone.cells(run.plan.id, [case].into_iter().collect()),
                 )),
-                _ => self.reserve_group(draft.members, run, case, cx),
+                _ => _ = self.reserve_group(draft.members, run, case, cx),
             }
         }
     }
@@ -147,7 +144,32 @@ impl Scheduler {
         fleet: &Fleet,
         now: Timestamp,
     ) -> Vec<Draft> {
-        let (mut open, mut full, mut is_anyone_coming) = (Vec::<Draft>::new(), Vec::new(), false);
+        let (ready, is_anyone_coming) = self.ready_for(run, case, fleet, now);
+        let (mut open, mut full) = (Vec::<Draft>::new(), Vec::new());
+        for cells in ready {
+            let place = open.iter().position(|draft| draft.has_room_for(&cells.node, fleet));
+            let place = place.unwrap_or_else(|| {
+                open.push(Draft::new(run, case));
+                open.len() - 1
+            });
+            open[place].add(cells.into(), fleet);
+            full.extend(open[place].is_full().then(|| open.remove(place)));
+        }
+        if !is_anyone_coming {
+            full.append(&mut open);
+        }
+        full
+    }
+
+    /// The cells of the nodes that are ready for the case, and whether another may soon be.
+    pub fn ready_for(
+        &self,
+        run: &Run,
+        case: CaseIndex,
+        fleet: &Fleet,
+        now: Timestamp,
+    ) -> (Vec<Cells>, bool) {
+        let (mut ready, mut is_anyone_coming) = (Vec::new(), false);
         for node in run.candidates.keys() {
             let offer = NodeOffer::new(run, node, fleet);
             let Some(cells) = offer.for_group(case) else { continue };
@@ -161,36 +183,66 @@ impl Scheduler {
             } else if offer.has_own_cells_waiting() {
                 is_anyone_coming = true;
             } else {
-                let place = open.iter().position(|draft| draft.has_room_for(node, fleet));
-                let place = place.unwrap_or_else(|| {
-                    open.push(Draft::new(run, case));
-                    open.len() - 1
-                });
-                open[place].add(cells.into(), fleet);
-                full.extend(open[place].is_full().then(|| open.remove(place)));
+                ready.push(cells);
             }
         }
-        if !is_anyone_coming {
-            full.append(&mut open);
-        }
-        full
+        (ready, is_anyone_coming)
     }
 
-    fn reserve_group(
+    pub fn lost_partners(&self, run: &Run) -> BTreeSet<NodeName> {
+        self.runs.get(&run.plan.id).map(|queue| queue.lost_partners.clone()).unwrap_or_default()
+    }
+
+    /// Whether the job may yet give a result.
+    pub fn is_pending(&self, id: ShardId, fleet: &Fleet) -> bool {
+        let is_alive = |job: &Job| {
+            !job.is_stopping() && job.members.iter().any(|it| fleet.is_connected(&it.node))
+        };
+        self.reservations.contains_key(&id) || self.jobs.get(&id).is_some_and(is_alive)
+    }
+
+    pub fn reserve_group(
         &mut self,
         members: Vec<Member>,
         run: &Run,
         case: CaseIndex,
         cx: &mut Context,
-    ) {
+    ) -> ShardId {
         let places = members.iter().map(|member| self.place_in_queue(run, &member.node));
         let place = places.max().unwrap_or(run.summary.created);
         let reservation =
             Reservation::of_cells(run, [case].into_iter().collect(), members, place, cx);
-        self.queue_of(run).unadmitted.insert(reservation.job.id);
+        let id = reservation.job.id;
+        self.queue_of(run).unadmitted.insert(id);
         self.to_fill.insert(run.plan.id, None);
         self.reserve(reservation);
+        id
     }
+}
+
+/// Whether the run's quotas let these nodes work at one time.
+pub(crate) fn fit_quotas<'a>(
+    nodes: impl Iterator<Item = &'a NodeName>,
+    run: &Run,
+    fleet: &Fleet,
+) -> bool {
+    let quotas = &run.plan.pacing.max_parallel;
+    quotas.is_empty() || QuotaSlots::new(quotas).take_all(nodes, fleet)
+}
+
+/// The nodes that could serve as mere partners, now or later. Those that have passed come first.
+pub(crate) fn partners(
+    run: &Run,
+    case: CaseIndex,
+    lost: &BTreeSet<NodeName>,
+    fleet: &Fleet,
+    now: Timestamp,
+) -> Vec<Member> {
+    let may_serve = |it: &&NodeRecord| !lost.contains(&it.name) && !fleet.is_away(&it.name, now);
+    let nodes = fleet.records().filter(may_serve);
+    let mut all: Vec<_> = nodes.filter_map(|it| partner(it, run, case, fleet)).collect();
+    all.sort_by_key(|&(has_passed, _)| !has_passed);
+    all.into_iter().map(|(_, partner)| partner).collect()
 }
 
 /// The node as a mere partner, and whether it has passed the case in this run. Returns `None` if the

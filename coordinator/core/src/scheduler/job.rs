@@ -5,7 +5,10 @@
 
 use std::sync::Arc;
 
-use gpufarm_model::{Backend, Component, Group, NodeName, Observation, Outcome, RunId, ShardId};
+use gpufarm_model::{
+    Announcement, Backend, Component, Group, Introduction, NodeName, Observation, Outcome,
+    PortName, RunId, ShardId,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::Candidate;
@@ -78,6 +81,11 @@ pub(crate) struct Member {
     /// The node's boot when the job was launched.
     pub boot: String,
     pub progress: Progress,
+    /// The ports that it tests, in a pair. No group outlasts a restart, so neither of these is stored.
+    #[serde(skip)]
+    pub ports: Vec<PortName>,
+    #[serde(skip)]
+    pub announcement: Option<Box<Announcement>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -104,6 +112,8 @@ impl Member {
             candidates,
             boot: String::new(),
             progress: Progress::Assigned,
+            ports: Vec::new(),
+            announcement: None,
         }
     }
 
@@ -148,6 +158,33 @@ impl Job {
 
     pub(super) fn cells_of(&self, member: &Member) -> Cells {
         member.cells(self.run, self.cases.clone())
+    }
+
+    /// What each member must be told, once all have said where they listen. It holds no address but
+    /// those that the job's own members have announced.
+    pub(super) fn take_introductions(&mut self) -> Vec<(NodeName, Introduction)> {
+        if self.state != JobState::Running
+            || self.members.iter().any(|it| it.announcement.is_none())
+        {
+            return Vec::new();
+        }
+        self.members.sort_by(|a, b| a.node.cmp(&b.node));
+        let announced =
+            Vec::from_iter(self.members.iter_mut().filter_map(|it| it.announcement.take()));
+        let devices =
+            |member: &Member| member.components.iter().filter_map(Component::device).count() as u32;
+        let (ranks, mut next_rank) = (self.members.iter().map(devices).sum(), 0);
+        let introduce = |(place, member): (usize, &Member)| {
+            let first_rank = next_rank;
+            next_rank += devices(member);
+            let endpoints = match &announced[..] {
+                both @ [_, _] => both[1 - place].endpoints.clone(),
+                _ => Vec::new(),
+            };
+            let bootstrap = announced[0].bootstrap.clone();
+            (member.node.clone(), Introduction { endpoints, bootstrap, first_rank, ranks })
+        };
+        self.members.iter().enumerate().map(introduce).collect()
     }
 
     /// An error outweighs a failure, since a member that could not run makes its partners fail.

@@ -20,6 +20,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use gpufarm_model::{Component, DeviceId, NodeName, RunId, ShardId, Timestamp};
 
+pub(crate) use self::groups::{can_join, fit_quotas, partners};
 pub use self::job::Job;
 pub(crate) use self::job::{JobState, Member, Owner, Progress, StopReason};
 use self::progress::Unclaimed;

@@ -97,6 +97,12 @@ impl Scheduler {
                 member.progress = Progress::Blocked(holder);
             }
             Milestone::Claimed => member.progress = Progress::Claimed,
+            Milestone::Announced(own) => {
+                member.announcement = Some(own.into());
+                for (node, introduction) in job.take_introductions() {
+                    cx.order(&node, Order::Introduce(id, introduction));
+                }
+            }
             Milestone::Finished(seen) => {
                 member.progress = Progress::Finished;
                 let finished = job.members.iter().filter(|it| it.progress == Progress::Finished);
@@ -149,13 +155,13 @@ impl Scheduler {
         if job.is_stopping() {
             cx.emit(Signal::Drained(job.cells_of(&member)));
         } else {
-            release(job, &member, end.unwrap_or_default(), is_charged, cx);
+            release(job, &member, end.clone().unwrap_or_default(), is_charged, cx);
         }
         let (run, leaves_group, is_last) =
             (job.run, job.needs_every_member(), job.members.is_empty());
         if leaves_group {
             if is_charged {
-                self.note_lost_partner(run, &member);
+                self.note_lost_partner(id, run, &member, end.unwrap_or_default(), cx);
             }
             self.stop(id, StopReason::MemberLost(node.clone()), fleet, runs, cx);
         }
@@ -168,9 +174,17 @@ impl Scheduler {
     }
 
     /// A mere partner has no cell to charge an attempt to, so it is not asked again instead.
-    fn note_lost_partner(&mut self, run: RunId, member: &Member) {
+    fn note_lost_partner(
+        &mut self,
+        job: ShardId,
+        run: RunId,
+        member: &Member,
+        end: ShardEnd,
+        cx: &mut Context,
+    ) {
         if let Some(queue) = self.runs.get_mut(&run).filter(|_| member.candidates.is_empty()) {
             queue.lost_partners.insert(member.node.clone());
+            cx.emit(Signal::PartnerLost { run, job, node: member.node.clone(), end });
         }
     }
 
@@ -304,7 +318,7 @@ impl Scheduler {
         let (run, criteria) = (job.run, runs.get(job.run).map(|run| run.plan.criteria.clone()));
         job.state = JobState::Stopping { reason, criteria };
         if let Some(member) = lost {
-            self.note_lost_partner(run, &member);
+            self.note_lost_partner(id, run, &member, ShardEnd::default(), cx);
         }
     }
 }

@@ -61,7 +61,11 @@ impl QuotaSlots {
     }
 
     /// Takes a place for each of the nodes or for none, and returns which it was.
-    fn take_all<'a>(&mut self, nodes: impl Iterator<Item = &'a NodeName>, fleet: &Fleet) -> bool {
+    pub fn take_all<'a>(
+        &mut self,
+        nodes: impl Iterator<Item = &'a NodeName>,
+        fleet: &Fleet,
+    ) -> bool {
         let newcomers: Vec<_> = nodes.filter(|node| !self.is_held_by(node)).collect();
         for node in &newcomers {
             let labels = &fleet.record(node).labels;

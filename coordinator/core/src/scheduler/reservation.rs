@@ -46,6 +46,7 @@ fn shard(job: &Job, member: &Member, run: &Run, round: u32, tasks: Vec<Task>) ->
         scope: first.map_or(Scope::Device, |case| run.plan.cases[case].scope),
         group: job.group.clone(),
         devices: member.components.iter().filter_map(Component::device).cloned().collect(),
+        ports: member.ports.clone(),
         tasks,
         safeguards: Safeguards {
             busy_wait: limits.busy_wait,
@@ -79,6 +80,7 @@ impl Reservation {
                 Some(queue) => {
                     run.task(case, queue.attempt(case), run.purpose_of(queue.attempt(case)))
                 }
+                None if run.plan.cases[case].is_surveyed() => run.task(case, 1, Purpose::Survey),
                 None => run.task(case, 1, Purpose::Partner),
             };
             let tasks = job.cases.iter().map(task).collect();

@@ -4,6 +4,7 @@ mod chaos;
 mod criteria;
 mod decisions;
 mod draining;
+mod fabric;
 mod groups;
 mod health;
 mod metrics;

@@ -178,7 +178,7 @@ impl Sim {
             match order {
                 Order::Assign(shard) => self.jobs.push((node, shard)),
                 Order::Stop(shard) => self.stopped.push(shard),
-                Order::Acknowledge(_) | Order::Start(_) | Order::Finish(_) | Order::Report(..) => {}
+                _ => {}
             }
         }
         if self.farm.has_nodes_to_dispatch() {
@@ -359,10 +359,12 @@ impl Sim {
         let request = QualifyRequest { selection, since, nodes: NodeFilter::default() };
         let devices = self.stored.nodes.values().flat_map(|node| node.record.devices());
         let models = devices.map(|device| device.model.clone()).collect();
+        let mut catalogue = catalogue();
+        self.load().catalogues.iter().for_each(|(_, of_agents)| catalogue.absorb(of_agents));
         let standard = Standard::new(
             &request,
             PROFILES,
-            &catalogue(),
+            &catalogue,
             &models,
             &self.stored.knowledge,
             self.now,

@@ -23,8 +23,8 @@ impl NodeFacts {
         };
         GpuCounts {
             expected: match &record.expected {
-                Some(expected) => expected.gpus as usize,
-                None => boards(record.devices().collect()),
+                Some(expected) if expected.gpus > 0 => expected.gpus as usize,
+                _ => boards(record.devices().collect()),
             },
             seen: boards(record.present().collect()),
             last_pass: record.devices().map(last_pass).min().flatten(),

@@ -20,7 +20,7 @@ pub fn document(totals: &RunTotals) -> String {
                 (counts(&totals.counts))
             }
             (caveats(run, totals.caveat()))
-            p { (fabric(&totals.fabric)) }
+            @if totals.run.fabric_nodes.is_none() { p { (fabric(0, 0)) } }
             (problems(totals))
             @if !run.diagnoses.is_empty() {
                 h2 { "Triage" }

@@ -18,7 +18,7 @@ pub use self::junit::Junit;
 pub use self::ocp::Ocp;
 pub(crate) use self::totals::median;
 pub use self::totals::{Depth, RunTotals};
-use crate::parts::counters;
+use crate::parts::{counters, port_line};
 use crate::results::replay;
 use crate::text::safe;
 
@@ -47,6 +47,7 @@ pub(crate) fn facts(result: &CaseResult) -> Vec<String> {
     }
     lines.extend(seen.details.iter().map(|(name, value)| format!("{name}: {value}")));
     lines.extend(result.alarms.iter().map(|alarm| format!("telemetry: {}", alarm.message)));
+    lines.extend(seen.ports.iter().map(port_line));
     let rises = attempt.port_errors.iter();
     lines.extend(rises.map(|(port, rises)| format!("port {port} counted: {}", counters(rises))));
     lines.extend(replay(result).map(|command| format!("replay: {command}")));

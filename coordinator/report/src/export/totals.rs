@@ -1,6 +1,6 @@
 //! What a run's results add up to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use gpufarm_model::{
     Backend, Better, CaseName, CaseResult, Catalogue, Counts, DeviceId, Diagnosis, MetricSpec,
@@ -43,15 +43,13 @@ pub struct RunTotals {
     pub(super) figures: BTreeMap<Series, BTreeMap<DeviceId, Vec<f64>>>,
     /// The attempts that the run's diagnoses rest on.
     pub(super) attempts: BTreeMap<ResultId, CaseResult>,
-    /// The cases that cover the network fabric, and reached a judgement.
-    pub(super) fabric: BTreeSet<CaseName>,
     last: Option<ResultId>,
 }
 
 impl RunTotals {
     /// The summary must be taken before the results are, so that no verdict outruns them.
     pub fn new(run: RunSummary, catalogue: Catalogue) -> Self {
-        let (counts, problems, devices, figures, attempts, fabric, last) = Default::default();
+        let (counts, problems, devices, figures, attempts, last) = Default::default();
         Self {
             depth: Depth::Everything,
             run,
@@ -61,7 +59,6 @@ impl RunTotals {
             devices,
             figures,
             attempts,
-            fabric,
             last,
         }
     }
@@ -80,9 +77,6 @@ impl RunTotals {
             return;
         }
         self.counts.add(outcome, 1);
-        if attempt.case.covers_fabric() && outcome.is_judgement() {
-            self.fabric.insert(attempt.case.clone());
-        }
         if outcome.is_problem() && self.depth == Depth::Everything {
             self.problems.add(result);
         }

@@ -36,6 +36,7 @@ pub fn caveats(run: &RunSummary, doubt: Option<String>) -> Markup {
         @if let Some(doubt) = doubt {
             p.caveat { b { "This is not a pass: " } (prose(&doubt)) "." }
         } @else {
+            @for line in crate::runs::of_fabric(run) { p.caveat { (line) } }
             @for note in &run.notes { p.caveat { "Incomplete: " (prose(note)) "." } }
         }
         @if let Some(pruned) = pruned(run) { p.caveat { (pruned) } }

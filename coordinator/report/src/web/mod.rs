@@ -4,6 +4,7 @@
 //! policy can forbid both.
 
 mod charts;
+pub mod fabric;
 mod figures;
 pub mod fleet;
 mod map;
@@ -41,13 +42,15 @@ pub fn asset(name: &str) -> Option<(&'static str, &'static str)> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Section {
     Fleet,
+    Fabric,
     Runs,
     Performance,
 }
 
 impl Section {
-    const ALL: [(Self, &str, &str); 3] = [
+    const ALL: [(Self, &str, &str); 4] = [
         (Self::Fleet, "/", "Fleet"),
+        (Self::Fabric, "/fabric", "Fabric"),
         (Self::Runs, "/runs", "Runs"),
         (Self::Performance, "/performance", "Performance"),
     ];

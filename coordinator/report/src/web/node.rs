@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpufarm_model::{
     BoardEvent, Burn, DeviceHealth, DeviceId, Distribution, Gauge, GpuCounts, Health, HistoryKey,
-    Host, NodeHealth, Peak, PortHealth, Rank, Timestamp, format_duration,
+    Host, NodeHealth, Peak, PortHealth, Rank, Timestamp, format_bit_rate, format_duration,
 };
 use maud::{Markup, html};
 
@@ -252,11 +252,12 @@ fn boards(node: &NodeHealth) -> Markup {
 fn ports(ports: &[PortHealth]) -> Markup {
     html! {
         table.tight {
-            (header(&[&["Port", "State"][..], &PORT_COLUMNS].concat()))
-            @for PortHealth { port, state, is_used, .. } in ports {
+            (header(&[&["Port", "State", "Tested"][..], &PORT_COLUMNS].concat()))
+            @for PortHealth { port, state, is_used, tested_rate, .. } in ports {
                 tr {
                     th scope="row" { (port.name) }
                     td { @if *is_used { (badge(*state)) } @else { span.faint { "unused" } } }
+                    td { (or_dash(tested_rate.map(format_bit_rate))) }
                     @for cell in port_cells(port) { td { (cell) } }
                 }
             }

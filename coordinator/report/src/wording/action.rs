@@ -1,6 +1,6 @@
 //! What an operator should do about a finding.
 
-use gpufarm_model::{Advice, Class, Finding, FindingCode, Remedy};
+use gpufarm_model::{Advice, Class, Culprit, Finding, FindingCode, Remedy};
 
 pub(super) fn action(finding: &Finding) -> String {
     use Advice::*;
@@ -12,6 +12,14 @@ pub(super) fn action(finding: &Finding) -> String {
         OfFailure { has_passed_since: true } => &format!(
             "it has passed since: if it was repaired, `farmctl clear` it, and if not, {}",
             of_failure(finding)
+        ),
+        OfPort(culprit) => &format!(
+            "{}, and {}",
+            of_port(*culprit),
+            match finding.code {
+                FindingCode::PortCorrupt => "`farmctl clear` the node",
+                _ => "run `farmctl submit --suite fabric` on it and two sound nodes",
+            }
         ),
         StartAgent => "start the agent on it, under this name",
         StartAgentUnmasked => "start the agent without the mask",
@@ -59,6 +67,18 @@ pub fn remedy(remedy: Remedy) -> &'static str {
     }
 }
 
+fn of_port(culprit: Culprit) -> &'static str {
+    match culprit {
+        Culprit::Adapter => "its link counted no error, so reseat or replace the adapter",
+        Culprit::Cable => {
+            "its link counted errors, so clean or replace the cable and its transceivers"
+        }
+        Culprit::Switch => {
+            "its link is sound, so look at the switch's port, its VLAN or partition, and any firewall"
+        }
+    }
+}
+
 fn of_failure(finding: &Finding) -> &'static str {
     use FindingCode::*;
     match (finding.code, finding.triage) {
@@ -76,6 +96,10 @@ fn of_failure(finding: &Finding) -> &'static str {
         (SiteGroupTest, _) => {
             "read the test's output in its result, and run it again beside a node that has passed"
         }
+        (CollectiveFailed, _) => {
+            "drain and reboot the node, and run `farmctl submit --profile diagnose`"
+        }
+        (HostMemoryError | SocketFallback | FabricSuspect, _) => of_signal(finding),
         _ => remedy(finding.remedy),
     }
 }
@@ -139,6 +163,11 @@ fn of_signal(finding: &Finding) -> &'static str {
         OldFirmware => "bring its firmware up to the others'",
         AcsOn => "switch ACS off in the BIOS, or on those bridges at each boot",
         PortsUnseen => "load the RDMA driver, let the agent see /sys, or correct --port",
+        SocketFallback => {
+            "install the library's RDMA provider or plug-in, and see to NCCL_NET and NCCL_IB_*"
+        }
+        FabricSuspect => "run `farmctl submit --suite fabric` on it and two sound nodes",
+        BadPath => "have the switches and the cables between them looked at",
         PastErrors => "nothing, unless they go on",
         UnlikePeers => "nothing, if that is meant",
         HostSetting => "change the setting, if the node runs jobs across nodes",

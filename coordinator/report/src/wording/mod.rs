@@ -68,6 +68,13 @@ pub fn reason(reason: &Reason) -> String {
             "the test needs a second node: select another that declares it, and let \
              --max-parallel admit both"
         }
+        NoPort => "the node has no RDMA port: name an Ethernet interface with the agent's --port",
+        NoFabricPartner => {
+            "no like node is selected with it, or --max-parallel admits none beside it"
+        }
+        NeedsHip => "NCCL and RCCL need the HIP back end",
+        PartnersFailed => "no partner could take part: mend theirs, and use --rerun",
+        FailedEarlier => "it was left out, since it has failed another fabric case",
         Cancelled => "the run was cancelled",
         Expired => "the run's deadline passed before the case had run",
         ExpiredWhileOccupied => "the node was not idle when the run's deadline passed",

@@ -95,6 +95,8 @@ fn outline(kind: &Kind) -> Option<Kind> {
             let observation = Observation::new(Outcome::Error, why).to_wire();
             Some(Kind::Finished(pb::spooled::Finished { observation }))
         }
+        // Its partners then find no address, instead of waiting for one.
+        Kind::Announced(_) => Some(Kind::Announced(pb::Announcement::default())),
         Kind::Started(_) | Kind::Blocked(_) | Kind::Claimed(_) | Kind::Logged(_) => None,
     }
 }

@@ -58,6 +58,7 @@ pub async fn serve(
     let routes = Router::new()
         .route("/", get(pages::fleet))
         .route("/nodes/{name}", get(pages::node))
+        .route("/fabric", get(pages::fabric))
         .route("/runs", get(pages::runs))
         .route("/runs/{id}", get(pages::run))
         .route("/runs/{id}/{file}", get(exports::export))

@@ -44,6 +44,15 @@ pub async fn fleet(
     .await
 }
 
+pub async fn fabric(Extension(dashboard): Extension<Arc<Dashboard>>) -> Answer {
+    let turn = dashboard.pages.enter().await?;
+    let (nodes, knowledge) = dashboard.nodes(NodeFilter::default()).await?;
+    render(dashboard, turn, move |dashboard, _| {
+        Ok(web::fabric::page(&dashboard.members(&nodes, &knowledge)))
+    })
+    .await
+}
+
 pub async fn node(
     Extension(dashboard): Extension<Arc<Dashboard>>,
     Path(name): Path<String>,

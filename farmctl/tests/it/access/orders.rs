@@ -27,6 +27,7 @@ const TEXTS: &[(&str, Plant)] = &[
     ("Shard.seed", |shard, text| shard.seed = text),
     ("Shard.devices", |shard, text| shard.devices = vec![text]),
     ("Shard.group", |shard, text| shard.group = Some(text)),
+    ("Shard.ports", |shard, text| shard.ports = vec![text]),
     ("Task.case", |shard, text| shard.tasks[0].case = text),
     ("ParamsEntry.key", |shard, text| shard.tasks[0].params = [(text, "1".into())].into()),
     ("ParamsEntry.value", |shard, text| shard.tasks[0].params = [("seeds".into(), text)].into()),
@@ -48,6 +49,8 @@ fn every_text_in_an_order_has_a_row() {
             match field.r#type() {
                 // A group's outcome is only copied into results, which go back to the coordinator.
                 Type::Message if field.type_name() == ".gpufarm.v1.Observation" => {}
+                // Only a fabric case that waits for one reads it: as addresses, a secret and NCCL's id.
+                Type::Message if field.type_name() == ".gpufarm.v1.Introduction" => {}
                 Type::Message => left.push(field.type_name().into()),
                 Type::String | Type::Bytes => {
                     texts.insert(format!("{}.{}", message.name(), field.name()));

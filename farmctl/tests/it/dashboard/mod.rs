@@ -29,8 +29,9 @@ fn secure_farm() -> (Farm, String, String) {
     (farm, site, password)
 }
 
-const ABOUT_THE_FARM: [&str; 9] = [
+const ABOUT_THE_FARM: [&str; 10] = [
     "/",
+    "/fabric",
     "/nodes/gpu1",
     "/runs",
     "/runs/1",

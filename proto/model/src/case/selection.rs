@@ -121,6 +121,13 @@ struct Choice {
     repeat: bool,
 }
 
+impl CaseRequest {
+    /// Whether the coordinator concludes it from rounds of jobs between the nodes.
+    pub fn is_surveyed(&self) -> bool {
+        self.name.is_fabric() && self.scope.is_multi_node()
+    }
+}
+
 impl Selection {
     /// The profile in force: the one asked for, or `quick` if nothing at all was.
     pub fn profile_in_force(&self) -> Option<ProfileSource> {

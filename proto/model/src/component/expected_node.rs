@@ -11,6 +11,7 @@ use crate::{Invalid, Labels, NodeName};
 /// What is left unset is not checked.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExpectedNode {
+    /// Zero if only labels have been declared.
     pub gpus: u32,
     /// How many network ports are up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -106,7 +107,7 @@ impl Declaration {
         }
         kept.labels.extend(new.labels);
         ExpectedNode {
-            gpus: new.gpus,
+            gpus: if new.gpus == 0 { kept.gpus } else { new.gpus },
             ports: new.ports.or(kept.ports),
             model: new.model.or(kept.model),
             driver: new.driver.or(kept.driver),

@@ -74,6 +74,9 @@ finding_codes! {
     BadLink = "bad_link", Unhealthy, Reseat, "Copies between two GPUs came out wrong";
     PcieDegraded = "pcie_degraded", Unhealthy, Reseat, "PCIe ran below its width or generation under load";
     PortDown = "port_down", Unhealthy, Reseat, "A network port that was up, or is meant to be, is down or gone";
+    PortDead = "port_dead", Unhealthy, Reseat, "A network port is up, but carries nothing";
+    PortCorrupt = "port_corrupt", Unhealthy, ReturnToVendor, "A network port delivered wrong data";
+    CollectiveFailed = "collective_failed", Unhealthy, Reboot, "A collective hangs or fails within the node, or with it and not without it";
     PartMissing = "part_missing", Unhealthy, Reseat, "The node has fewer ports, cores, DIMMs or drives, or less memory, than it had or than the inventory says";
     HostMemoryError = "host_memory_error", Unhealthy, ReturnToVendor, "The host's memory had an error that could not be corrected";
     MachineCheck = "machine_check", Unhealthy, ReturnToVendor, "A CPU reported an error that could not be corrected";
@@ -99,6 +102,8 @@ finding_codes! {
     GpuWasReset = "gpu_was_reset", Degraded, Watch, "The driver reset a GPU";
     PortFlapping = "port_flapping", Degraded, Reseat, "A network port keeps losing its link";
     PortErrors = "port_errors", Degraded, Reseat, "A network port's error counters are rising";
+    PortSlow = "port_slow", Degraded, Reseat, "A network port is slow with every partner";
+    SocketFallback = "socket_fallback", Degraded, MendSetup, "NCCL or RCCL fell back to sockets, although the node has RDMA ports";
     AdapterAlarm = "adapter_alarm", Degraded, CheckCooling, "A network adapter is too hot, or short of power";
     HostErrors = "host_errors", Degraded, Watch, "Host memory or PCIe keeps correcting errors, memory was retired, or a drive was reset";
     FewerParts = "fewer_parts", Degraded, Reseat, "The node has fewer ports up, or fewer parts, than like nodes or its own like parts suggest";
@@ -108,6 +113,7 @@ finding_codes! {
     EccOff = "ecc_off", Degraded, MendSetup, "ECC is switched off, so memory errors pass unseen";
     TelemetryBlocked = "telemetry_blocked", Degraded, Reboot, "Telemetry hangs or fails for the whole node";
     SiteGroupTest = "site_group_test", Unknown, Test, "A test of the site's failed on several nodes, and any of them may be at fault";
+    FabricSuspect = "fabric_suspect", Unknown, Test, "A test between nodes failed, and it is not known which of them is at fault";
     DeviceUnreachable = "device_unreachable", Unknown, MendSetup, "The node's set-up keeps a GPU from being tested";
     TelemetryMissing = "telemetry_missing", Unknown, MendSetup, "A GPU's temperature or ECC counters cannot be read";
     PortsUnseen = "ports_unseen", Unknown, MendSetup, "Ports are expected, but the node's set-up keeps them from being seen";
@@ -126,6 +132,7 @@ finding_codes! {
     PcieNarrow = "pcie_narrow", Healthy, Watch, "PCIe is below the board's width, in a slot whose own width is unknown";
     PowerLimitLowered = "power_limit_lowered", Healthy, Watch, "The whole node has a power limit below the default";
     PastErrors = "past_errors", Healthy, Watch, "A port or the host has counted or logged errors, which is no fault unless they go on";
+    BadPath = "bad_path", Healthy, Watch, "A port is sound, but a path from it through the switches is not";
     UnlikePeers = "unlike_peers", Healthy, Watch, "A version or a setting differs from that of like nodes or like parts";
     HostSetting = "host_setting", Healthy, MendSetup, "GPUDirect, the IOMMU's mode or the locked-memory limit may slow NCCL";
     Unrecognised = "unrecognised", Unknown, Watch, "A code that this version of farmctl does not know";

@@ -71,6 +71,8 @@ pub struct PortHealth {
     pub state: Health,
     /// It is up, or should be. Nothing is held against one that is not.
     pub is_used: bool,
+    /// What it last carried to another node, in bytes a second.
+    pub tested_rate: Option<f64>,
     /// Worst first. Each message names the port.
     pub reasons: Vec<Finding>,
 }

@@ -45,6 +45,8 @@ pub struct NodeQualification {
     /// The waivers in force.
     pub waivers: Vec<Waiver>,
     pub notices: Vec<Finding>,
+    /// Whether it has passed a required case that reaches another node over the fabric.
+    pub has_fabric_pass: bool,
 }
 
 /// A floor of the profile, and what it was applied to.
@@ -63,7 +65,7 @@ pub struct Qualification {
     /// Of all that is required, so that two reports with one hash had one standard.
     pub hash: String,
     pub cases: u32,
-    /// Those of them that cover the network fabric.
+    /// Those of them that test the fabric between nodes.
     pub fabric: Vec<CaseName>,
     /// The time under load that is required.
     pub duration: Option<Duration>,

@@ -1,6 +1,6 @@
 //! What an operator should do about a finding.
 
-use crate::NodeName;
+use crate::{Culprit, NodeName};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Advice {
@@ -14,6 +14,8 @@ pub enum Advice {
         /// The case has passed since, so the part may have been repaired.
         has_passed_since: bool,
     },
+    /// A port failed a case, and this part is the likeliest cause.
+    OfPort(Culprit),
     StartAgent,
     StartAgentUnmasked,
     ReadTelemetryOrWaive,

@@ -48,6 +48,14 @@ pub enum Reason {
     },
     /// The case needs a second node, and the run can give it none.
     NoPartner,
+    NoPort,
+    /// No other node of the run has the like ports or GPUs that a fabric case needs.
+    NoFabricPartner,
+    NeedsHip,
+    /// Every partner that a fabric case tried was lost, or could not take part.
+    PartnersFailed,
+    /// A collective across nodes leaves out a node that has failed another fabric case.
+    FailedEarlier,
     Cancelled,
     Expired,
     ExpiredWhileOccupied,
@@ -58,6 +66,7 @@ impl Reason {
         match self {
             Self::GpuMissing(_) => Outcome::Fail,
             Self::RuntimeBroken(_) | Self::Unusable(_) | Self::OutOfAttempts => Outcome::Error,
+            Self::NoPort | Self::NoFabricPartner | Self::NeedsHip => Outcome::Unsupported,
             _ => Outcome::NotRun,
         }
     }

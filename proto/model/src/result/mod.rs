@@ -30,13 +30,15 @@ str_enum! {
         Replay = "replay",
         /// To give another node a partner, in a case on several nodes.
         Partner = "partner",
+        /// One of the measurements from which the coordinator concludes a fabric case.
+        Survey = "survey",
     }
 }
 
 impl Purpose {
     /// Whether such an attempt is one of its run's cells.
     pub fn counts(self) -> bool {
-        !matches!(self, Self::Triage | Self::Confirm | Self::Partner)
+        !matches!(self, Self::Triage | Self::Confirm | Self::Partner | Self::Survey)
     }
 }
 

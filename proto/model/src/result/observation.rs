@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
 use crate::bounds::MESSAGE_TEXT_BYTES;
-use crate::str_enum;
 use crate::text::{clip, keep_end};
+use crate::{PortResult, str_enum};
 
 /// What a worker is doing, which decides who is blamed if it hangs or dies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +41,18 @@ str_enum! {
         SiteTest = "site_test",
         /// The host's memory returned wrong data. No later pass excuses this.
         HostMemory = "host_memory",
+        /// The observation's ports say which, and how.
+        BadPort = "bad_port",
+        /// A collective hung, or failed on the way.
+        Collective = "collective",
+        /// The ranks of a collective could not reach each other to begin it.
+        NotJoined = "not_joined",
+        /// A collective is slow with this node, and not without it.
+        SlowCollective = "slow_collective",
+        /// A collective went over sockets, on a node that has RDMA.
+        SocketFallback = "socket_fallback",
+        /// A collective failed, and any of its nodes may be at fault.
+        Unresolved = "unresolved",
     }
 }
 
@@ -143,11 +155,16 @@ pub struct Observation {
     pub metrics: BTreeMap<String, f64>,
     /// Facts that are no figures, such as the code path that was taken.
     pub details: BTreeMap<String, String>,
+    /// What a fabric case found of each port. Of a node's results, only the first has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<PortResult>,
 }
 
 impl Observation {
     /// The detail that holds the end of what a site's test printed.
     pub const OUTPUT: &str = "output";
+    /// The detail that says whether a collective's adapters reached the GPUs' memory.
+    pub const GPUDIRECT: &str = "gpudirect";
     pub const OUTPUT_BYTES: usize = 64 << 10;
 
     /// Keeps the end of a command's output, unless the command has passed.
@@ -163,10 +180,11 @@ impl Observation {
         self.details.get(Self::OUTPUT).map(String::as_str)
     }
 
-    /// A copy for each of a case's devices. Only the first has the output, which is large.
+    /// A copy for each of a case's devices. Only the first has the output and the ports.
     pub fn for_each_of(mut self, devices: usize) -> Vec<Self> {
         let first = self.clone();
         self.details.remove(Self::OUTPUT);
+        self.ports.clear();
         std::iter::once(first).chain(std::iter::repeat(self)).take(devices).collect()
     }
 
@@ -179,6 +197,7 @@ impl Observation {
             mismatches: Mismatches::default(),
             metrics: BTreeMap::new(),
             details: BTreeMap::new(),
+            ports: Vec::new(),
         }
     }
 
@@ -203,6 +222,13 @@ impl Observation {
     /// Cuts the observation to a size that every message and record can hold, and marks each cut.
     pub fn bounded(mut self) -> Self {
         const ENTRIES: usize = 64;
+        self.ports.truncate(crate::bounds::PORTS_PER_NODE);
+        for PortResult { message, bad_path, .. } in &mut self.ports {
+            let ends = bad_path
+                .iter_mut()
+                .flat_map(|path| [&mut path.from].into_iter().chain(&mut path.to));
+            ends.chain([message]).for_each(|text| clip(text, crate::bounds::TEXT_BYTES));
+        }
         const NAME: usize = 64;
         const VALUE: usize = 256;
         const MARK: (&str, &str) = ("[cut]", "some figures or details were left out");

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::str_enum;
 use crate::{
-    CaseResult, Counts, Diagnosis, Invalid, Labels, NodeFilter, ResultId, RunId, Scope, Seed,
-    Selection, Shortfall, Timestamp, Verdict, Wait, Wording,
+    BadPath, CaseResult, Counts, Diagnosis, Invalid, Labels, NodeFilter, ResultId, RunId, Scope,
+    Seed, Selection, Shortfall, Timestamp, Verdict, Wait, Wording,
 };
 
 str_enum! {
@@ -181,6 +181,12 @@ pub struct RunSummary {
     pub open_triage_jobs: u32,
     /// What the first triage jobs found.
     pub diagnoses: Vec<Diagnosis>,
+    /// The first few faults of the network that are no node's. Any of them fails the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bad_paths: Vec<BadPath>,
+    /// On how many nodes the fabric was tested. Unset if the run has no case for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fabric_nodes: Option<u32>,
     /// Set once retention has begun on it. Its counts and its verdict stay as they were.
     pub pruning: Option<Pruning>,
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Backend, CaseName, CaseSpec, Catalogue, DeviceId, DeviceList, Group, Labels, LogLine,
-    NodeName, Observation, Params, Purpose, RunId, Scope, Seed, Setup, ShardId, SpoolId,
+    Announcement, Attempt, Backend, CaseName, CaseSpec, Catalogue, DeviceId, DeviceList, Group,
+    Introduction, Labels, LogLine, NodeName, Observation, Params, PortName, Purpose, RunId, Scope,
+    Seed, Setup, ShardId, SpoolId,
 };
 
 /// What an agent says first, on every connection.
@@ -66,6 +67,8 @@ pub struct Shard {
     pub group: Option<Group>,
     /// One device, if that is the scope.
     pub devices: Vec<DeviceId>,
+    /// The ports to test, each against the partner's at the same place in its list.
+    pub ports: Vec<PortName>,
     pub tasks: Vec<Task>,
     pub safeguards: Safeguards,
     /// Until the run's deadline. It is relative, since clocks differ.
@@ -122,6 +125,8 @@ pub enum Milestone {
     Blocked(String),
     /// The worker holds its devices. A member of a group now waits for [`Order::Start`].
     Claimed,
+    /// A member of a fabric case listens here, and waits for [`Order::Introduce`].
+    Announced(Announcement),
     /// A member's command has ended, with this observation if the member has a command. It now
     /// waits for [`Order::Report`].
     Finished(Option<Box<Observation>>),
@@ -154,6 +159,8 @@ pub enum Order {
     Assign(Shard),
     /// Every member of the group holds its devices.
     Start(ShardId),
+    /// Every member of the group has said where it listens.
+    Introduce(ShardId, Introduction),
     /// A member of the group has finished. Those that run no command of their own answer with
     /// [`Milestone::Finished`], which shows that they have held their devices until now.
     Finish(ShardId),

@@ -11,7 +11,7 @@ message!(Hello => pb::Hello {
 message!(ShardEnd => pb::ShardEnd { elapsed, given_up, deferred });
 message!(Task => pb::Task { case, params, timeout, attempt, purpose });
 message!(Safeguards => pb::Safeguards { busy_wait, force, temperature });
-message!(Shard => pb::Shard { id, run, round, seed, backend, scope, group, devices, tasks, safeguards, time_left });
+message!(Shard => pb::Shard { id, run, round, seed, backend, scope, group, devices, ports, tasks, safeguards, time_left });
 
 impl Wire<pb::GivenUp> for (DeviceId, String) {
     fn to_wire(self) -> pb::GivenUp {
@@ -30,6 +30,9 @@ impl Wire<pb::Spooled> for Spooled {
             Record::Started(shard) => (shard.0, Kind::Started(Started {})),
             Record::Reached(shard, Milestone::Blocked(holder)) => (shard.0, Kind::Blocked(holder)),
             Record::Reached(shard, Milestone::Claimed) => (shard.0, Kind::Claimed(Claimed {})),
+            Record::Reached(shard, Milestone::Announced(own)) => {
+                (shard.0, Kind::Announced(own.to_wire()))
+            }
             Record::Reached(shard, Milestone::Finished(seen)) => {
                 let observation = seen.map(|seen| (*seen).to_wire());
                 (shard.0, Kind::Finished(Finished { observation }))
@@ -51,6 +54,9 @@ impl Wire<pb::Spooled> for Spooled {
             Kind::Started(_) => Record::Started(shard),
             Kind::Blocked(holder) => Record::Reached(shard, Milestone::Blocked(holder)),
             Kind::Claimed(_) => Record::Reached(shard, Milestone::Claimed),
+            Kind::Announced(own) => {
+                Record::Reached(shard, Milestone::Announced(Wire::from_wire(own)?))
+            }
             Kind::Finished(finished) => {
                 let seen = finished.observation.map(Wire::from_wire).transpose()?;
                 Record::Reached(shard, Milestone::Finished(seen.map(Box::new)))
@@ -71,6 +77,10 @@ impl Wire<pb::CoordinatorMessage> for Order {
             Self::Assign(shard) => Kind::Assign(shard.to_wire()),
             Self::Finish(shard) => Kind::Finish(shard.0),
             Self::Start(shard) => Kind::Start(shard.0),
+            Self::Introduce(shard, introduction) => Kind::Introduce(pb::Introduce {
+                shard: shard.0,
+                introduction: introduction.to_wire(),
+            }),
             Self::Report(shard, seen) => {
                 Kind::Report(pb::Report { shard: shard.0, observation: (*seen).to_wire() })
             }
@@ -86,6 +96,9 @@ impl Wire<pb::CoordinatorMessage> for Order {
             Kind::Assign(shard) => Self::Assign(Wire::from_wire(shard)?),
             Kind::Finish(shard) => Self::Finish(ShardId(shard)),
             Kind::Start(shard) => Self::Start(ShardId(shard)),
+            Kind::Introduce(pb::Introduce { shard, introduction }) => {
+                Self::Introduce(ShardId(shard), Wire::from_wire(introduction)?)
+            }
             Kind::Report(pb::Report { shard, observation }) => {
                 Self::Report(ShardId(shard), Box::new(Wire::from_wire(observation)?))
             }

@@ -11,8 +11,11 @@ enumeration!(Family => pb::Family { Conformance, Hardware });
 enumeration!(ParamKind => pb::ParamKind { Count, Bytes, Duration, Number });
 enumeration!(Better => pb::Better { Higher, Lower, Neither });
 enumeration!(Outcome => pb::Outcome { Pass, Unsupported, Fail, Timeout, Crash, Error, NotRun });
-enumeration!(Cause => pb::Cause { WrongAnswer, DeviceFault, BadLink, OutOfLimit, Overheated, Telemetry, SiteTest, HostMemory });
-enumeration!(Purpose => pb::Purpose { Planned, Retry, Triage, Confirm, Replay, Partner });
+enumeration!(Cause => pb::Cause {
+    WrongAnswer, DeviceFault, BadLink, OutOfLimit, Overheated, Telemetry, SiteTest, HostMemory,
+    BadPort, Collective, NotJoined, SlowCollective, SocketFallback, Unresolved
+});
+enumeration!(Purpose => pb::Purpose { Planned, Retry, Triage, Confirm, Replay, Partner, Survey });
 
 message!(ParamSpec => pb::ParamSpec { name, kind, default, range, about });
 message!(MetricSpec => pb::MetricSpec { name, unit, better });
@@ -21,7 +24,7 @@ message!(Catalogue => pb::Catalogue { cases });
 message!(Mismatch => pb::Mismatch { at, expected, actual, xor });
 message!(Mismatches => pb::Mismatches { count, first });
 message!(Symptom => pb::Symptom { signal, call, status });
-message!(Observation => pb::Observation { outcome, cause, symptom, message, mismatches, metrics, details });
+message!(Observation => pb::Observation { outcome, cause, symptom, message, mismatches, metrics, details, ports });
 message!(Setup => pb::Setup { device, kind, model, pci, serial, vbios, driver, runtime, agent_version });
 message!(Attempt => pb::Attempt {
     run, setup, backend, case, scope, group, case_version, round, number, purpose, seed, params,

@@ -25,7 +25,7 @@ message!(QualifyRequest => pb::QualifyRequest { selection, nodes, since });
 message!(DeviceQualification => pb::DeviceStanding {
     id, kind, model, serial, passed, unsupported, waived, open, load, has_baseline, reasons,
 });
-message!(NodeQualification => pb::NodeStanding { name, verdict, reasons, devices, waivers, notices });
+message!(NodeQualification => pb::NodeStanding { name, verdict, reasons, devices, waivers, notices, has_fabric_pass });
 message!(Floor => pb::Floor { model, units, cases, metric, min = least, max = most });
 message!(FloorUse => pb::FloorUse { floor, devices, is_model_known });
 message!(Qualification => pb::Qualification { title, hash, cases, fabric, duration, at, floors, models, nodes });

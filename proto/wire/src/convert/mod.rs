@@ -3,6 +3,7 @@
 mod access;
 mod agent;
 mod case;
+mod fabric;
 mod fleet;
 mod host;
 mod node;

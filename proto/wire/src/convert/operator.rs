@@ -25,7 +25,7 @@ message!(RunRequest => pb::SubmitRequest { key, selection, nodes, coverage, dead
 message!(RunSummary => pb::Run {
     id, state, ending, verdict, counts, cells, title, selection, coverage, seed, nodes, devices, cpu_devices,
     duration, created, deadline, ended, has_shortfall, notes, waits, open_triage_jobs = inquiries,
-    diagnoses, pruning,
+    diagnoses, bad_paths, fabric_nodes, pruning,
 });
 message!(Wait => pb::Wait { kind, nodes, awaited, run, quota, holder });
 message!(Pruning => pb::Pruning { removed, spared });
@@ -37,7 +37,7 @@ message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, read
 message!(NodeHealth => pb::NodeHealth {
     name, state, connected, last_seen, labels, findings, devices, ports, product, host, hold, notices,
 });
-message!(PortHealth => pb::PortHealth { port, state, is_used, reasons });
+message!(PortHealth => pb::PortHealth { port, state, is_used, tested_rate, reasons });
 
 impl Wire<pb::NodeFilter> for NodeFilter {
     fn to_wire(self) -> pb::NodeFilter {

@@ -29,6 +29,8 @@ macro_rules! wire {
     )+};
 }
 
+pub(super) use wire;
+
 macro_rules! unchanged {
     ($($type:ty),+) => { $(wire!($type => $type, |value| value, |value| value);)+ };
 }

@@ -80,11 +80,11 @@ impl<'a> Judge<'a> {
         let record = &facts.record;
         let judge = |device: &Device| self.device(facts, device, detail);
         let devices: Vec<_> = record.devices().map(judge).collect();
-        let parts = self.parts(facts);
+        let parts = self.parts(facts, Exemptions::default());
         let notices = self.notices(facts, &parts);
         let mut findings = self.node_findings(facts, Exemptions::default());
         findings.extend(parts.host.into_iter().filter(|finding| !finding.is_notice()));
-        let ports = Vec::from_iter(parts.ports.into_iter().map(|it| self.port(it, detail)));
+        let ports = Vec::from_iter(parts.ports.into_iter().map(|it| self.port(facts, it, detail)));
         let of_devices = devices.iter().flat_map(|device| &device.reasons);
         let of_ports = ports.iter().flat_map(|port| &port.reasons);
         NodeHealth {
@@ -149,9 +149,7 @@ impl<'a> Judge<'a> {
             return vec![finding.advising(Advice::StartAgent)];
         }
         let host = facts.evidence.of_host();
-        let is_waived = |case| exemptions.is_waived.is_some_and(|is_waived| is_waived(case));
-        let stands =
-            |fault: &&Fault| !self.knowledge.variants.name(fault.case).is_some_and(is_waived);
+        let stands = |fault: &&Fault| !self.is_waived(fault.case, exemptions);
         // Both ends of a bad link have its fault, and neither is to blame.
         let of_devices = record.devices().flat_map(|device| &facts.evidence.of(&device.id).faults);
         let bad_link = of_devices.filter(stands).find(|fault| fault.code == FindingCode::BadLink);
@@ -287,6 +285,14 @@ impl<'a> Judge<'a> {
             let message = format!("{case}: {}", baselines.describe_slowness(measure));
             Some(Finding::new(FindingCode::Slow, message).advising(Advice::CheckSpeed))
         })
+    }
+
+    fn is_waived(&self, case: VariantIndex, exemptions: Exemptions<'_>) -> bool {
+        self.knowledge
+            .variants
+            .name(case)
+            .zip(exemptions.is_waived)
+            .is_some_and(|(case, is_waived)| is_waived(case))
     }
 
     fn ago(&self, then: Timestamp) -> String {

@@ -93,8 +93,8 @@ impl Standard {
             cases: requirements.len() as u32,
             fabric: requirements
                 .iter()
+                .filter(|r| r.case.is_surveyed())
                 .map(|r| r.case.name.clone())
-                .filter(CaseName::covers_fabric)
                 .collect(),
             duration,
             at: now,
@@ -162,7 +162,8 @@ impl Standard {
         let is_waived = |case: &CaseName| applicable.cover_case(case);
         let exemptions =
             Exemptions { is_waived: Some(&is_waived), broken_backend: self.backend.is_some() };
-        let (mut reasons, parts) = (judge.node_findings(facts, exemptions), judge.parts(facts));
+        let (mut reasons, parts) =
+            (judge.node_findings(facts, exemptions), judge.parts(facts, exemptions));
         reasons.extend(parts.iter().filter(|finding| !finding.is_notice()).cloned());
         let mut reasons = judge.worded(reasons);
         reasons.retain(|finding| !applicable.cover_code(finding.code));
@@ -174,7 +175,21 @@ impl Standard {
             None => Verdict::Pass,
         };
         let notices = judge.notices(facts, &parts);
-        NodeQualification { name: record.name.clone(), verdict, reasons, devices, waivers, notices }
+        let pass_sets = || record.devices().flat_map(|it| &facts.evidence.of(&it.id).pass_sets);
+        let has_pass = |it: &Requirement| {
+            pass_sets().any(|set| self.is_recent(set.since) && set.passed.intersects(&it.enough))
+        };
+        let has_fabric_pass =
+            self.requirements.iter().filter(|it| it.case.is_surveyed()).any(has_pass);
+        NodeQualification {
+            name: record.name.clone(),
+            verdict,
+            reasons,
+            devices,
+            waivers,
+            notices,
+            has_fabric_pass,
+        }
     }
 
     fn device(

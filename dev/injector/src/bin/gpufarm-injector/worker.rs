@@ -76,6 +76,7 @@ pub fn run(profile: &str, seed: u64) -> Result<()> {
             params: &case.params,
             on_phase: Arc::new(drop),
             stdout: &Capture::start()?,
+            network: &Default::default(),
         });
         let observation = report.observations.pop().context("the case gave no observation")?;
         let result = CaseResult { case: case.name, started_seconds, observation };

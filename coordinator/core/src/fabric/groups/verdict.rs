@@ -1,0 +1,112 @@
+//! What is said of each node, and of the paths between them, when the collectives are over.
+
+use std::collections::HashMap;
+
+use gpufarm_model::{BadPath, Cause, Observation, Outcome, PortOutcome, format_number};
+
+use super::{FAILURES_TO_BLAME, Groups, Standings};
+use crate::fabric::roster::{NodeIndex, Roster};
+
+pub(super) fn conclude(
+    groups: &Groups,
+    standings: &Standings,
+    roster: &Roster,
+) -> (Vec<Option<Observation>>, Vec<BadPath>) {
+    // Each node's view of the largest collective that it passed, and the last that it failed.
+    let (mut passes, mut failures) = (vec![None; roster.len()], HashMap::new());
+    for (number, trial) in groups.trials.iter().enumerate() {
+        for (&node, seen) in trial.nodes.iter().zip(&trial.seen) {
+            if standings.faults[number].is_some() {
+                failures.insert(node, number);
+            } else if passes[node].is_none_or(|(size, _)| size < trial.nodes.len()) {
+                passes[node] = Some((trial.nodes.len(), seen));
+            }
+        }
+    }
+    let describe = |number: usize| describe(groups, number, roster);
+    let (mut paths, mut in_doubt) = (Vec::new(), HashMap::new());
+    for set in groups.sets.iter().filter(|set| groups.is_unexplained(set, standings)) {
+        let faults = Vec::from_iter(set.trials.iter().filter_map(|&it| standings.faults[it]));
+        let outcome = match faults[..] {
+            [Cause::BadLink, Cause::BadLink] => PortOutcome::Corrupt,
+            // Wrong data is never written off as chance.
+            _ if faults.contains(&Cause::BadLink) => {
+                let wrong =
+                    set.trials.iter().find(|&&it| standings.faults[it] == Some(Cause::BadLink));
+                in_doubt.extend(set.nodes.iter().copied().zip(wrong.into_iter().copied().cycle()));
+                continue;
+            }
+            [_, Cause::SlowCollective] => PortOutcome::Slow,
+            [_, Cause::NotJoined] => PortOutcome::Blocked,
+            [_, _] => PortOutcome::Dead,
+            _ => continue,
+        };
+        let (first, second) = set.nodes.split_at(set.nodes.len() / 2);
+        let [from, to] = [first, second].map(|half| roster.hostlist(half.iter().copied()));
+        paths.push(BadPath { rail: None, from, to: Some(to), outcome });
+    }
+
+    let of_node = |node: NodeIndex| {
+        let unresolved = |number| {
+            Observation::fail(
+                Cause::Unresolved,
+                format!("{}; any of them may be at fault", describe(number)),
+            )
+        };
+        if standings.sound.contains(&node) {
+            return in_doubt
+                .get(&node)
+                .copied()
+                .map(unresolved)
+                .or(passes[node].map(|(_, seen)| seen.clone()));
+        }
+        let against = standings
+            .suspects
+            .contains_key(&node)
+            .then(|| groups.evidence_against(node, standings))
+            .unwrap_or_default();
+        let last = against.last().or(failures.get(&node)).copied()?;
+        let has_sound_likes =
+            standings.sound.iter().any(|&other| groups.kinds[other] == groups.kinds[node]);
+        Some(match standings.faults[last]? {
+            Cause::NotJoined | Cause::Collective if !has_sound_likes => {
+                let message = format!(
+                    "no two nodes complete a collective: {}; {SET_UP}",
+                    reason(groups, last)
+                );
+                Observation::new(Outcome::Error, message)
+            }
+            Cause::NotJoined => {
+                Observation::new(Outcome::Error, format!("{}; {SET_UP}", describe(last)))
+            }
+            cause if against.len() >= FAILURES_TO_BLAME => Observation::fail(
+                cause,
+                format!("{}, as it did beside other sound nodes", describe(last)),
+            ),
+            _ => unresolved(last),
+        })
+    };
+    ((0..roster.len()).map(of_node).collect(), paths)
+}
+
+const SET_UP: &str = "look at the firewall, and at the library's settings";
+
+fn describe(groups: &Groups, number: usize, roster: &Roster) -> String {
+    format!(
+        "on {}, {}",
+        roster.hostlist(groups.trials[number].nodes.iter().copied()),
+        reason(groups, number)
+    )
+}
+
+fn reason(groups: &Groups, number: usize) -> String {
+    let trial = &groups.trials[number];
+    let failed = trial.seen.iter().filter(|seen| seen.outcome.is_failure());
+    match failed.min_by_key(|seen| seen.cause != Some(Cause::BadLink)) {
+        Some(seen) => seen.message.clone(),
+        None => format!(
+            "all-reduce fell far behind, at {} B/s",
+            format_number(trial.rate().unwrap_or(0.0))
+        ),
+    }
+}
