@@ -64,8 +64,8 @@ pub trait Connection: Send {
     /// It is only steady while the partner is known not to [`write`](Self::write).
     fn memory(&mut self) -> &mut [u64];
 
-    /// Copies the first words of this end's memory over the partner's. They are there before any
-    /// later frame.
+    /// Copies the first words of this end's memory over the partner's, and waits until they have
+    /// arrived. The partner may read them once it has had a later frame.
     fn write(&mut self, words: usize) -> Result;
 
     /// The partner's part in a [`write`](Self::write).

@@ -184,11 +184,13 @@ impl Connection for Streams {
     }
 
     fn write(&mut self, words: usize) -> Result {
-        self.outgoing.write_all(bytemuck::cast_slice(&self.memory[..words])).map_err(broken)
+        self.outgoing.write_all(bytemuck::cast_slice(&self.memory[..words])).map_err(broken)?;
+        self.receive(self.timeout).map(drop)
     }
 
     fn accept_write(&mut self, words: usize) -> Result {
-        read(&self.incoming, bytemuck::cast_slice_mut(&mut self.memory[..words]), self.timeout)
+        read(&self.incoming, bytemuck::cast_slice_mut(&mut self.memory[..words]), self.timeout)?;
+        self.send(Frame::default())
     }
 }
 

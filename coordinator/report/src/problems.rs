@@ -178,7 +178,9 @@ impl Group {
         }
         if let Some(command) = replay(&self.first) {
             say!(text, "    replay it:   farmctl replay {}", self.first.id);
-            say!(text, "    on the node: {command}");
+            if self.first.attempt.group.is_none() {
+                say!(text, "    on the node: {command}");
+            }
         }
         text
     }

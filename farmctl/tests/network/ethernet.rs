@@ -46,8 +46,13 @@ impl Cluster {
             ));
             (0..2).for_each(|rail| cap(node, rail, "200mbit"));
             farm.write("token", &farm.ctl("pki token").exits(0).stdout);
-            let flags = format!("--pki pki-{node} --join token --port rail0 --port rail1");
-            add_node(&mut farm, &format!("@{node}"), &format!("ip netns exec n{node}"), &flags);
+            let wrapper = format!("FARM_PKI=pki-{node} ip netns exec n{node}");
+            add_node(
+                &mut farm,
+                &format!("@{node}"),
+                &wrapper,
+                "--join token --port rail0 --port rail1",
+            );
         }
         Self { farm, nodes }
     }

@@ -18,7 +18,8 @@ fn add_adapters() {
          for n in 1 2 3; do
              ip link add switch$n up mtu 9000 master rail type veth peer name eth$n mtu 9000
              ip address add 10.0.0.$n/24 dev eth$n; ip link set eth$n up
-             ip route add 10.0.0.0/24 dev eth$n table $n; ip rule add preference $n oif eth$n lookup $n
+             ip route add 10.0.0.0/24 dev eth$n table $n; ip route add throw 10.0.0.$n table $n
+             ip rule add preference $n oif eth$n lookup $n
              rdma link add rxe$n type rxe netdev eth$n
          done",
     );

@@ -28,6 +28,8 @@ const FRAME_WORDS: usize = size_of::<Frame>() / size_of::<u64>();
 const RETRIES: u8 = 7;
 /// Polls between two looks at the clock.
 const SPINS: u32 = 256;
+/// A frame that has not come within this time is not being timed, so its reader may sleep.
+const NAP: Duration = Duration::from_millis(2);
 
 /// Memory that the adapter reads and writes.
 struct Memory {
@@ -198,7 +200,7 @@ impl QueuePair {
 
     /// Waits for the next request of one of the two queues, and returns its id.
     fn complete(&self, queue: Opaque, timeout: Duration) -> Result<u64> {
-        let (deadline, mut done) = (Instant::now() + timeout, abi::Completion::default());
+        let (began, mut done) = (Instant::now(), abi::Completion::default());
         loop {
             // SAFETY: the queue is alive, and the call writes one completion at most.
             let poll = |_| unsafe { (self.operations().poll_cq)(queue, 1, &mut done) };
@@ -214,7 +216,8 @@ impl QueuePair {
                     )));
                 }
                 Some(_) => return Err(Error::Dead("its completion queue has failed".into())),
-                None if Instant::now() >= deadline => return Err(silence()),
+                None if began.elapsed() >= timeout => return Err(silence()),
+                None if queue == self.received && began.elapsed() >= NAP => thread::sleep(NAP),
                 None => thread::yield_now(),
             }
         }
@@ -266,7 +269,11 @@ impl Listener for QueuePair {
             | QP_RQ_PSN
             | QP_MAX_DEST_RD_ATOMIC
             | QP_MIN_RNR_TIMER;
-        self.modify(receiving, mask)?;
+        self.modify(receiving, mask).map_err(|error| match error {
+            // Only the host's routes can keep a port from finding its own address.
+            Error::Dead(why) if other.gid == self.port.gid => Error::Blocked(why),
+            error => error,
+        })?;
         let sending = QueueAttributes {
             qp_state: QPS_RTS,
             sq_psn: self.first_packet,

@@ -126,9 +126,8 @@ impl End<'_> {
         self.hear()?;
         let began = Instant::now();
         self.connection.write(words)?;
-        self.tell(GO_ON)?;
-        self.hear()?;
-        Ok(began.elapsed())
+        let time = began.elapsed();
+        self.tell(GO_ON).map(|()| time)
     }
 
     fn receive(&mut self, check: &mut Check) -> Result {
@@ -142,7 +141,6 @@ impl End<'_> {
             self.tell(GO_ON)?;
             self.connection.accept_write(words)?;
             self.hear()?;
-            self.tell(GO_ON)?;
             let data = self.next_data();
             for (index, (&word, made)) in
                 self.connection.memory()[..words].iter().zip(data).enumerate()
