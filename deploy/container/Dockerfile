@@ -12,7 +12,7 @@ ARG PACKAGES=""
 RUN export DEBIAN_FRONTEND=noninteractive \
     && apt-get update \
     && apt-get satisfy -y --no-install-recommends 'systemd-standalone-sysusers | systemd' \
-    && apt-get install -y --no-install-recommends ocl-icd-libopencl1 $PACKAGES \
+    && apt-get install -y --no-install-recommends ocl-icd-libopencl1 ibverbs-providers $PACKAGES \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \
     && mkdir -p /etc/OpenCL/vendors \
     && echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd
