@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use gpufarm_model::{
     Attempt, Better, BoardReading, CaseSpec, Catalogue, Device, Family, Gauge, Hello, Labels,
-    Level, Mismatch, Mismatches, Observation, Outcome, PciAddress, Record, Setup, Shard, ShardEnd,
+    Level, LinkRate, LinkState, Mismatch, Mismatches, Observation, Outcome, PciAddress, Record, Setup, Shard, ShardEnd,
     SpoolId, Spooled, Task, TelemetrySnapshot, Trace,
 };
 use gpufarm_sim::{FakeNode, News, Script, Step};
@@ -101,6 +101,7 @@ impl Node {
         node.identity.spool = SpoolId(fastrand::u64(..));
         node.identity.labels = Labels::from([
             ("rack".into(), format!("r{:02}", rack + 1)),
+            ("leaf".into(), format!("leaf{:02}", rack / 2 + 1)),
             ("row".into(), format!("row{}", rack / 12 + 1)),
         ]);
         Ok(node)
@@ -135,7 +136,18 @@ impl Node {
             let gauges = gauges.into_iter().chain(counters.map(|gauge| (gauge, 0.0))).collect();
             Some(BoardReading { gauges, ..BoardReading::new(device.pci?) })
         };
-        TelemetrySnapshot::new(self.devices.iter().enumerate().filter_map(reading).collect())
+        let mut ports = Vec::from_iter((0..BUSES.len() as u8).map(gpufarm_sim::port));
+        match (chance((self.number, "port")) * 400.0) as usize {
+            0 => ports[self.sick].state = LinkState::Down,
+            1 => ports[self.sick].rate = Some(LinkRate(100_000)),
+            _ => {}
+        }
+        TelemetrySnapshot {
+            product: Some("Simulated server".into()),
+            host: Some(gpufarm_sim::host(&format!("SIM{:06}", self.number)).into()),
+            ports,
+            ..TelemetrySnapshot::new(self.devices.iter().enumerate().filter_map(reading).collect())
+        }
     }
 
     fn duration(&self, task: &Task) -> Option<Duration> {
