@@ -16,7 +16,7 @@ use crate::input::read_text;
 #[derive(Debug, Args)]
 #[command(next_help_heading = "What to test")]
 pub struct Select {
-    /// A built-in profile (quick, conformance, standard, burn-in) or a TOML file [default: quick]
+    /// A built-in profile (quick, conformance, standard, burn-in, diagnose) or a TOML file [default: quick]
     #[arg(long, value_name = "NAME|FILE")]
     profile: Option<String>,
     /// A suite, the start of a case's name, or a glob. Narrows --profile, or alone picks from all cases

@@ -51,6 +51,8 @@ pub struct AdapterPort {
     pub attributes: abi::PortAttributes,
     pub gid_index: u8,
     pub gid: Ipv6Addr,
+    /// The index of the partition key to use.
+    pub partition: u16,
 }
 
 impl AdapterPort {
@@ -79,7 +81,7 @@ impl AdapterPort {
         .ok_or_else(|| Error::Setup("it has no GID: give its interface an IP address".into()))?;
         // SAFETY: the context is open.
         let domain = made("ibv_alloc_pd", unsafe { (api.alloc_pd)(context) })?;
-        Ok(Self { api, context, domain, number, attributes, gid_index, gid })
+        Ok(Self { api, context, domain, number, attributes, gid_index, gid, partition: partition(name) })
     }
 
     /// InfiniBand reaches the ports of its own subnet by their LID alone, with no IP address.
@@ -114,6 +116,20 @@ fn open_device(api: &Api, adapter: &str) -> Result<*mut abi::Context> {
         (api.free_device_list)(list);
         context
     }
+}
+
+/// The partition that NCCL is told to use, or else the first of which the port is a full member. On a
+/// shared fabric the first is often a limited membership, and two of those cannot talk.
+fn partition(port: &PortName) -> u16 {
+    const FULL_MEMBER: u16 = 0x8000;
+    let (adapter, number) = (port.adapter(), port.number());
+    let keys = (0..=u16::MAX).map_while(|index| {
+        let file = format!("/sys/class/infiniband/{adapter}/ports/{number}/pkeys/{index}");
+        let text = fs::read_to_string(file).ok()?;
+        Some((index, u16::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()?))
+    });
+    let full = || keys.filter(|&(_, key)| key > FULL_MEMBER).map(|(index, _)| index).next();
+    std::env::var("NCCL_IB_PKEY").ok().and_then(|index| index.parse().ok()).or_else(full).unwrap_or(0)
 }
 
 fn is_roce_v2(port: &PortName, index: u8) -> bool {

@@ -125,6 +125,7 @@ impl QueuePair {
         let initial = abi::QueueAttributes {
             qp_state: abi::QPS_INIT,
             port_num: port.number,
+            pkey_index: port.partition,
             qp_access_flags: abi::ACCESS_REMOTE_WRITE,
             ..Default::default()
         };

@@ -3,6 +3,7 @@
 //! A rank's input is `a + weight * b`, where `a` and `b` vary by word and the weight by rank. So the
 //! sum over thousands of ranks costs no more to predict than that over two.
 
+use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -29,7 +30,14 @@ pub fn within_node(trials: &mut [Trial<'_>]) -> Result {
     let bootstrap = Bootstrap(library.unique_id()?.0.into());
     let alone = Introduction { bootstrap, ranks: trials.len() as u32, ..Introduction::default() };
     let ranks = join(library, trials, &alone)?;
-    run(trials, &ranks, &alone)
+    run(trials, &ranks, &alone).map_err(as_failure(Cause::Collective))
+}
+
+fn as_failure(cause: Cause) -> impl Fn(Stop) -> Stop {
+    move |stop| match stop {
+        Stop::Transport(message) => Stop::Fail(cause, message),
+        other => other,
+    }
 }
 
 pub fn across_nodes(trials: &mut [Trial<'_>]) -> Result {
@@ -44,15 +52,15 @@ pub fn across_nodes(trials: &mut [Trial<'_>]) -> Result {
         network.ports.iter().any(|it| it.is_active() && it.kind != Some(PortKind::Ethernet));
     let transport = transport(&log).map(String::from);
     if has_rdma && transport.as_deref() == Some("Socket") {
+        let lacks_devices = log.contains("No device found") && !Path::new("/dev/infiniband").exists();
+        if lacks_devices || log.contains("Failed to open libibverbs") {
+            let message = "the library cannot reach the RDMA ports: install libibverbs, and let the \
+                           agent open /dev/infiniband";
+            return Err(Stop::Error(message.into()));
+        }
         let message = "the library uses sockets, although the node has RDMA ports";
         return Err(Stop::Fail(Cause::SocketFallback, message.into()));
     }
-    let as_failure = |cause| {
-        move |stop| match stop {
-            Stop::Transport(message) => Stop::Fail(cause, message),
-            other => other,
-        }
-    };
     let ranks = joined.map_err(as_failure(Cause::NotJoined))?;
     run(trials, &ranks, &place).map_err(as_failure(Cause::Collective))?;
 

@@ -131,6 +131,12 @@ pub fn loopback(trials: &mut [Trial<'_>]) -> Result {
                 format!("against itself it twice had {:.0}% of its likes' rate", share * 100.0);
         }
     }
+    if tested.len() > 1 && tested.iter().all(|(it, _)| it.outcome == PortOutcome::Dead) {
+        for (result, _) in &mut tested {
+            result.outcome = PortOutcome::Blocked;
+            result.message = "no port of the node reaches itself: look at its partition or its GID".into();
+        }
+    }
     // No cable and no switch has a part in it.
     for (result, _) in tested.iter_mut().filter(|(it, _)| it.outcome.outcome().is_failure()) {
         result.culprit = Some(Culprit::Adapter);

@@ -19,6 +19,7 @@ pub(super) struct Node {
     pub name: NodeName,
     /// From the leaf up.
     pub switches: [Option<String>; TIERS.len()],
+    pub nvlink_domain: Option<String>,
     /// Drawn from the run's seed. It decides what the topology does not.
     pub lot: [u8; 8],
     pub is_available: bool,
@@ -29,12 +30,13 @@ impl Node {
         let hash = blake3::hash(format!("{seed} {name}").as_bytes());
         let lot = std::array::from_fn(|byte| hash.as_bytes()[byte]);
         let switches = topology::switches(labels).map(|switch| switch.map(String::from));
-        Self { name, switches, lot, is_available: true }
+        let nvlink_domain = labels.get(topology::NVLINK_DOMAIN).cloned();
+        Self { name, switches, nvlink_domain, lot, is_available: true }
     }
 
     /// Sorts nodes so that those under one switch are together.
     pub fn order(&self) -> impl Ord + use<> {
-        (Vec::from_iter(self.switches.iter().rev().cloned()), self.lot)
+        (Vec::from_iter(self.switches.iter().rev().cloned()), self.nvlink_domain.clone(), self.lot)
     }
 }
 

@@ -142,7 +142,10 @@ impl Survey {
         ended.into_iter().for_each(|(_, job)| self.take_job(job));
         for (node, it) in self.roster.0.iter_mut().zip(&self.participants) {
             let can_join = scheduler::can_join(&node.name, view.run, view.fleet);
-            node.is_available = can_join && !it.is_lost && it.disqualified.is_none();
+            let record = view.fleet.record(&node.name);
+            let mut devices = it.member.components.iter().filter_map(Component::device);
+            let is_whole = devices.all(|id| record.present().any(|device| device.id == *id));
+            node.is_available = can_join && is_whole && !it.is_lost && it.disqualified.is_none();
         }
         let roster = &self.roster;
         let fit = |nodes: &[NodeIndex]| {

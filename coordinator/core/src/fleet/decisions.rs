@@ -67,12 +67,13 @@ impl Fleet {
                 (AdminAction::Reinstate, Some(id)) => _ = record.retired_devices.remove(id),
                 (AdminAction::Clear, Some(id)) => {
                     if let Some(board) = record.device(id).and_then(|device| device.pci) {
-                        record.parts.errors.forget_board(board);
+                        record.parts.errors.clear(Some(board), &record.snapshot, cx.now);
                     }
                 }
                 (AdminAction::Clear, None) => {
                     record.history = Default::default();
                     record.parts = PartHistory::of(&record.snapshot, cx.now);
+                    record.parts.errors.clear(None, &record.snapshot, cx.now);
                     (record.reboot, record.silent) = (None, None);
                 }
                 (AdminAction::Waive, _) => {

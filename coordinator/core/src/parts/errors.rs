@@ -50,6 +50,9 @@ struct Spell {
     rise: u64,
     /// When it was last over its limit, and its rise then.
     excess: Option<(Timestamp, u64)>,
+    /// The total of uncorrected errors that has been cleared, in the present boot.
+    #[serde(default)]
+    forgiven: u64,
 }
 
 impl Spell {
@@ -104,12 +107,16 @@ impl ErrorLog {
         now: Timestamp,
     ) {
         let is_open = |it: &Spell| limit(it.counter).is_some_and(|(_, w)| now.since(it.since) < w);
-        self.0.retain(|spell| is_open(spell) || spell.standing(now).is_some());
+        let boots = [before, after].map(|it| it.host.as_ref().map(|host| &host.boot));
+        if matches!(boots, [Some(before), Some(after)] if before != after) {
+            self.0.iter_mut().for_each(|spell| spell.forgiven = 0);
+        }
+        self.0.retain(|it| is_open(it) || it.forgiven > 0 || it.standing(now).is_some());
         for (source, counters) in after.host.iter().flat_map(|host| sources(host)) {
             if let Some(&total) = counters.get(&Counter::Uncorrected).filter(|&&total| total > 0) {
                 let spell = self.spell(source, Counter::Uncorrected, now);
-                spell.rise = spell.rise.max(total);
-                spell.excess = Some((spell.since, spell.rise));
+                spell.rise = spell.rise.max(total.saturating_sub(spell.forgiven));
+                spell.excess = (spell.rise > 0).then_some((spell.since, spell.rise));
             }
         }
         for (source, mut risen) in risen(before, after) {
@@ -152,7 +159,7 @@ impl ErrorLog {
     fn spell(&mut self, source: Source, counter: Counter, now: Timestamp) -> &mut Spell {
         match self.0.iter().position(|it| it.source == source && it.counter == counter) {
             Some(place) => &mut self.0[place],
-            None => self.0.push_mut(Spell { source, counter, since: now, rise: 0, excess: None }),
+            None => self.0.push_mut(Spell { source, counter, since: now, rise: 0, excess: None, forgiven: 0 }),
         }
     }
 
@@ -170,8 +177,19 @@ impl ErrorLog {
         })
     }
 
-    pub fn forget_board(&mut self, board: PciAddress) {
-        self.0.retain(|it| !matches!(it.source, Source::Pcie(pci) if pci.same_board(board)));
+    /// Forgets the errors of one board, or of everything. The totals that the kernel goes on showing
+    /// then count no longer.
+    pub fn clear(&mut self, board: Option<PciAddress>, snapshot: &TelemetrySnapshot, now: Timestamp) {
+        let is_meant = |source: &Source| {
+            board.is_none_or(|board| matches!(source, Source::Pcie(pci) if pci.same_board(board)))
+        };
+        self.0.retain(|it| !is_meant(&it.source));
+        let sources = snapshot.host.iter().flat_map(|host| sources(host));
+        for (source, counters) in sources.filter(|(source, _)| is_meant(source)) {
+            if let Some(&total @ 1..) = counters.get(&Counter::Uncorrected) {
+                self.spell(source, Counter::Uncorrected, now).forgiven = total;
+            }
+        }
     }
 }
 

@@ -64,8 +64,17 @@ fn shortage(parts: &Parts<'_>, up: u32) -> Option<Finding> {
     (up < expected).then(|| finding(FindingCode::PartMissing, message()))
 }
 
+/// A declared count that is the size of one set of like ports means that set. A port for storage or
+/// management then neither adds to it, nor makes up for a dead one.
+fn count_up(parts: &Parts<'_>, up: &[Port]) -> u32 {
+    let likes = |port: &Port, among: &[Port]| among.iter().filter(|it| are_alike(port, it)).count() as u32;
+    let all = &parts.snapshot.ports;
+    let meant = up.iter().find(|port| Some(likes(port, all)) == parts.ports_expected);
+    meant.map_or(up.len() as u32, |port| likes(port, up))
+}
+
 fn judge_down(parts: &Parts<'_>, up: &[Port], down: Vec<Port>) -> PartFindings {
-    let count = up.len() as u32;
+    let count = count_up(parts, up);
     let shortage = shortage(parts, count);
     let mut verdicts =
         Vec::from_iter(down.iter().map(|it| why_wanted(parts, it, shortage.as_ref())));
@@ -133,8 +142,13 @@ fn why_wanted(
     let is_declared = parts.ports_expected.is_some();
     let is_up_on_peers =
         || parts.peers.compare(&Fact::IsUp(port.slot()), &Value::Count(0)).is_some();
+    let is_mixed = || {
+        let mut up = parts.snapshot.ports.iter().filter(|it| it.is_active());
+        up.next().is_some_and(|first| up.any(|other| !are_alike(first, other)))
+    };
     match shortage {
-        None if is_declared => None,
+        // A count says little where it adds up ports of several kinds.
+        None if is_declared && !(was_up && is_mixed()) => None,
         Some(shortage) if was_up || (is_declared && (is_up_on_peers() || has_had_link(port))) => {
             Some((PortDown, shortage.message.clone()))
         }

@@ -79,7 +79,12 @@ impl Runs {
             catalogue.absorb(fleet.catalogue(id));
         }
         let profile = selection.read_profile(cx.settings.profiles)?;
-        let cases = TiVec::from(selection.cases(profile.as_ref(), &catalogue)?);
+        let mut cases = TiVec::from(selection.cases(profile.as_ref(), &catalogue)?);
+        // No port can stand for another, so one shared cell would drop every verdict but the first.
+        cases.retain(|case| request.coverage == Coverage::Every || !case.is_surveyed());
+        if cases.is_empty() {
+            return Err(Refusal::FabricWithOnce);
+        }
         let Profile { duration, limits, floors, .. } = profile.unwrap_or_default();
         // A replay has its run's profile for the limits alone.
         let is_replay =

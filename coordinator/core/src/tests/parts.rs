@@ -172,6 +172,29 @@ fn the_inventory_outranks_history_and_peers() {
 }
 
 #[test]
+fn a_management_port_neither_adds_to_the_declared_count_nor_hides_a_dead_port() {
+    let mut sim = among(0, |it| it.ports.push(Port { kind: Some(PortKind::Roce), ..gpufarm_sim::port(8) }));
+    sim.declare("odd", ExpectedNode { gpus: 1, ports: Some(8), ..ExpectedNode::default() });
+    assert_eq!(sim.parts("odd"), "");
+    sim.resample("odd", |it| unplug(&mut it.ports[3]));
+    assert_eq!(sim.parts("odd"), "mlx5_3:1 port_down");
+}
+
+#[test]
+fn clearing_forgives_the_uncorrected_errors_so_far_and_no_later_one() {
+    let count = |sim: &mut Sim, total| {
+        sim.resample("odd", |it| {
+            host(it).memory_errors.insert("A01".into(), [(Counter::Uncorrected, total)].into());
+        });
+        sim.parts("odd")
+    };
+    let mut sim = among(0, |_| {});
+    assert_eq!(count(&mut sim, 1), "host_memory_error");
+    sim.decide(AdminAction::Clear, "odd");
+    assert_eq!([count(&mut sim, 1), count(&mut sim, 2)], ["", "host_memory_error"]);
+}
+
+#[test]
 fn a_part_that_the_host_has_had_is_missed_by_its_place_but_not_in_another_server() {
     let mut sim = among(0, |_| {});
     sim.resample("odd", |it| _ = host(it).dimms.remove(5));

@@ -48,6 +48,9 @@ pub fn refusal(refusal: &Refusal) -> String {
         CanaryWithOnce => {
             "--coverage once runs no case twice, so it has no use for --canary".into()
         }
+        FabricWithOnce => {
+            "the fabric between nodes is tested on every node: leave out --coverage once".into()
+        }
         StillRunning(run) => format!("run {run} has not ended: wait for it, or cancel it"),
         NothingToRepeat(run) => format!(
             "nothing of run {run} failed or was left out on these nodes, so there is nothing to \

@@ -38,6 +38,7 @@ pub enum Refusal {
     DeadlineTooShort,
     PacingOfNoNodes,
     CanaryWithOnce,
+    FabricWithOnce,
     StillRunning(RunId),
     NothingToRepeat(RunId),
     Pruned(RunId),

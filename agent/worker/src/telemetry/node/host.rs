@@ -114,7 +114,13 @@ fn drives(root: &SysPath, bus: &Bus, is_guest: bool) -> Result<Vec<Drive>, Hidde
     if bus.has(Role::Drive) && !root.has("sys/class/nvme") {
         return Err(Hidden::NotOffered);
     }
-    let is_local = |it: &SysPath| it.join("transport").word().is_none_or(|word| word == "pcie");
+    // The network volumes of AWS, Google and Azure look like drives, and come and go with jobs.
+    const VOLUMES: [&str; 3] = ["Amazon Elastic Block Store", "nvme_card-pd", "MSFT NVMe Accelerator"];
+    let is_volume = |model: String| VOLUMES.iter().any(|start| model.starts_with(start));
+    let is_local = |it: &SysPath| {
+        it.join("transport").word().is_none_or(|word| word == "pcie")
+            && !it.join("model").word().is_some_and(is_volume)
+    };
     let read = |controller: SysPath| {
         let device = controller.join("device").resolve();
         Some(Drive {

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::{BadPath, Cause, Group, Observation, Outcome, PortName};
 
-use super::roster::{NodeIndex, Roster};
+use super::roster::{NodeIndex, Roster, Tier};
 use super::{Fit, Method, Seen, Test};
 
 const FIRST_GROUP_SIZE: usize = 8;
@@ -21,13 +21,38 @@ const SMALL: usize = 3;
 const FAILURES_TO_BLAME: usize = 2;
 /// Groups share the switches, so their figures scatter more than ports' do.
 const MIN_GAP: f64 = 0.3;
+/// What is expected of a group, as a share of the rate of one with a node fewer.
+const SHARE_OF_SMALLER: f64 = 0.7;
 const RATE: &str = "all_reduce_bytes_per_second";
 
 /// One collective.
 struct Trial {
     nodes: Vec<NodeIndex>,
+    shape: Shape,
     /// In step with the nodes.
     seen: Vec<Observation>,
+}
+
+/// What decides a collective's speed, where nothing is broken.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Shape {
+    kind: usize,
+    size: usize,
+    tier: Tier,
+    leaves_nvlink: bool,
+}
+
+impl Shape {
+    /// The share of the other's rate that this should reach.
+    fn share_of(self, other: Self) -> f64 {
+        let is_no_easier =
+            other.kind == self.kind && other.tier >= self.tier && other.leaves_nvlink >= self.leaves_nvlink;
+        match self.size.saturating_sub(other.size) {
+            0 if is_no_easier => 1.0,
+            1 if is_no_easier => SHARE_OF_SMALLER,
+            _ => 0.0,
+        }
+    }
 }
 
 impl Trial {
@@ -87,11 +112,13 @@ impl Groups {
     }
 
     fn standings(&self) -> Standings {
-        let class = |trial: &Trial| (self.kinds[trial.nodes[0]], trial.nodes.len());
-        let mut best = BTreeMap::<_, f64>::new();
+        let mut best = BTreeMap::<Shape, f64>::new();
         for (trial, rate) in self.trials.iter().filter_map(|it| Some((it, it.rate()?))) {
-            best.entry(class(trial)).and_modify(|best| *best = best.max(rate)).or_insert(rate);
+            best.entry(trial.shape).and_modify(|best| *best = best.max(rate)).or_insert(rate);
         }
+        let expected = |shape: Shape| {
+            best.iter().map(|(&other, rate)| rate * shape.share_of(other)).fold(0.0, f64::max)
+        };
         let fault = |trial: &Trial| {
             let has = |cause| trial.seen.iter().any(|seen| seen.cause == Some(cause));
             match trial.rate() {
@@ -99,7 +126,7 @@ impl Groups {
                 _ if has(Cause::NotJoined) => Some(Cause::NotJoined),
                 None => Some(Cause::Collective),
                 Some(rate) => {
-                    (rate < best[&class(trial)] * (1.0 - self.gap)).then_some(Cause::SlowCollective)
+                    (rate < expected(trial.shape) * (1.0 - self.gap)).then_some(Cause::SlowCollective)
                 }
             }
         };
@@ -128,14 +155,20 @@ impl Groups {
         Standings { sound: sound.collect(), faults, suspects }
     }
 
-    /// Makes sets of like nodes, which are about equally large where the quotas allow it.
-    fn add_sets(&mut self, nodes: impl Iterator<Item = NodeIndex>, max: usize, fit: Fit<'_>) {
+    /// Makes sets of like nodes, which are about equally large where the quotas allow it. `max` gives
+    /// the largest for so many nodes.
+    fn add_sets(
+        &mut self,
+        nodes: impl Iterator<Item = NodeIndex>,
+        max: fn(usize) -> usize,
+        fit: Fit<'_>,
+    ) {
         const OPEN_SETS: usize = 16;
         let mut by_kind = BTreeMap::<usize, Vec<NodeIndex>>::new();
         nodes.for_each(|node| by_kind.entry(self.kinds[node]).or_default().push(node));
         for nodes in by_kind.into_values() {
             let (size, mut sets) =
-                (nodes.len().div_ceil(nodes.len().div_ceil(max)), Vec::<Vec<_>>::new());
+                (nodes.len().div_ceil(nodes.len().div_ceil(max(nodes.len()))), Vec::<Vec<_>>::new());
             for node in nodes {
                 let has_room =
                     |set: &&mut Vec<_>| set.len() < size && fit(&[&set[..], &[node]].concat());
@@ -242,7 +275,9 @@ impl Set {
 impl Method for Groups {
     fn next_round(&mut self, roster: &Roster, fit: Fit<'_>) -> Vec<Test> {
         if self.sets.is_empty() {
-            self.add_sets(roster.available(), FIRST_GROUP_SIZE, fit);
+            // Two groups at least, so that each has another to be held against.
+            let max = |all: usize| if all > SMALL { all.div_ceil(2).min(FIRST_GROUP_SIZE) } else { SMALL };
+            self.add_sets(roster.available(), max, fit);
         }
         let tests = self.plan(roster, fit);
         if !tests.is_empty() || std::mem::replace(&mut self.has_gathered_all, true) {
@@ -251,7 +286,7 @@ impl Method for Groups {
         let (sound, known) = (self.standings().sound, self.sets.len());
         self.add_sets(
             sound.into_iter().filter(|&node| roster[node].is_available),
-            Group::MAX_NODES as usize,
+            |_| Group::MAX_NODES as usize,
             fit,
         );
         let all = self.sets.split_off(known);
@@ -269,13 +304,20 @@ impl Method for Groups {
         is_own.then(|| seen.clone())
     }
 
-    fn take(&mut self, _: &Roster, test: &Test, seen: &[Seen]) {
+    fn take(&mut self, roster: &Roster, test: &Test, seen: &[Seen]) {
         let seen = seen.iter().map(|it| it.observation.clone()).collect();
         match test.set {
             Some(set) => self.sets[set].trials.push(self.trials.len()),
             None => self.probes.push(self.trials.len()),
         }
-        self.trials.push(Trial { nodes: test.nodes.clone(), seen });
+        let (nodes, first) = (test.nodes.clone(), test.nodes[0]);
+        let shape = Shape {
+            kind: self.kinds[first],
+            size: nodes.len(),
+            tier: nodes.iter().map(|&node| roster.tier(first, node)).max().unwrap_or(0),
+            leaves_nvlink: nodes.iter().any(|&it| roster[it].nvlink_domain != roster[first].nvlink_domain),
+        };
+        self.trials.push(Trial { nodes, shape, seen });
     }
 
     fn conclude(&self, roster: &Roster) -> (Vec<Option<Observation>>, Vec<BadPath>) {

@@ -46,7 +46,7 @@ fn survey(
 #[test]
 fn sound_nodes_run_in_groups_and_then_all_together() {
     assert_eq!(survey(64, |_| Ok(1.0)), (String::new(), vec![8, 64]));
-    assert_eq!(survey(5, |_| Ok(1.0)), (String::new(), vec![5]));
+    assert_eq!(survey(5, |_| Ok(1.0)), (String::new(), vec![3, 5]));
 }
 
 #[test]
@@ -66,6 +66,22 @@ fn one_bad_node_is_named_wherever_it_is_and_the_rest_still_run_together() {
 }
 
 #[test]
+fn a_slow_node_is_named_whatever_the_size_of_its_group() {
+    for (nodes, bad) in (4..20).chain([60]).flat_map(|nodes| [0, nodes - 1].map(|bad| (nodes, bad))) {
+        let (found, _) = survey(nodes, |it| Ok(if it.contains(&bad) { 0.3 } else { 1.0 }));
+        assert_eq!(found, format!("n{bad} slow_collective"), "of {nodes}");
+    }
+}
+
+#[test]
+fn a_group_is_not_held_against_one_that_has_a_shorter_way() {
+    let near = Shape { kind: 0, size: 8, tier: 0, leaves_nvlink: false };
+    for far in [Shape { tier: 1, ..near }, Shape { leaves_nvlink: true, ..near }] {
+        assert_eq!([far.share_of(near), near.share_of(far)], [0.0, 1.0]);
+    }
+}
+
+#[test]
 fn a_whole_that_fails_while_its_parts_pass_blames_the_path_between_them() {
     let is_across =
         |nodes: &[NodeIndex]| nodes.iter().any(|&it| it < 16) && nodes.iter().any(|&it| it >= 16);
@@ -80,7 +96,11 @@ fn a_hang_that_never_returns_is_let_go_but_wrong_data_is_not() {
         survey(4, |_| first.take().map_or(Ok(1.0), Err)).0
     };
     assert_eq!(once(Cause::Collective), "");
-    assert_eq!(once(Cause::BadLink), "n0 unresolved, n1 unresolved, n2 unresolved, n3 unresolved");
+    assert_eq!(once(Cause::BadLink), "n0 unresolved, n1 unresolved");
+
+    // The wrong data comes in the first probe, after a hang.
+    let mut answers = [Err(Cause::Collective), Ok(1.0), Err(Cause::BadLink)].into_iter();
+    assert!(survey(4, |_| answers.next().unwrap_or(Ok(1.0))).0.starts_with("n0 unresolved"));
 }
 
 #[test]

@@ -45,6 +45,12 @@ pub(super) fn conclude(
         let [from, to] = [first, second].map(|half| roster.hostlist(half.iter().copied()));
         paths.push(BadPath { rail: None, from, to: Some(to), outcome });
     }
+    for &probe in groups.probes.iter().filter(|&&it| standings.faults[it] == Some(Cause::BadLink)) {
+        let nodes = &groups.trials[probe].nodes;
+        if nodes.iter().all(|node| standings.sound.contains(node)) {
+            in_doubt.extend(nodes.iter().map(|&node| (node, probe)));
+        }
+    }
 
     let of_node = |node: NodeIndex| {
         let unresolved = |number| {

@@ -14,12 +14,14 @@ use crate::fabric::{Fit, Test};
 /// Two rounds under each leaf, and one across each tier above.
 pub(super) const SCREENINGS: usize = 2 + TIERS.len();
 /// A port that is still in doubt after this many measurements stays so.
-const MAX_MEASUREMENTS: usize = 6;
+const MAX_MEASUREMENTS: usize = 8;
 /// The same on a rail where nothing has passed.
 const MAX_MEASUREMENTS_UNAIDED: usize = 3;
 /// Screening loads all of a leaf's uplinks at once, so many pairs may be slow for that alone. Only
 /// the slowest few are measured again, each with the uplinks to itself.
 const SLOW_REPEATS_PER_LEAF: usize = 2;
+/// Where the switches are unknown, any two pairs may share an uplink. This many nodes count as a leaf.
+const NODES_PER_UNKNOWN_LEAF: usize = 32;
 
 pub(super) fn screening(pairs: &Pairs, round: usize, roster: &Roster, fit: Fit<'_>) -> Vec<Test> {
     let tier = round.saturating_sub(1);
@@ -95,9 +97,18 @@ impl Round<'_> {
         let may_corrupt = |(number, _)| {
             faults[number] == Some(PortOutcome::Corrupt) && self.standings.is_unexplained(number)
         };
+        // It may have gone bad since it passed. Only a pass with another partner clears it.
+        let has_recurred = |(number, it): (usize, &Measurement)| {
+            self.standings.is_unexplained(number) && pairs.meetings(it.ends) > 1
+        };
+        let may_have_failed = own.clone().last().is_some_and(|(last, _)| faults[last].is_some())
+            && own.clone().any(has_recurred);
         blamed[port].is_none()
             && own.clone().count() < max
-            && (!has_passed[port] || has_one_partner() || own.clone().any(may_corrupt))
+            && (!has_passed[port]
+                || has_one_partner()
+                || may_have_failed
+                || own.clone().any(may_corrupt))
     }
 
     /// How much a meeting would tell of the first port.
@@ -155,6 +166,13 @@ impl Round<'_> {
         let (mut once, repeated): (Vec<_>, Vec<_>) =
             unexplained.partition(|(_, it)| pairs.meetings(it.ends) == 1);
 
+        let is_unplaced = |number: usize, it: &Measurement| {
+            standings.faults[number] == Some(PortOutcome::Slow) && leaves(it)[0][0].is_none()
+        };
+        let unplaced = repeated.iter().filter(|&&(number, it)| is_unplaced(number, it));
+        let mut unplaced = BTreeSet::from_iter(unplaced.map(|(_, it)| nodes(it)));
+        let max_unplaced = roster.len().div_ceil(NODES_PER_UNKNOWN_LEAF) * SLOW_REPEATS_PER_LEAF;
+
         let mut repeats = HashMap::<_, BTreeSet<[NodeIndex; 2]>>::new();
         for (_, it) in repeated.into_iter().filter(|&(number, _)| is_crowded(number)) {
             leaves(it)
@@ -172,9 +190,11 @@ impl Round<'_> {
             };
             if !nodes(it).iter().all(|&node| self.is_free[node])
                 || (is_crowded(number) && leaves(it).into_iter().any(is_spent))
+                || (is_unplaced(number, it) && unplaced.len() >= max_unplaced)
             {
                 continue;
             }
+            unplaced.extend(is_unplaced(number, it).then(|| nodes(it)));
             loaded.extend(leaves(it).into_iter().filter(|_| it.tier > 0));
             let [a, b] = nodes(it);
             let is_due = |&[own, other]: &[PortIndex; 2]| {

@@ -17,6 +17,8 @@ const RAIL_QUORUM: usize = 8;
 const PARTNERS_TO_BLAME: usize = 2;
 /// and in this many measurements, unless they were of wrong data.
 const MEASUREMENTS_TO_BLAME: usize = 3;
+/// A rail is several separate fabrics if this share of its near pairs is dead between working ports.
+const SHARE_DEAD_IF_SPLIT: f64 = 0.1;
 
 pub(super) struct Standings<'a> {
     pub pairs: &'a Pairs,
@@ -47,8 +49,26 @@ impl<'a> Standings<'a> {
             .zip(&has_passed)
             .for_each(|(port, has_passed)| works[port.rail] |= has_passed);
         let mut standings = Self { pairs, usual, faults, has_passed, blamed: Vec::new(), works };
-        standings.blamed = (0..pairs.ports.len()).map(|port| standings.blame(port)).collect();
+        let is_split = Vec::from_iter((0..pairs.rails.len()).map(|rail| standings.is_split(rail)));
+        let blame = |port: PortIndex| {
+            let may_be_elsewhere = is_split[pairs.ports[port].rail];
+            standings.blame(port).filter(|&it| it != PortOutcome::Dead || !may_be_elsewhere)
+        };
+        standings.blamed = (0..pairs.ports.len()).map(blame).collect();
         standings
+    }
+
+    /// Whether like-named ports are on networks that do not meet, so that silence proves nothing.
+    fn is_split(&self, rail: usize) -> bool {
+        let near = self.pairs.measurements.iter().zip(&self.faults);
+        let near = near.filter(|(it, _)| it.tier == 0 && self.pairs.ports[it.ends[0]].rail == rail);
+        let dead = near.clone().filter(|(it, fault)| {
+            **fault == Some(PortOutcome::Dead) && it.ends.iter().all(|&port| self.has_passed[port])
+        });
+        let dead = Vec::from_iter(dead.map(|(it, _)| it.ends));
+        let explains_all = |port: &PortIndex| dead.iter().all(|ends| ends.contains(port));
+        dead.first().is_some_and(|ends| !ends.iter().any(explains_all))
+            && dead.len() as f64 >= SHARE_DEAD_IF_SPLIT * near.count() as f64
     }
 
     /// The bad measurements that speak against a port: those with a partner that has passed, over a
@@ -80,14 +100,16 @@ impl<'a> Standings<'a> {
         if has_partners(&|number| self.faults[number] == Some(PortOutcome::Corrupt)) {
             return Some(PortOutcome::Corrupt);
         }
-        let passes = self.pairs.ports[port]
-            .measurements
-            .iter()
-            .filter(|&&it| self.faults[it].is_none())
-            .count();
-        let is_blamed = against.clone().count() >= MEASUREMENTS_TO_BLAME.max(2 * passes)
-            && has_partners(&|_| true);
-        against.filter_map(|(number, _)| self.faults[number]).max().filter(|_| is_blamed)
+        // What it passed before it went bad does not speak for it.
+        let (first, _) = against.clone().next()?;
+        let is_later_pass = |&&it: &&usize| it > first && self.faults[it].is_none();
+        let passes = self.pairs.ports[port].measurements.iter().filter(is_later_pass).count();
+        if against.clone().count() < MEASUREMENTS_TO_BLAME.max(2 * passes) {
+            return None;
+        }
+        // What it had with one partner alone may be that partner's.
+        let outcomes = against.clone().filter_map(|(number, _)| self.faults[number]);
+        outcomes.filter(|&it| has_partners(&|number| self.faults[number] >= Some(it))).max()
     }
 
     /// Whether a measurement was bad although both of its ports seem sound.

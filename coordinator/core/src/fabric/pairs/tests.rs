@@ -160,6 +160,42 @@ fn one_bad_port_is_named_among_any_number_of_nodes_from_three() {
 }
 
 #[test]
+fn a_port_that_goes_bad_after_it_has_passed_is_named() {
+    for (tiers, passes) in [(&[][..], 1), (&[4], 1), (&[4], 2)] {
+        for (fault, word) in [(Ok(0.5), "slow"), (Err(PortOutcome::Dead), "dead")] {
+            let mut views = 0;
+            let found = Fabric { nodes: 8, rails: 1, tiers }.survey(1, |a, b| {
+                let is_in = a.0 == 3 || b.0 == 3;
+                views += usize::from(is_in);
+                if is_in && views > 2 * passes { fault } else { Ok(1.0) }
+            });
+            assert_eq!(found.blamed(), format!("3/0 {word}"), "tiers {tiers:?}, {passes} passes");
+        }
+    }
+}
+
+#[test]
+fn two_separate_fabrics_in_one_run_make_no_port_dead() {
+    for seed in 0..8 {
+        let found = Fabric { nodes: 64, rails: 1, tiers: &[] }
+            .survey(seed, |a, b| if a.0 % 2 == b.0 % 2 { Ok(1.0) } else { Err(PortOutcome::Dead) });
+        assert!(found.ports.values().all(|it| it.outcome != PortOutcome::Dead), "{}", found.blamed());
+        assert!(!found.paths.is_empty());
+    }
+}
+
+#[test]
+fn one_partners_wrong_data_does_not_make_a_slow_port_corrupt() {
+    let mut views = 0;
+    let found = Fabric { nodes: 8, rails: 1, tiers: &[] }.survey(1, |a, b| {
+        let is_in = a.0 == 3 || b.0 == 3;
+        views += usize::from(is_in);
+        if is_in && views == 1 { Err(PortOutcome::Corrupt) } else { Ok(if is_in { 0.5 } else { 1.0 }) }
+    });
+    assert_eq!(found.ports[&(3, 0)].outcome, PortOutcome::Slow);
+}
+
+#[test]
 fn two_nodes_cannot_tell_which_end_is_at_fault() {
     let found = Fabric { nodes: 2, rails: 4, tiers: &[] }
         .survey(0, |(_, rail), _| Ok(if rail == 3 { 0.7 } else { 1.0 }));

@@ -138,9 +138,10 @@ impl Verdicts<'_> {
             }
             _ if !has_passed[index] => self.suspect(index, own.clone()),
             _ => {
-                let doubts = own
-                    .clone()
-                    .filter(|&(number, it)| bad_path.is_none() && self.is_in_doubt(number, it));
+                let explained = bad_path.as_ref().map(|path| path.outcome);
+                let doubts = own.clone().filter(|&(number, it)| {
+                    self.standings.faults[number] != explained && self.is_in_doubt(number, it)
+                });
                 if doubts.clone().next().is_some() {
                     self.suspect(index, doubts)
                 } else {
