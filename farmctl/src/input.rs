@@ -12,17 +12,19 @@ use crate::exit::{Failure, Result};
 
 /// The text of a file of at most `max` bytes. A byte-order mark picks its encoding.
 pub fn read_text(path: &Path, what: &str, max: u64) -> Result<String> {
-    read(path, what, max, |_| UTF_8)
+    decode(path, what, &read_bytes(path, what, max)?, UTF_8)
 }
 
 /// Reads a file that a spreadsheet may have saved in one of Windows's encodings.
 pub fn read_sheet(path: &Path, what: &str, max: u64) -> Result<String> {
-    read(path, what, max, |bytes| {
-        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-        detector.feed(bytes, true);
-        // An inventory has few letters to go by, so a Western domain tips the scale to Windows-1252.
-        detector.guess(Some(b"de"), Utf8Detection::Allow)
-    })
+    decode_sheet(path, what, &read_bytes(path, what, max)?)
+}
+
+pub fn decode_sheet(path: &Path, what: &str, bytes: &[u8]) -> Result<String> {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    // An inventory has few letters to go by, so a Western domain tips the scale to Windows-1252.
+    decode(path, what, bytes, detector.guess(Some(b"de"), Utf8Detection::Allow))
 }
 
 /// A join token, or the file that holds one. No error repeats what may be a torn token.
@@ -40,23 +42,25 @@ pub fn read_token(given: &Path) -> Result<JoinToken> {
     Ok(text.parse()?)
 }
 
-fn read(
-    path: &Path,
-    what: &str,
-    max: u64,
-    encoding_of: fn(&[u8]) -> &'static Encoding,
-) -> Result<String> {
-    let refuse = |why: &dyn std::fmt::Display| {
-        Failure::input(format!("cannot read the {what} {}: {why}", path.display()))
-    };
+fn unreadable(path: &Path, what: &str, why: &dyn std::fmt::Display) -> Failure {
+    Failure::input(format!("cannot read the {what} {}: {why}", path.display()))
+}
+
+pub fn read_bytes(path: &Path, what: &str, max: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(max + 1).read_to_end(&mut bytes))
-        .map_err(|error| refuse(&error))?;
+        .map_err(|error| unreadable(path, what, &error))?;
     if bytes.len() as u64 > max {
-        return Err(refuse(&format!("it is larger than {}", gpufarm_model::format_bytes(max))));
+        let why = format!("it is larger than {}", gpufarm_model::format_bytes(max));
+        return Err(unreadable(path, what, &why));
     }
-    match encoding_of(&bytes).decode(&bytes) {
+    Ok(bytes)
+}
+
+fn decode(path: &Path, what: &str, bytes: &[u8], encoding: &'static Encoding) -> Result<String> {
+    let refuse = |why: &dyn std::fmt::Display| unreadable(path, what, why);
+    match encoding.decode(bytes) {
         (text, ..) if text.contains('\0') => {
             Err(refuse(&"it is not plain text: save it as UTF-8 text, or a workbook as CSV"))
         }

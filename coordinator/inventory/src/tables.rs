@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
 
-use super::{Row, Take};
+use super::{Place, Row, Rows};
 use gpufarm_model::file::{FileError, parse_toml, scalar_table, scalar_text};
 use gpufarm_model::text::printable;
 use gpufarm_model::{Declaration, Labels, hostlist};
@@ -48,13 +48,15 @@ fn some_words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Strin
     words(deserializer).map(Some)
 }
 
-pub(super) fn read(text: &str, take: Take<'_>) -> Result<(), FileError> {
+pub(super) fn read(text: &str, rows: &mut Rows) -> Result<(), FileError> {
     let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
-    parse_toml::<File>(text)?.nodes.into_iter().try_for_each(|table| {
+    for table in parse_toml::<File>(text)?.nodes {
         let line = breaks.partition_point(|&at| at < table.span().start) + 1;
         let Table { node, gpus, ports, model, driver, vbios, serials, labels } = table.into_inner();
-        take(line, Row { node, gpus, ports, model, driver, vbios, serials, labels })
-    })
+        let row = Row { node, gpus, ports, model, driver, vbios, serials, labels };
+        rows.rows.push((Place::line(line), row));
+    }
+    Ok(())
 }
 
 pub(super) fn write(rows: &[Declaration]) -> String {

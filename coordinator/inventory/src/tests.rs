@@ -1,11 +1,11 @@
 use proptest::prelude::*;
 
 use super::*;
-use gpufarm_model::StrEnum;
+use gpufarm_model::{StrEnum, hostlist};
 
 /// What the rows give, whichever of their columns are blank.
 fn read(text: &str) -> Result<Vec<Declaration>, FileError> {
-    let rows = Format::of("fleet", text).read(text)?;
+    let rows = Format::of("fleet", text).read(text).map_err(|mut all| all.remove(0))?;
     Ok(rows.into_iter().map(|row| Declaration { blank: Vec::new(), ..row }).collect())
 }
 
@@ -42,7 +42,7 @@ fn a_bad_row_is_named_by_its_line() {
     for (text, told) in [
         ("", "it has no header"),
         ("node,gpus\n,\n", "it declares no node"),
-        ("Title\nhost,gpus\na,8", "line 2: the header has no column \"node\""),
+        ("Title\nmachine,gpus\na,8", "line 2: the header has no column \"node\""),
         ("node,gpus\r\n\r\n\r\na,eight\r\n", "line 4: gpus is \"eight\""),
         ("node,gpus,x\na,8,\"two\nlines\"\nb,0", "line 4: gpus is \"0\""),
         ("node,gpus,ports\na,8,many", "line 2: ports is \"many\""),
@@ -54,7 +54,9 @@ fn a_bad_row_is_named_by_its_line() {
         ("node,gpus\na[1-3],8\n\na2,8", "line 4: a2 is declared on line 2 too"),
         ("node,gpus\na[3-1],8", "line 2: \"a[3-1]\" is not a valid hostlist"),
         ("node,gpus\n,8", "line 2: \"\" is not a valid hostlist"),
-        ("node,gpus\na,8\nTotal,8", "line 3: \"Total\" is a sum"),
+        ("node,gpus\na,8\nTotal,16", "line 3: the total is 16 GPUs, but the rows above it have 8"),
+        ("node,gpus,serials\na,1,x1234\nb,1,X1234", "line 3: a and b both have the serial X1234"),
+        ("node,GPU SN,model\na,S1,H100\na,S2,A100", "line 2: the rows of a give model as both"),
         ("a1,8\nnode,gpus\nz1,8", "line 1: this row is above the header on line 2"),
         ("node,gpus\na,8,r1", "line 2: \"r1\" is in a column with no name"),
         ("node,gpus,x\na,8,\"19\nb,8,y\n", "line 2: a quotation mark is never closed"),
@@ -78,10 +80,50 @@ fn a_bad_row_is_named_by_its_line() {
     }
 }
 
+fn summary(rows: &[Declaration]) -> String {
+    let row = |Declaration { nodes, expectation: it, .. }: &Declaration| {
+        let (nodes, model) = (hostlist::fold(nodes), it.model.as_deref().unwrap_or("-"));
+        format!("{nodes} {} {model} {} {:?}", it.gpus, it.serials.join("+"), it.labels)
+    };
+    Vec::from_iter(rows.iter().map(row)).join("; ")
+}
+
+const DELIVERY: &str = r#"g1 2 H100 1653724027001+1653724027002 {"chassis_serial": "C1"}; g2 2 H100 1653724027003+1653724027004 {"chassis_serial": "C2"}"#;
+
+#[test]
+fn packing_lists_read_as_vendors_send_them() {
+    for text in [
+        "Hostname,Server S/N,GPU Model,GPU Qty,GPU0 SN,GPU1 SN\ng1,C1,H100,2,@1,@2\ng2,C2,H100,2,@3,@4\nTotal:,,,4",
+        "Host Name;Chassis Serial No.;GPU Type;# GPUs;Serial 1;Serial 2;Serial 3\ng1;C1;H100;2;@1;@2\ng2;C2;H100;2;@3;@4;-\n;;;4",
+        "Hostname,System SN,GPU,GPU Model,Serial Number\ng1,C1,0,H100,@1\ng2,C2,0,H100,@3\ng1,C1,1,H100,@2\ng2,C2,1,H100,@4",
+        "Hostname,Chassis SN,GPU Qty,GPU Model,GPU S/N\ng1,C1,2,H100,@1\n,,,,@2\nSubtotal,,2\ng2,C2,1,H100,@3\ng2,C2,1,H100,@4\n\
+         Subtotal,,2\nGrand Total,,4",
+    ] {
+        assert_eq!(summary(&read(&text.replace('@', "165372402700")).unwrap()), DELIVERY, "{text}");
+    }
+}
+
+/// It has a cover sheet, a hidden sheet, a title, merged cells, serials as numbers, and a formula.
+#[test]
+fn a_workbook_reads_like_its_text() {
+    let bytes = include_bytes!("../packing-list.xlsx");
+    assert!(is_workbook(bytes));
+    assert_eq!(summary(&read_workbook(bytes).unwrap()), DELIVERY);
+    let torn = read_workbook(&bytes[..bytes.len() / 2]).unwrap_err();
+    assert!(torn[0].0.contains("save it as .xlsx or as CSV"), "{torn:?}");
+}
+
+#[test]
+fn every_problem_is_reported_at_once() {
+    let text = "node,gpus,Drvier\na,eight\nb,8\nb,8\nc[,8,\nd,8,x,y";
+    let lines = Format::Csv.read(text).unwrap_err().into_iter().map(|it| it.0[..6].to_owned());
+    assert_eq!(Vec::from_iter(lines), ["line 1", "line 2", "line 4", "line 5", "line 6"]);
+}
+
 #[test]
 fn a_misspelt_column_is_no_label() {
     let with = |column| read(&format!("node,gpus,{column}\na,8,x"));
-    for slip in ["modle", "GPU Model", "Drvier", "driver_version", "v-bios", "SerialNo", "S/N"] {
+    for slip in ["modle", "Board Model", "Drvier", "v-bios", "SerialNo", "S/N", "NIC0 SN"] {
         assert!(with(slip).unwrap_err().0.contains("would not be checked"), "{slip}");
     }
     for (column, key) in [("Note", "note"), ("Server", "server"), ("label:Model", "Model")] {
@@ -151,7 +193,7 @@ proptest! {
 
     #[test]
     fn any_text_is_read_or_refused_by_line(body in "([a-c1-3,;\"'\\[\\]é\u{feff} \r\n-]|,8\n){0,40}") {
-        if let Err(FileError(why)) = Format::Csv.read(&format!("node,gpus,x\nz,1\n{body}")) {
+        for FileError(why) in Format::Csv.read(&format!("node,gpus,x\nz,1\n{body}")).err().unwrap_or_default() {
             prop_assert!(why.starts_with("line "), "{why}");
         }
     }
@@ -160,7 +202,7 @@ proptest! {
     fn a_toml_inventory_is_read_or_refused_with_a_reason(text in "(\\[\\[nodes?\\]\\]\n|(node|gpus|serials|x) = ('[a1\\[\\]-]{0,4}'|[0-9]{1,3}|\\[\\])\n){0,6}") {
         match Format::Toml.read(&text) {
             Ok(rows) => prop_assert!(rows.iter().all(|row| row.expectation.gpus > 0)),
-            Err(error) => prop_assert!(!error.0.is_empty()),
+            Err(errors) => prop_assert!(!errors[0].0.is_empty()),
         }
     }
 }

@@ -137,7 +137,8 @@ fn every_sample_of_a_file_loads() {
     let (toml, csv) = (blocks(&["toml"]), blocks(&["csv"]));
     assert!(!toml.is_empty() && !csv.is_empty());
     let toml = toml.iter().map(|(page, sample)| (page, complaints(sample)));
-    let refusal = |sample| gpufarm_inventory::Format::Csv.read(sample).err().map(|error| error.0);
+    let refusal =
+        |sample| gpufarm_inventory::Format::Csv.read(sample).err().map(|all| all[0].0.clone());
     let all = toml.chain(csv.iter().map(|(page, sample)| (page, refusal(sample))));
     assert_none(&Vec::from_iter(all.filter_map(|(page, why)| Some(format!("{page}: {}", why?)))));
 }

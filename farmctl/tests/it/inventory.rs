@@ -26,7 +26,7 @@ fn a_sheet_is_imported_in_any_encoding_and_whole_or_not_at_all() {
     farm.write("bad.csv", "node,gpus\ng1,4\ng3,many\n");
     farm.ctl("inventory import bad.csv --replace").exits(2).says("line 3");
     farm.write("book.xlsx", "PK\u{3}\u{4}\0\0");
-    farm.ctl("inventory import book.xlsx").exits(2).says("a workbook as CSV");
+    farm.ctl("inventory import book.xlsx").exits(2).says("save it as .xlsx or as CSV");
     assert_eq!(declared(&farm), before);
 
     farm.write("one.toml", "[[nodes]]\nnode = 'g2'\ngpus = 4");

@@ -32,7 +32,9 @@ pub use case::profile::{Profile, ProfileEntry};
 pub use case::selection::{CaseRequest, ProfileSource, SelectError, Selection};
 pub use component::declared::Declared;
 pub use component::device::{Backend, BackendAccess, Device, DeviceKind, PciAddress};
-pub use component::expected_node::{Declaration, ExpectedNode, Field, names_model};
+pub use component::expected_node::{
+    CHASSIS_SERIAL, Declaration, ExpectedNode, Field, Import, names_model,
+};
 pub use component::filter::{LabelFilter, NodeFilter};
 pub use component::host::{
     Aspect, Dimm, Drive, Hidden, Host, IommuMode, Lanes, NumaNode, PcieLink,

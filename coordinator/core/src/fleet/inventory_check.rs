@@ -4,8 +4,17 @@ use std::collections::BTreeSet;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Advice, Device, DeviceList, ExpectedNode, Finding, FindingCode, RuntimeState, names_model,
+    Advice, CHASSIS_SERIAL, Device, DeviceList, ExpectedNode, Finding, FindingCode, Host,
+    RuntimeState, names_model,
 };
+
+/// Where the server's serial cannot be read, a notice says so already.
+pub(crate) fn chassis(expected: &ExpectedNode, host: Option<&Host>) -> Option<Finding> {
+    let (wanted, actual) = expected.labels.get(CHASSIS_SERIAL).zip(host?.serial.as_ref())?;
+    let message = format!("the chassis has the serial {actual}, and should have {wanted}");
+    let finding = Finding::new(FindingCode::InventoryMismatch, message);
+    (!wanted.eq_ignore_ascii_case(actual)).then(|| finding.advising(Advice::FixNodeOrInventory))
+}
 
 /// `present` are the devices that are there and not retired.
 pub(crate) fn findings(

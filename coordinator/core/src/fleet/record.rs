@@ -186,9 +186,11 @@ impl NodeRecord {
     /// How the node differs from the operator's inventory.
     pub(crate) fn inventory_check(&self) -> Vec<Finding> {
         let expected = self.expected.as_ref().filter(|_| self.has_connected());
-        expected.map_or(Vec::new(), |expected| {
-            inventory_check::findings(expected, &self.inventory, &Vec::from_iter(self.present()))
-        })
+        let Some(expected) = expected else { return Vec::new() };
+        let present = Vec::from_iter(self.present());
+        let mut findings = inventory_check::findings(expected, &self.inventory, &present);
+        findings.extend(inventory_check::chassis(expected, self.snapshot.host.as_deref()));
+        findings
     }
 
     /// Why one back end is broken, on a node whose GPUs still work through the other. Passing on

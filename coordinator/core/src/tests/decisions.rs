@@ -130,6 +130,7 @@ fn an_import_that_would_leave_a_node_at_odds_with_itself_changes_nothing() {
     let labels = (0..64).map(|key| (key.to_string(), "v".repeat(500))).collect();
     for (nodes, expectation, told) in [
         ("a,b", gpus(1), "a would have 2 serials for 1 GPU"),
+        ("b", ExpectedNode { serials: vec!["s2".into()], ..gpus(1) }, "a and b would both have"),
         ("b[1-100000]", ExpectedNode { labels, ..gpus(1) }, "over 128 MiB"),
     ] {
         let rows = vec![Declaration {
@@ -137,7 +138,8 @@ fn an_import_that_would_leave_a_node_at_odds_with_itself_changes_nothing() {
             expectation,
             blank: vec![],
         }];
-        let refusal = refusal(&sim.try_step(Event::Declare { rows, replace: true }).unwrap_err());
+        let refusal =
+            refusal(&sim.try_step(Event::Declare { rows, replace: nodes != "b" }).unwrap_err());
         assert!(refusal.contains(told) && sim.stored.nodes.len() == 1, "{refusal}");
     }
 }

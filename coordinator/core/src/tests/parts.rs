@@ -173,7 +173,8 @@ fn the_inventory_outranks_history_and_peers() {
 
 #[test]
 fn a_management_port_neither_adds_to_the_declared_count_nor_hides_a_dead_port() {
-    let mut sim = among(0, |it| it.ports.push(Port { kind: Some(PortKind::Roce), ..gpufarm_sim::port(8) }));
+    let mut sim =
+        among(0, |it| it.ports.push(Port { kind: Some(PortKind::Roce), ..gpufarm_sim::port(8) }));
     sim.declare("odd", ExpectedNode { gpus: 1, ports: Some(8), ..ExpectedNode::default() });
     assert_eq!(sim.parts("odd"), "");
     sim.resample("odd", |it| unplug(&mut it.ports[3]));
@@ -192,6 +193,16 @@ fn clearing_forgives_the_uncorrected_errors_so_far_and_no_later_one() {
     assert_eq!(count(&mut sim, 1), "host_memory_error");
     sim.decide(AdminAction::Clear, "odd");
     assert_eq!([count(&mut sim, 1), count(&mut sim, 2)], ["", "host_memory_error"]);
+}
+
+#[test]
+fn a_server_that_is_not_the_one_on_the_packing_list_does_not_pass() {
+    for (declared, found) in [("c-1", ""), ("C-2", "inventory_mismatch")] {
+        let mut sim = among(0, |it| host(it).serial = Some("C-1".into()));
+        let labels = [(CHASSIS_SERIAL.into(), declared.into())].into();
+        sim.declare("odd", ExpectedNode { gpus: 1, labels, ..ExpectedNode::default() });
+        assert_eq!(sim.parts("odd"), found);
+    }
 }
 
 #[test]

@@ -74,6 +74,10 @@ pub fn refusal(refusal: &Refusal) -> String {
             counted(*serials, "serial"),
             counted(*gpus, "GPU")
         ),
+        SerialTwice { serial, nodes: [first, second] } => format!(
+            "{first} and {second} would both have the serial {serial}: if the board has moved, import \
+             the rows of both nodes together"
+        ),
         DeclaredTwice(node) => format!("{node} is declared twice: keep one of its rows"),
         TooManyNodes => {
             "the inventory has over 100,000 nodes: split the fleet between coordinators".into()

@@ -1,12 +1,15 @@
 //! What an operator's inventory says that a node should be.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Labels, NodeName};
+use crate::{Invalid, Labels, NodeName, Refusal, bounds, hostlist};
+
+/// The label that says which server a node should be.
+pub const CHASSIS_SERIAL: &str = "chassis_serial";
 
 /// What is left unset is not checked.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +118,64 @@ impl Declaration {
             serials: if new.serials.is_empty() { kept.serials } else { new.serials },
             labels: kept.labels,
         }
+    }
+}
+
+/// What an import would change. All of one is taken, or none.
+#[derive(Debug, Default)]
+pub struct Import {
+    pub declared: BTreeMap<NodeName, ExpectedNode>,
+    pub withdrawn: BTreeSet<NodeName>,
+}
+
+impl Import {
+    /// With `replace`, what was declared `earlier` of other nodes is withdrawn.
+    pub fn plan(
+        rows: &[Declaration],
+        earlier: &BTreeMap<&NodeName, &ExpectedNode>,
+        replace: bool,
+    ) -> Result<Self, Refusal> {
+        let (mut declared, mut size) = (BTreeMap::new(), 0);
+        for (row, name) in rows.iter().flat_map(|row| row.nodes.iter().map(move |name| (row, name)))
+        {
+            let expected = row.over(earlier.get(name).copied());
+            size += expected.size();
+            bounds::check_inventory_size(size)?;
+            bounds::check_labels(&expected.labels)?;
+            if expected.serials.len() > expected.gpus as usize {
+                let (node, serials, gpus) = (name.clone(), expected.serials.len(), expected.gpus);
+                return Err(Refusal::TooManySerials { node, serials, gpus });
+            }
+            if declared.insert(name.clone(), expected).is_some() {
+                return Err(Refusal::DeclaredTwice(name.clone()));
+            }
+            if declared.len() as u64 > hostlist::MAX_NAMES {
+                return Err(Refusal::TooManyNodes);
+            }
+        }
+        let others = || earlier.iter().filter(|(name, _)| !declared.contains_key(**name));
+        let kept = || others().filter(|_| !replace).map(|(&name, &expected)| (name, expected));
+        bounds::check_inventory_size(size + kept().map(|(_, it)| it.size()).sum::<usize>())?;
+
+        let serials = |(name, it): (_, &ExpectedNode)| {
+            Vec::from_iter(it.serials.iter().map(|it| (it.to_uppercase(), name)))
+        };
+        let mut owners: HashMap<_, &NodeName> = kept().chain(&declared).flat_map(serials).collect();
+        owners.extend(kept().flat_map(serials));
+        for (serial, node) in rows
+            .iter()
+            .flat_map(|row| row.nodes.iter().map(|name| (name, &row.expectation)))
+            .flat_map(serials)
+        {
+            if owners[&serial] != node {
+                return Err(Refusal::SerialTwice {
+                    nodes: [owners[&serial].clone(), node.clone()],
+                    serial,
+                });
+            }
+        }
+        let withdrawn = others().filter(|_| replace).map(|(&name, _)| name.clone()).collect();
+        Ok(Self { declared, withdrawn })
     }
 }
 

@@ -53,6 +53,10 @@ pub enum Refusal {
         serials: usize,
         gpus: u32,
     },
+    SerialTwice {
+        serial: String,
+        nodes: [NodeName; 2],
+    },
     DeclaredTwice(NodeName),
     TooManyNodes,
 }
