@@ -17,7 +17,7 @@ use crate::select;
 const MAX_DRAINED_SHARE: f64 = 0.05;
 const MAX_PARALLEL: usize = 16;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct OnChangeTable {
     /// A program and its arguments, called whenever a node's state changes.
@@ -31,7 +31,7 @@ pub struct OnChangeTable {
     max_drained_share: Option<f64>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SweepTable {
     /// A built-in profile, or a file that is read when the coordinator starts. Required.

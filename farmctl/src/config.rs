@@ -10,7 +10,7 @@ use gpufarm_daemon::IdleCheck;
 use gpufarm_model::file::{optional_duration, parse_toml, scalar_table};
 use gpufarm_model::{Labels, NodeName, PortName, Severities};
 use gpufarm_pki::Folder;
-use gpufarm_wire::{Addresses, Client, Coordinators};
+use gpufarm_wire::{Address, Addresses, Client, Coordinators};
 use serde::Deserialize;
 
 use crate::automation::{OnChangeTable, SweepTable};
@@ -37,7 +37,7 @@ enum AddressList {
     Array(Vec<String>),
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServerConfig {
     pub listen: Option<String>,
@@ -57,7 +57,7 @@ pub struct ServerConfig {
     pub retention: Option<Duration>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentConfig {
     pub name: Option<NodeName>,
@@ -104,7 +104,7 @@ pub fn usual_file() -> Option<PathBuf> {
 }
 
 /// What every command is given.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Context {
     /// The config file, if there is one.
     file: Option<PathBuf>,
@@ -165,13 +165,18 @@ impl Context {
         Ok(self.agent.idle_check())
     }
 
+    /// The same, with every call going to this coordinator.
+    pub fn at(&self, address: Address) -> Self {
+        Self { addresses: address.into(), ..self.clone() }
+    }
+
     pub fn client(&self) -> Client {
         let is_meant = |folder: &Folder| self.credentials.is_some() || folder.is_in_use();
         Client::new(self.coordinators(self.credentials().ok().filter(is_meant)))
     }
 
     pub fn coordinators(&self, credentials: Option<Folder>) -> Coordinators {
-        Coordinators { addresses: self.addresses.clone(), credentials }
+        Coordinators::new(self.addresses.clone(), credentials)
     }
 
     /// Where a person's credentials are, or are to be.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use gpufarm_daemon::{Agent, IdleCheck};
-use gpufarm_model::{NodeFilter, NodeName, RunRequest, Selection};
+use gpufarm_model::{NodeFilter, NodeName, PortName, RunRequest, Selection};
 use gpufarm_server::{LeaderElection, Socket};
 use gpufarm_store::Location;
 use gpufarm_wire::{Address, Client};
@@ -19,12 +19,19 @@ use crate::site::SiteTests;
 pub struct Local {
     /// Tests CPU devices too
     #[arg(long)]
-    include_cpu: bool,
+    pub include_cpu: bool,
     /// The node's name [default: the host's]
     #[arg(long, env = "FARM_NAME")]
     name: Option<NodeName>,
     #[command(flatten)]
-    site: SiteTests,
+    pub site: SiteTests,
+}
+
+/// How the agent is set up.
+pub struct Setting {
+    pub data: PathBuf,
+    pub idle: IdleCheck,
+    pub ports: Vec<PortName>,
 }
 
 impl Local {
@@ -32,7 +39,7 @@ impl Local {
     pub async fn serve<T>(
         self,
         context: &Context,
-        (data, idle): (PathBuf, IdleCheck),
+        Setting { data, idle, ports }: Setting,
         selection: Selection,
         operate: impl AsyncFnOnce(&Client, &Agent, RunRequest) -> Result<T>,
     ) -> Result<T> {
@@ -48,7 +55,7 @@ impl Local {
             name: name.clone(),
             labels: context.agent.labels.clone(),
             include_cpu: self.include_cpu || context.agent.include_cpu,
-            ports: context.agent.port_names.clone(),
+            ports,
             catalogue,
             site_tests,
             idle,

@@ -16,7 +16,9 @@ mod secrets;
 mod select;
 mod signals;
 mod site;
+mod stored;
 mod trust;
+mod via;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -86,7 +88,7 @@ fn main() -> ExitCode {
     let ended = context.and_then(|context| {
         output::start_log(cli.command.is_service());
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        if !matches!(cli.command, Command::Coordinator(_)) {
+        if !matches!(cli.command, Command::Coordinator(_) | Command::Run(_)) {
             // A GPU node has hundreds of cores, and its agent has little to do.
             runtime.worker_threads(2);
         }
@@ -111,7 +113,7 @@ mod tests {
     }
 
     fn assert_examples(parent: &clap::Command, words: &str) {
-        for command in parent.get_subcommands() {
+        for command in parent.get_subcommands().filter(|command| !command.is_hide_set()) {
             let words = format!("{words} {}", command.get_name());
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.contains(&words), "{words}");

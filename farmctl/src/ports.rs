@@ -10,7 +10,7 @@ pub struct PortNames {
     /// Uses this network port, and only those so named: an RDMA adapter such as mlx5_0, one of its
     /// ports such as mlx5_0:1, or an Ethernet interface [default: every RDMA port]
     #[arg(long = "port", value_name = "NAME", value_delimiter = ',')]
-    port_names: Vec<PortName>,
+    pub port_names: Vec<PortName>,
 }
 
 impl PortNames {

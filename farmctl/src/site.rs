@@ -19,7 +19,7 @@ const MAX_FILE_BYTES: u64 = 16 << 10;
 pub struct SiteTests {
     /// The folder whose NAME.toml files declare the tests site/NAME [default: /etc/gpufarm/site-tests]
     #[arg(long, value_name = "DIR", env = "FARM_SITE_TESTS")]
-    site_tests: Option<PathBuf>,
+    pub site_tests: Option<PathBuf>,
 }
 
 impl SiteTests {

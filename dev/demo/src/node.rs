@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use gpufarm_model::{
     Attempt, Better, BoardReading, CaseSpec, Catalogue, Device, Family, Gauge, Hello, Labels,
-    Level, LinkRate, LinkState, Mismatch, Mismatches, Observation, Outcome, PciAddress, Record, Setup, Shard, ShardEnd,
-    SpoolId, Spooled, Task, TelemetrySnapshot, Trace,
+    Level, LinkRate, LinkState, Mismatch, Mismatches, Observation, Outcome, PciAddress, Record,
+    Setup, Shard, ShardEnd, SpoolId, Spooled, Task, TelemetrySnapshot, Trace,
 };
 use gpufarm_sim::{FakeNode, News, Script, Step};
 use gpufarm_wire::{Wire, pb};

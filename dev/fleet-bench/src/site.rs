@@ -112,10 +112,7 @@ impl Site {
     }
 
     pub fn coordinators(&self, credentials: Folder) -> Result<Coordinators> {
-        Ok(Coordinators {
-            addresses: self.addresses.join(",").parse()?,
-            credentials: Some(credentials),
-        })
+        Ok(Coordinators::new(self.addresses.join(",").parse()?, Some(credentials)))
     }
 
     /// An operator's client, once a coordinator answers.

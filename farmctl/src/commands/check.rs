@@ -7,8 +7,8 @@ use gpufarm_core::verdict::check::{self, Wanted};
 use gpufarm_daemon::{Agent, TELEMETRY_DEADLINE};
 use gpufarm_model::{
     CaseResult, Declared, Family, FindingCode, Gauge, Health, LogLine, NodeHealth, PciAddress,
-    ProfileSource, ResultFilter, ResultId, RunRequest, RunSummary, Selection, TelemetrySnapshot,
-    Verdict, parse_duration,
+    PortName, ProfileSource, ResultFilter, ResultId, RunRequest, RunSummary, Selection,
+    TelemetrySnapshot, Verdict, parse_duration,
 };
 use gpufarm_report::check::Check as Report;
 use gpufarm_report::wording::ENGLISH;
@@ -17,7 +17,7 @@ use gpufarm_wire::Client;
 use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
 use crate::follow::Follower;
-use crate::local::Local;
+use crate::local::{Local, Setting};
 use crate::output::{Output, note};
 use crate::ports::PortNames;
 use crate::select;
@@ -92,8 +92,8 @@ impl Check {
             .iter()
             .any(|it| it.state == Health::Unhealthy && it.code != FindingCode::InitFailed);
         let deadline = if has_failed { AFTER_A_FAULT } else { TELEMETRY_DEADLINE };
-        let snapshot =
-            gpufarm_daemon::sample(self.port_names.or_configured(context), deadline).await;
+        let port_names = self.port_names.or_configured(context);
+        let snapshot = gpufarm_daemon::sample(port_names.clone(), deadline).await;
         let declared = Declared::of(&context.agent.labels).map_err(Failure::input)?;
         let wanted = Wanted {
             gpus: self.gpus.or(context.agent.gpus),
@@ -103,7 +103,7 @@ impl Check {
         let mut findings = check::findings(&snapshot, &log, wanted, site, &ENGLISH);
         let mut run = None;
         if self.active && check::verdict(&findings, self.strict) != Verdict::Fail {
-            let tested = self.tests.run(context, &snapshot).await?;
+            let tested = self.tests.run(context, &snapshot, port_names).await?;
             check::add_tests(
                 &mut findings,
                 &tested.run,
@@ -131,7 +131,12 @@ struct Tested {
 }
 
 impl Tests {
-    async fn run(self, context: &Context, snapshot: &TelemetrySnapshot) -> Result<Tested> {
+    async fn run(
+        self,
+        context: &Context,
+        snapshot: &TelemetrySnapshot,
+        ports: Vec<PortName>,
+    ) -> Result<Tested> {
         let mut places = slots(&self.boards, snapshot)?;
         for file in &self.device_files {
             places.push(place_of(file, snapshot)?);
@@ -179,7 +184,9 @@ impl Tests {
             let health = client.health(nodes, true).await?.collect().await?;
             Ok(Tested { run: follower.run, health, conformance })
         };
-        self.local.serve(context, (data.path().into(), idle), selection, operate).await
+        self.local
+            .serve(context, Setting { data: data.path().into(), idle, ports }, selection, operate)
+            .await
     }
 }
 

@@ -76,9 +76,7 @@ impl Coordinator {
         let listener = bind("--listen", address)?;
         let dashboard = dashboard.map(|address| bind("--http", address)).transpose()?;
 
-        // Each agent holds a connection, and the usual soft limit is a thousand.
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+        raise_file_limit();
         let address = listener.local_addr().unwrap_or(address);
         if let Some(Ok(address)) = dashboard.as_ref().map(TcpListener::local_addr) {
             tracing::info!("the dashboard is at {scheme}://{address}");
@@ -165,14 +163,20 @@ pub fn server_config(
     }
 }
 
-async fn resolve(flag: &str, listen: &str) -> Result<SocketAddr> {
+/// Each agent holds a connection, and the usual soft limit is a thousand.
+pub fn raise_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+}
+
+pub async fn resolve(flag: &str, listen: &str) -> Result<SocketAddr> {
     let addresses = lookup_host(listen).await.into_iter().flatten();
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| {
         Failure::input(format!("{flag} {listen:?} is no address: write it as in 127.0.0.1:7420"))
     })
 }
 
-fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
+pub fn bind(flag: &str, address: SocketAddr) -> Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;

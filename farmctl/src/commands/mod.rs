@@ -11,6 +11,7 @@ pub mod coordinator;
 mod devices;
 mod diff;
 mod evidence;
+mod guest;
 mod health;
 mod history;
 mod hold;
@@ -44,21 +45,32 @@ use gpufarm_wire::Client;
 use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::{Output, note};
+use crate::stored::{Absent, Stored};
 
+/// A command that is marked `stored` takes `--data`. One that is `founding` may also make that store.
 macro_rules! commands {
-    ($($variant:ident => $module:ident),+ $(,)?) => {
+    ($($variant:ident => $module:ident $(($stored:ident))?),+ $(,)?) => {
         #[derive(Debug, Subcommand)]
         pub enum Command {
-            $($variant($module::$variant)),+
+            $($variant(commands!(@type $module::$variant $(, $stored)?))),+
         }
 
         impl Command {
             pub async fn run(self, context: &Context) -> Result {
                 match self {
-                    $(Self::$variant(command) => command.run(context).await),+
+                    $(Self::$variant(command) => commands!(@run command, context $(, $stored)?)),+
                 }
             }
         }
+    };
+    (@type $command:ty) => { $command };
+    (@type $command:ty, $stored:ident) => { Stored<$command> };
+    (@run $command:ident, $context:ident) => { $command.run($context).await };
+    (@run $command:ident, $context:ident, stored) => {
+        $command.serve($context, Absent::Refuse, async |it, context| it.run(context).await).await
+    };
+    (@run $command:ident, $context:ident, founding) => {
+        $command.serve($context, Absent::Create, async |it, context| it.run(context).await).await
     };
 }
 
@@ -72,30 +84,31 @@ commands! {
     Vacate => vacate,
     Coordinator => coordinator,
     Agent => agent,
+    Guest => guest,
     Submit => submit,
-    Watch => watch,
-    Status => status,
+    Watch => watch (stored),
+    Status => status (stored),
     Cancel => cancel,
-    Results => results,
+    Results => results (stored),
     Replay => replay,
-    Runs => runs,
-    Nodes => nodes,
-    Health => health,
-    History => history,
-    Inventory => inventory,
-    Qualify => qualify,
-    Diff => diff,
-    Report => report,
-    Evidence => evidence,
-    Clear => clear,
-    Hold => hold,
-    Release => release,
-    Retire => retire,
-    Reinstate => reinstate,
-    Waive => waive,
-    Waivers => waivers,
+    Runs => runs (stored),
+    Nodes => nodes (stored),
+    Health => health (stored),
+    History => history (stored),
+    Inventory => inventory (founding),
+    Qualify => qualify (stored),
+    Diff => diff (stored),
+    Report => report (stored),
+    Evidence => evidence (stored),
+    Clear => clear (stored),
+    Hold => hold (stored),
+    Release => release (stored),
+    Retire => retire (stored),
+    Reinstate => reinstate (stored),
+    Waive => waive (stored),
+    Waivers => waivers (stored),
     Pki => pki,
-    Audit => audit,
+    Audit => audit (stored),
     Backup => backup,
     Restore => restore,
     Completions => completions,

@@ -81,7 +81,16 @@ impl AdapterPort {
         .ok_or_else(|| Error::Setup("it has no GID: give its interface an IP address".into()))?;
         // SAFETY: the context is open.
         let domain = made("ibv_alloc_pd", unsafe { (api.alloc_pd)(context) })?;
-        Ok(Self { api, context, domain, number, attributes, gid_index, gid, partition: partition(name) })
+        Ok(Self {
+            api,
+            context,
+            domain,
+            number,
+            attributes,
+            gid_index,
+            gid,
+            partition: partition(name),
+        })
     }
 
     /// InfiniBand reaches the ports of its own subnet by their LID alone, with no IP address.
@@ -129,7 +138,11 @@ fn partition(port: &PortName) -> u16 {
         Some((index, u16::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()?))
     });
     let full = || keys.filter(|&(_, key)| key > FULL_MEMBER).map(|(index, _)| index).next();
-    std::env::var("NCCL_IB_PKEY").ok().and_then(|index| index.parse().ok()).or_else(full).unwrap_or(0)
+    std::env::var("NCCL_IB_PKEY")
+        .ok()
+        .and_then(|index| index.parse().ok())
+        .or_else(full)
+        .unwrap_or(0)
 }
 
 fn is_roce_v2(port: &PortName, index: u8) -> bool {

@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 
 use crate::certificate::{OWN_ORGANIZATION, unit};
 use crate::secret::random;
-use crate::{Certificate, Error, Key, Result, digest};
+use crate::{Certificate, Error, Issued, Key, Result, digest};
 
 const DAY: Duration = Duration::from_secs(86_400);
 /// Of a certificate, unless the coordinator is told otherwise.
@@ -75,6 +75,17 @@ impl Authority {
     /// When the CA itself expires.
     pub fn until(&self) -> Timestamp {
         self.certificate.validity.until
+    }
+
+    /// Like [`Self::sign`], with the CA that the holder is to trust.
+    pub fn issue(
+        &self,
+        subject: CertificateSubject<'_>,
+        public_key: &[u8],
+        validity: Validity,
+    ) -> Result<Issued> {
+        let certificate = self.sign(subject, public_key, validity)?;
+        Ok(Issued { certificate, trusted: vec![self.der.clone()] })
     }
 
     /// Certifies a SubjectPublicKeyInfo, for no longer than the CA lasts.

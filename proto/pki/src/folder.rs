@@ -75,6 +75,12 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// Credentials that are in no file.
+    pub fn new(key: Key, Issued { certificate, trusted }: Issued) -> Result<Self> {
+        let parsed = Certificate::parse(&certificate)?;
+        Ok(Self { certificate: parsed, trusted, chain: vec![certificate], key: key.signer })
+    }
+
     /// The trusted CA that the holder's own certificate chains to.
     pub(crate) fn anchor(&self) -> Option<&CertificateDer<'static>> {
         let chain: Vec<_> = self.chain.iter().flat_map(Certificate::parse).collect();

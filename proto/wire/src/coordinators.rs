@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use gpufarm_model::{Claim, NodeName, SecretHash, Timestamp};
-use gpufarm_pki::{Certificate, Folder, Issued, JoinToken, tls};
+use gpufarm_pki::{Certificate, Credentials, Folder, Issued, JoinToken, tls};
 use rustls::ClientConfig;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -26,11 +26,13 @@ pub struct Coordinators {
     pub addresses: Addresses,
     /// Read for each connection, so whoever replaces the files need restart nothing.
     pub credentials: Option<Folder>,
+    /// In their place, credentials that are in no file and are never renewed.
+    in_memory: Option<Arc<ClientConfig>>,
 }
 
 impl From<Address> for Coordinators {
     fn from(address: Address) -> Self {
-        Self { addresses: address.into(), credentials: None }
+        Self::new(address.into(), None)
     }
 }
 
@@ -52,6 +54,14 @@ pub struct Dialler {
 }
 
 impl Coordinators {
+    pub fn new(addresses: Addresses, credentials: Option<Folder>) -> Self {
+        Self { addresses, credentials, in_memory: None }
+    }
+
+    pub fn in_memory(addresses: Addresses, credentials: &Credentials) -> Result<Self> {
+        Ok(Self { addresses, credentials: None, in_memory: Some(tls::client(credentials)?) })
+    }
+
     pub async fn connect(&self) -> Result<Link> {
         self.dialler()?.connect().await
     }
@@ -60,7 +70,7 @@ impl Coordinators {
         let addresses = self.addresses.clone();
         let is_needed = |_: &&Folder| addresses.0.iter().any(|to| to.wants_tls(true));
         let Some(folder) = self.credentials.as_ref().filter(is_needed) else {
-            return Ok(Dialler { addresses, tls: None, renewal: None });
+            return Ok(Dialler { addresses, tls: self.in_memory.clone(), renewal: None });
         };
         let credentials = folder.credentials()?;
         let renewal = credentials.certificate.renewal(now()).map(|due| (folder.clone(), due));

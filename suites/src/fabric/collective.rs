@@ -52,7 +52,8 @@ pub fn across_nodes(trials: &mut [Trial<'_>]) -> Result {
         network.ports.iter().any(|it| it.is_active() && it.kind != Some(PortKind::Ethernet));
     let transport = transport(&log).map(String::from);
     if has_rdma && transport.as_deref() == Some("Socket") {
-        let lacks_devices = log.contains("No device found") && !Path::new("/dev/infiniband").exists();
+        let lacks_devices =
+            log.contains("No device found") && !Path::new("/dev/infiniband").exists();
         if lacks_devices || log.contains("Failed to open libibverbs") {
             let message = "the library cannot reach the RDMA ports: install libibverbs, and let the \
                            agent open /dev/infiniband";

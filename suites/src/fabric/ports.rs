@@ -134,7 +134,8 @@ pub fn loopback(trials: &mut [Trial<'_>]) -> Result {
     if tested.len() > 1 && tested.iter().all(|(it, _)| it.outcome == PortOutcome::Dead) {
         for (result, _) in &mut tested {
             result.outcome = PortOutcome::Blocked;
-            result.message = "no port of the node reaches itself: look at its partition or its GID".into();
+            result.message =
+                "no port of the node reaches itself: look at its partition or its GID".into();
         }
     }
     // No cable and no switch has a part in it.

@@ -110,6 +110,16 @@ impl Fleet {
         !self.is_connected(name) && now >= self.settled.max(last_seen() + self.lease)
     }
 
+    /// Whether its agent was started for one run, and will not be started again.
+    pub fn is_transient(&self, name: &NodeName) -> bool {
+        self.get(name).is_some_and(|record| record.transient)
+    }
+
+    /// Whether it is no use waiting for the node.
+    pub fn is_gone(&self, name: &NodeName, now: Timestamp) -> bool {
+        self.is_transient(name) && self.is_away(name, now)
+    }
+
     /// Whether the node has users' work, and so takes only forced runs.
     pub fn is_occupied(&self, name: &NodeName) -> bool {
         self.contacts.get(name).is_some_and(|contact| contact.occupied)

@@ -159,7 +159,14 @@ impl ErrorLog {
     fn spell(&mut self, source: Source, counter: Counter, now: Timestamp) -> &mut Spell {
         match self.0.iter().position(|it| it.source == source && it.counter == counter) {
             Some(place) => &mut self.0[place],
-            None => self.0.push_mut(Spell { source, counter, since: now, rise: 0, excess: None, forgiven: 0 }),
+            None => self.0.push_mut(Spell {
+                source,
+                counter,
+                since: now,
+                rise: 0,
+                excess: None,
+                forgiven: 0,
+            }),
         }
     }
 
@@ -179,7 +186,12 @@ impl ErrorLog {
 
     /// Forgets the errors of one board, or of everything. The totals that the kernel goes on showing
     /// then count no longer.
-    pub fn clear(&mut self, board: Option<PciAddress>, snapshot: &TelemetrySnapshot, now: Timestamp) {
+    pub fn clear(
+        &mut self,
+        board: Option<PciAddress>,
+        snapshot: &TelemetrySnapshot,
+        now: Timestamp,
+    ) {
         let is_meant = |source: &Source| {
             board.is_none_or(|board| matches!(source, Source::Pcie(pci) if pci.same_board(board)))
         };

@@ -67,7 +67,8 @@ fn shortage(parts: &Parts<'_>, up: u32) -> Option<Finding> {
 /// A declared count that is the size of one set of like ports means that set. A port for storage or
 /// management then neither adds to it, nor makes up for a dead one.
 fn count_up(parts: &Parts<'_>, up: &[Port]) -> u32 {
-    let likes = |port: &Port, among: &[Port]| among.iter().filter(|it| are_alike(port, it)).count() as u32;
+    let likes =
+        |port: &Port, among: &[Port]| among.iter().filter(|it| are_alike(port, it)).count() as u32;
     let all = &parts.snapshot.ports;
     let meant = up.iter().find(|port| Some(likes(port, all)) == parts.ports_expected);
     meant.map_or(up.len() as u32, |port| likes(port, up))

@@ -291,6 +291,7 @@ impl Run {
         &self,
         node: &NodeName,
         fleet: &Fleet,
+        now: Timestamp,
     ) -> Vec<(Candidate, Backend, Reason)> {
         let mut lost = Vec::new();
         for candidate in self.candidates_on(node) {
@@ -305,7 +306,8 @@ impl Run {
                 } else if !device.is_some_and(|it| it.has(backend)) && fleet.is_connected(node) {
                     Some(record.inventory.breakage().unwrap_or(Reason::NotListed(backend)))
                 } else {
-                    record.out_of_service()
+                    let is_lost = !self.awaits(node) && fleet.is_gone(node, now);
+                    record.out_of_service().or(is_lost.then_some(Reason::AgentLost))
                 };
                 lost.extend(reason.map(|reason| (candidate.clone(), backend, reason)));
             }

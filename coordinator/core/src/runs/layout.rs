@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpufarm_model::{
     Backend, CaseRequest, Counts, Coverage, Device, DeviceKind, Family, FindingCode, NodeName,
-    Reason, Refusal, RunRequest, TargetSubject, Unmatched,
+    Reason, Refusal, RunRequest, TargetSubject, Unmatched, bounds,
 };
 use typed_index_collections::{TiSlice, TiVec};
 
@@ -132,7 +132,10 @@ impl<'a> Layout<'a> {
         let is_absent = request.coverage == Coverage::Once && is_needed && !selected.connected;
         let unknown = (!record.has_connected()).then_some(Reason::NeverConnected);
         let absent = is_absent.then_some(Reason::NotConnected);
-        if let Some(reason) = record.out_of_service().or(unknown).or(absent) {
+        let unreachable = request.unreachable.get(node).map(|why| {
+            Reason::Unreachable(why[..why.floor_char_boundary(bounds::TEXT_BYTES)].into())
+        });
+        if let Some(reason) = record.out_of_service().or(unreachable).or(unknown).or(absent) {
             if is_needed {
                 self.skip(node, None, reason);
             }

@@ -172,9 +172,10 @@ impl Runs {
 
     /// Bars the node's devices from the back ends on which they can take no test.
     pub fn bar_lost_devices(&mut self, node: &NodeName, fleet: &Fleet, cx: &mut Context) {
-        let has_lost = |run: &Run| run.is_open() && !run.lost_devices(node, fleet).is_empty();
+        let now = cx.now;
+        let has_lost = |run: &Run| run.is_open() && !run.lost_devices(node, fleet, now).is_empty();
         self.update_where(has_lost, |run| {
-            for (candidate, backend, reason) in run.lost_devices(node, fleet) {
+            for (candidate, backend, reason) in run.lost_devices(node, fleet, now) {
                 run.bar(node, &candidate, backend, &reason, fleet, cx);
                 run.advance(candidate.target, cx);
             }
@@ -225,7 +226,7 @@ impl Runs {
 
     /// A local run that was killed took its agent with it, and nobody waits for its result.
     pub fn cancel_abandoned(&mut self, fleet: &Fleet, cx: &mut Context) {
-        let is_transient = |node| fleet.get(node).is_some_and(|record| record.transient);
+        let is_transient = |node| fleet.is_transient(node);
         let abandoned = self.iter().filter(|run| run.candidates.keys().all(is_transient));
         for id in Vec::from_iter(abandoned.map(|run| run.plan.id)) {
             self.cancel(id, fleet, cx);

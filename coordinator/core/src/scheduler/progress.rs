@@ -59,7 +59,7 @@ impl Scheduler {
     ) {
         self.unclaimed.remove(node);
         self.leave_groups(node, fleet, runs, cx);
-        if self.jobs_on(node).next().is_some() {
+        if self.jobs_on(node).next().is_some() || fleet.is_transient(node) {
             self.leases.insert(node.clone(), cx.now + fleet.lease());
         }
     }
@@ -226,10 +226,13 @@ impl Scheduler {
     pub fn expire_leases(&mut self, fleet: &Fleet, runs: &Runs, cx: &mut Context) {
         let now = cx.now;
         for (node, _) in Vec::from_iter(self.leases.extract_if(.., |_, end| *end <= now)) {
-            for id in
-                self.select_on(&node, |job, _| runs.get(job.run).is_some_and(|run| run.is_shared()))
-            {
+            let is_gone = fleet.is_gone(&node, now);
+            let is_shared = |job: &Job| runs.get(job.run).is_some_and(|run| run.is_shared());
+            for id in self.select_on(&node, |job, _| is_gone || is_shared(job)) {
                 self.stop(id, StopReason::MemberLost(node.clone()), fleet, runs, cx);
+            }
+            if is_gone {
+                self.wake(node);
             }
         }
     }

@@ -25,6 +25,8 @@ pub fn reason(reason: &Reason) -> String {
             "no agent has connected under this name: check it, or start `farmctl agent` there"
         }
         NotConnected => "the node is not connected: start its agent, or leave it out with --nodes",
+        Unreachable(why) => &format!("no agent could be started on the node: {why}"),
+        AgentLost => "the node's agent was lost during the run: see whether the node is still up",
         NodeHeld => "the node is on hold: `farmctl release` ends that",
         NodeRetired => "the node is retired: `farmctl reinstate` brings it back",
         DeviceRetired => "the device was retired",

@@ -19,7 +19,6 @@ use crate::now;
 const POLL: Duration = Duration::from_secs(2);
 
 pub struct Keys {
-    folder: Folder,
     lifetime: Duration,
     current: RwLock<Arc<Current>>,
 }
@@ -67,10 +66,17 @@ impl Keys {
     /// Loads the folder, and tends it for as long as the result is held.
     pub fn keep(folder: Folder, lifetime: Duration) -> Result<Arc<Self>> {
         let current = RwLock::new(Current::load(&folder, lifetime)?.into());
-        let keys = Arc::new(Self { folder, lifetime, current });
+        let keys = Arc::new(Self { lifetime, current });
         let held = Arc::downgrade(&keys);
-        std::thread::spawn(move || tend(&held));
+        std::thread::spawn(move || tend(&held, &folder));
         Ok(keys)
+    }
+
+    /// Credentials that never change, and sign for nobody.
+    pub fn fixed(credentials: Credentials) -> Result<Arc<Self>> {
+        let (grpc, stamp) = (tls::server(&credentials)?, Default::default());
+        let current = RwLock::new(Current { credentials, authority: None, grpc, stamp }.into());
+        Ok(Arc::new(Self { lifetime: Duration::ZERO, current }))
     }
 
     pub fn current(&self) -> Arc<Current> {
@@ -83,11 +89,11 @@ impl Keys {
     }
 
     /// What the operator should know, if anything.
-    fn refresh(&self) -> Option<String> {
+    fn refresh(&self, folder: &Folder) -> Option<String> {
         let Current { credentials, authority, stamp, .. } = &*self.current();
         let is_due = authority.as_ref().is_some_and(|by| is_due(credentials, by));
-        if is_due || *stamp != self.folder.stamp() {
-            return match Current::load(&self.folder, self.lifetime) {
+        if is_due || *stamp != folder.stamp() {
+            return match Current::load(folder, self.lifetime) {
                 Ok(new) => {
                     *self.current.write() = new.into();
                     None
@@ -102,9 +108,9 @@ impl Keys {
     }
 }
 
-fn tend(keys: &Weak<Keys>) {
+fn tend(keys: &Weak<Keys>, folder: &Folder) {
     let mut last_warning = None;
-    while let Some(warning) = keys.upgrade().map(|keys| keys.refresh()) {
+    while let Some(warning) = keys.upgrade().map(|keys| keys.refresh(folder)) {
         if let Some(warning) = warning.as_ref().filter(|_| warning != last_warning) {
             tracing::warn!("{warning}");
         }
@@ -121,6 +127,6 @@ impl ResolvesServerCert for Keys {
 
 impl fmt::Debug for Keys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Keys").field("folder", &self.folder).finish_non_exhaustive()
+        f.debug_struct("Keys").finish_non_exhaustive()
     }
 }

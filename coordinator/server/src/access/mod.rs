@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_core::access::Registry;
-use gpufarm_model::{Credential, Identity, Role};
-use gpufarm_pki::{Folder, digest};
+use gpufarm_model::{Claim, Credential, Identity, Role};
+use gpufarm_pki::{Credentials, Folder, digest};
 use parking_lot::{RwLock, RwLockReadGuard};
 use rustls::ServerConfig;
 use tokio::sync::watch;
@@ -25,6 +25,8 @@ pub struct AccessControl {
     /// The engine alone writes it, so its changes are stored in their order.
     registry: Arc<RwLock<Registry>>,
     revocations: watch::Sender<()>,
+    /// The CA lasts as long as this process, so the store's members are none of its own.
+    is_temporary: bool,
 }
 
 impl AccessControl {
@@ -36,6 +38,17 @@ impl AccessControl {
     /// Mutual TLS, with the credentials in `folder`. What it issues lasts for `lifetime`.
     pub fn tls(folder: Folder, lifetime: Duration) -> gpufarm_pki::Result<Self> {
         Ok(Self { keys: Some(Keys::keep(folder, lifetime)?), ..Self::default() })
+    }
+
+    /// Mutual TLS under a CA that was made for this one process. Whoever it has signed for is let
+    /// in, and the store keeps no record of their keys.
+    pub fn temporary(credentials: Credentials) -> gpufarm_pki::Result<Self> {
+        Ok(Self { keys: Some(Keys::fixed(credentials)?), is_temporary: true, ..Self::default() })
+    }
+
+    /// Whether the certificate's holder has yet to be put on record.
+    pub(crate) fn is_newcomer(&self, claim: &Claim) -> bool {
+        !self.is_temporary && self.registry().greet(claim, crate::now()).is_some()
     }
 
     /// For serving browsers with the coordinator's certificate, whichever that is at the time.
@@ -60,7 +73,9 @@ impl AccessControl {
     /// Starts afresh from what is stored, since another coordinator may have led meanwhile.
     pub(crate) fn load(&self, credentials: Vec<Credential>) {
         let mut registry = Registry::default();
-        registry.apply(credentials);
+        if !self.is_temporary {
+            registry.apply(credentials);
+        }
         *self.registry.write() = registry;
     }
 

@@ -130,8 +130,7 @@ impl Listener {
         let stream = Box::new(stream?.inspect_err(|why| note_refusal(address, explain(why)))?);
         let auth = PeerAuth::of(stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
         let peer = Peer { auth, address };
-        let is_news = |claim: &&_| self.access.registry().greet(claim, now()).is_some();
-        if let Some(claim) = peer.claim().filter(is_news).cloned() {
+        if let Some(claim) = peer.claim().filter(|it| self.access.is_newcomer(it)).cloned() {
             let greeted = self.engine.amend(peer.actor(), move |it, now| Ok(it.greet(&claim, now)));
             Box::pin(greeted).await.map_err(io::Error::other)?;
         }

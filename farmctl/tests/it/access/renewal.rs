@@ -50,7 +50,7 @@ fn an_operator_whose_certificate_has_lapsed_gets_back_in_with_the_cas_key() {
 async fn a_stream_ends_with_the_certificate_that_opened_it() {
     let farm = secure_farm();
     let (addresses, credentials) = (farm.address().parse().unwrap(), Some(folder(&farm, "vera")));
-    let coordinators = gpufarm_wire::Coordinators { addresses, credentials };
+    let coordinators = gpufarm_wire::Coordinators::new(addresses, credentials);
     // A slow machine may need a longer life to get the stream open in.
     for life in (1..7).map(|power| Duration::from_secs(1 << power)) {
         let validity = Validity::starting(now(), life);

@@ -98,9 +98,8 @@ async fn every_rpc_refuses_all_but_the_roles_in_its_row() {
         std::fs::copy(folder(&farm, "pki/ca.crt").0, folder(&farm, &foreign).0.join("ca.crt"))
             .unwrap();
     }
-    let to = |place: Option<&str>| Coordinators {
-        addresses: farm.address().parse().unwrap(),
-        credentials: place.map(|place| folder(&farm, place)),
+    let to = |place: Option<&str>| {
+        Coordinators::new(farm.address().parse().unwrap(), place.map(|place| folder(&farm, place)))
     };
     let connect = async |place: &str| to(Some(place)).connect().await;
     let pin = folder(&farm, "pki").credentials().unwrap().pin().unwrap();

@@ -16,6 +16,10 @@ use crate::{
 pub enum Reason {
     NeverConnected,
     NotConnected,
+    /// No agent could be started on the node. These are the words of ssh, or of srun.
+    Unreachable(String),
+    /// The node's agent was there for this run alone, and is gone.
+    AgentLost,
     NodeHeld,
     NodeRetired,
     DeviceRetired,

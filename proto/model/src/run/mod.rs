@@ -3,6 +3,7 @@
 pub(crate) mod group;
 pub(crate) mod shard;
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -10,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::str_enum;
 use crate::{
-    BadPath, CaseResult, Counts, Diagnosis, Invalid, Labels, NodeFilter, ResultId, RunId, Scope,
-    Seed, Selection, Shortfall, Timestamp, Verdict, Wait, Wording,
+    BadPath, CaseResult, Counts, Diagnosis, Invalid, Labels, NodeFilter, NodeName, ResultId, RunId,
+    Scope, Seed, Selection, Shortfall, Timestamp, Verdict, Wait, Wording,
 };
 
 str_enum! {
@@ -84,6 +85,8 @@ pub struct RunRequest {
     /// The run whose failed and missing cells this one repeats. It brings its own selection.
     pub rerun_of: Option<RunId>,
     pub pacing: Pacing,
+    /// The nodes on which the caller could start no agent, each with the reason. They are `not_run`.
+    pub unreachable: BTreeMap<NodeName, String>,
 }
 
 impl RunRequest {

@@ -21,7 +21,7 @@ message!(MetricValue => pb::Figure { case, backend, metric, unit, value, peers, 
 message!(Selection => pb::Selection {
     profile, suites, backend, devices, seed, params, duration, case_timeout, force, no_triage,
 });
-message!(RunRequest => pb::SubmitRequest { key, selection, nodes, coverage, deadline, replay_of, rerun_of, pacing });
+message!(RunRequest => pb::SubmitRequest { key, selection, nodes, coverage, deadline, replay_of, rerun_of, pacing, unreachable });
 message!(RunSummary => pb::Run {
     id, state, ending, verdict, counts, cells, title, selection, coverage, seed, nodes, devices, cpu_devices,
     duration, created, deadline, ended, has_shortfall, notes, waits, open_triage_jobs = inquiries,

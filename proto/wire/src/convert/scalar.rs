@@ -139,4 +139,4 @@ macro_rules! keyed_by {
     )+};
 }
 
-keyed_by!(Gauge, Counter, Aspect, PciAddress, PortName);
+keyed_by!(Gauge, Counter, Aspect, PciAddress, PortName, NodeName);

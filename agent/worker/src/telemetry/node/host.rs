@@ -115,7 +115,8 @@ fn drives(root: &SysPath, bus: &Bus, is_guest: bool) -> Result<Vec<Drive>, Hidde
         return Err(Hidden::NotOffered);
     }
     // The network volumes of AWS, Google and Azure look like drives, and come and go with jobs.
-    const VOLUMES: [&str; 3] = ["Amazon Elastic Block Store", "nvme_card-pd", "MSFT NVMe Accelerator"];
+    const VOLUMES: [&str; 3] =
+        ["Amazon Elastic Block Store", "nvme_card-pd", "MSFT NVMe Accelerator"];
     let is_volume = |model: String| VOLUMES.iter().any(|start| model.starts_with(start));
     let is_local = |it: &SysPath| {
         it.join("transport").word().is_none_or(|word| word == "pcie")

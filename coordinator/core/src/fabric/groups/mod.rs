@@ -45,8 +45,9 @@ struct Shape {
 impl Shape {
     /// The share of the other's rate that this should reach.
     fn share_of(self, other: Self) -> f64 {
-        let is_no_easier =
-            other.kind == self.kind && other.tier >= self.tier && other.leaves_nvlink >= self.leaves_nvlink;
+        let is_no_easier = other.kind == self.kind
+            && other.tier >= self.tier
+            && other.leaves_nvlink >= self.leaves_nvlink;
         match self.size.saturating_sub(other.size) {
             0 if is_no_easier => 1.0,
             1 if is_no_easier => SHARE_OF_SMALLER,
@@ -125,9 +126,8 @@ impl Groups {
                 _ if has(Cause::BadLink) => Some(Cause::BadLink),
                 _ if has(Cause::NotJoined) => Some(Cause::NotJoined),
                 None => Some(Cause::Collective),
-                Some(rate) => {
-                    (rate < expected(trial.shape) * (1.0 - self.gap)).then_some(Cause::SlowCollective)
-                }
+                Some(rate) => (rate < expected(trial.shape) * (1.0 - self.gap))
+                    .then_some(Cause::SlowCollective),
             }
         };
         let faults = Vec::from_iter(self.trials.iter().map(fault));
@@ -167,8 +167,10 @@ impl Groups {
         let mut by_kind = BTreeMap::<usize, Vec<NodeIndex>>::new();
         nodes.for_each(|node| by_kind.entry(self.kinds[node]).or_default().push(node));
         for nodes in by_kind.into_values() {
-            let (size, mut sets) =
-                (nodes.len().div_ceil(nodes.len().div_ceil(max(nodes.len()))), Vec::<Vec<_>>::new());
+            let (size, mut sets) = (
+                nodes.len().div_ceil(nodes.len().div_ceil(max(nodes.len()))),
+                Vec::<Vec<_>>::new(),
+            );
             for node in nodes {
                 let has_room =
                     |set: &&mut Vec<_>| set.len() < size && fit(&[&set[..], &[node]].concat());
@@ -276,7 +278,9 @@ impl Method for Groups {
     fn next_round(&mut self, roster: &Roster, fit: Fit<'_>) -> Vec<Test> {
         if self.sets.is_empty() {
             // Two groups at least, so that each has another to be held against.
-            let max = |all: usize| if all > SMALL { all.div_ceil(2).min(FIRST_GROUP_SIZE) } else { SMALL };
+            let max = |all: usize| {
+                if all > SMALL { all.div_ceil(2).min(FIRST_GROUP_SIZE) } else { SMALL }
+            };
             self.add_sets(roster.available(), max, fit);
         }
         let tests = self.plan(roster, fit);
@@ -315,7 +319,9 @@ impl Method for Groups {
             kind: self.kinds[first],
             size: nodes.len(),
             tier: nodes.iter().map(|&node| roster.tier(first, node)).max().unwrap_or(0),
-            leaves_nvlink: nodes.iter().any(|&it| roster[it].nvlink_domain != roster[first].nvlink_domain),
+            leaves_nvlink: nodes
+                .iter()
+                .any(|&it| roster[it].nvlink_domain != roster[first].nvlink_domain),
         };
         self.trials.push(Trial { nodes, shape, seen });
     }

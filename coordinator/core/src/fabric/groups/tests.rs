@@ -67,7 +67,8 @@ fn one_bad_node_is_named_wherever_it_is_and_the_rest_still_run_together() {
 
 #[test]
 fn a_slow_node_is_named_whatever_the_size_of_its_group() {
-    for (nodes, bad) in (4..20).chain([60]).flat_map(|nodes| [0, nodes - 1].map(|bad| (nodes, bad))) {
+    for (nodes, bad) in (4..20).chain([60]).flat_map(|nodes| [0, nodes - 1].map(|bad| (nodes, bad)))
+    {
         let (found, _) = survey(nodes, |it| Ok(if it.contains(&bad) { 0.3 } else { 1.0 }));
         assert_eq!(found, format!("n{bad} slow_collective"), "of {nodes}");
     }

@@ -179,7 +179,11 @@ fn two_separate_fabrics_in_one_run_make_no_port_dead() {
     for seed in 0..8 {
         let found = Fabric { nodes: 64, rails: 1, tiers: &[] }
             .survey(seed, |a, b| if a.0 % 2 == b.0 % 2 { Ok(1.0) } else { Err(PortOutcome::Dead) });
-        assert!(found.ports.values().all(|it| it.outcome != PortOutcome::Dead), "{}", found.blamed());
+        assert!(
+            found.ports.values().all(|it| it.outcome != PortOutcome::Dead),
+            "{}",
+            found.blamed()
+        );
         assert!(!found.paths.is_empty());
     }
 }
@@ -190,7 +194,11 @@ fn one_partners_wrong_data_does_not_make_a_slow_port_corrupt() {
     let found = Fabric { nodes: 8, rails: 1, tiers: &[] }.survey(1, |a, b| {
         let is_in = a.0 == 3 || b.0 == 3;
         views += usize::from(is_in);
-        if is_in && views == 1 { Err(PortOutcome::Corrupt) } else { Ok(if is_in { 0.5 } else { 1.0 }) }
+        if is_in && views == 1 {
+            Err(PortOutcome::Corrupt)
+        } else {
+            Ok(if is_in { 0.5 } else { 1.0 })
+        }
     });
     assert_eq!(found.ports[&(3, 0)].outcome, PortOutcome::Slow);
 }
