@@ -19,7 +19,7 @@ test:
 test-clusters:
 	deploy/setup.sh clusters
 	cargo test --locked --workspace --features farmctl/cluster-tests --test cluster \
-	    --config 'target."cfg(all())".runner = "$(CURDIR)/dev/testkit/in-namespaces.sh"' -- --test-threads=1
+	    --config 'target."cfg(all())".runner = "$(CURDIR)/dev/testkit/in-namespaces.sh"' -- --test-threads=1 --nocapture
 
 NETWORK_TESTS = cargo test --locked --workspace --features farmctl/network-tests --test network \
     --config 'target."cfg(all())".runner = "$(CURDIR)/dev/testkit/$(1)"' -- --test-threads=1 --nocapture

@@ -4,7 +4,7 @@
 #   setup.sh run       what building and running farmctl needs
 #   setup.sh packages  the part of `test` that comes from apt
 #   setup.sh test      what the tests and linters need; prints the flags to pass after `cargo test --`
-#   setup.sh clusters  that, Slurm, and Kubernetes' API server
+#   setup.sh clusters  that, sshd, Slurm, and Kubernetes' API server
 #   setup.sh fabric    that, and the tools that make networks and break them
 #   setup.sh rdma      those, QEMU and Debian's kernel; prints the kernel's folder
 #   setup.sh portable  what `make packages` needs; prints the start of its compiler's path
@@ -195,7 +195,7 @@ set_up_test() {
 
 set_up_clusters() {
     set_up_test >/dev/null
-    apt_install iproute2 munge slurmctld slurmd slurm-client
+    apt_install iproute2 munge openssh-client openssh-server slurmctld slurmd slurm-client
     conda_client >/dev/null || die "Kubernetes comes from conda-forge: install micromamba, mamba or conda"
     install_tool from_conda_forge kubernetes kubernetes-server kubernetes-client etcd
 }

@@ -19,6 +19,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.node }} is degraded: `farmctl health {{ $labels.node }}` says why"
+      - alert: GpuNodeNotDrained
+        expr: |
+          max by (job, node, state) (gpufarm_node_service{state=~"drain_withheld|drain_failed"}) == 1
+          unless on (job, node) gpufarm_node_held == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.node }} is bad and still takes jobs ({{ $labels.state }}): drain it by hand"
       - alert: GpuMissing
         expr: |
           max by (job, node) (

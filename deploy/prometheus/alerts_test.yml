@@ -28,6 +28,18 @@ tests:
           - exp_labels: { job: gpufarm, node: slow, severity: warning }
             exp_annotations: { summary: "slow is degraded: `farmctl health slow` says why" }
 
+  - name: a bad node that could not be drained alerts, and one that was does not
+    interval: 1m
+    input_series:
+      - { series: 'gpufarm_node_service{job="gpufarm", instance="a", node="first", state="drained"}', values: 1x5 }
+      - { series: 'gpufarm_node_service{job="gpufarm", instance="a", node="second", state="drain_withheld"}', values: 1x5 }
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: GpuNodeNotDrained
+        exp_alerts:
+          - exp_labels: { job: gpufarm, node: second, state: drain_withheld, severity: critical }
+            exp_annotations: { summary: "second is bad and still takes jobs (drain_withheld): drain it by hand" }
+
   - name: a node that is away is not taken for one that has lost its GPUs
     interval: 1m
     input_series:

@@ -1,17 +1,19 @@
 //! The tables of the config that make a coordinator act by itself.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 use gpufarm_core::Sweep;
 use gpufarm_core::verdict::drain::DrainPolicy;
 use gpufarm_model::file::{optional_duration, scalar_table};
 use gpufarm_model::{Labels, Selection};
-use gpufarm_server::{Automation, OnChange};
+use gpufarm_server::{Automation, OnChange, Webhook};
 use serde::Deserialize;
 
 use crate::config::Context;
 use crate::exit::{Failure, Result};
+use crate::input::read_text;
 use crate::select;
 
 const MAX_DRAINED_SHARE: f64 = 0.05;
@@ -29,6 +31,9 @@ pub struct OnChangeTable {
     /// The share of the fleet that it may have drained at once, and one node at least. By default,
     /// 0.05.
     max_drained_share: Option<f64>,
+    /// What a drained node must pass before it is resumed: a built-in profile, or a file. By default,
+    /// the profile that it failed.
+    return_profile: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -57,8 +62,21 @@ pub fn read(context: &Context) -> Result<Automation> {
     }
     Ok(Automation {
         on_change: config.on_change.as_ref().map(OnChangeTable::read).transpose()?,
+        webhook: config.webhook_file.as_deref().map(read_webhook).transpose()?,
         sweeps,
     })
+}
+
+fn read_webhook(file: &Path) -> Result<Webhook> {
+    let url = read_text(file, "webhook's URL", 4096)?;
+    url.parse().map_err(|hint| Failure::input(format!("{} holds no URL: {hint}", file.display())))
+}
+
+/// Its cases cannot be checked yet, since only the agents know the site's.
+fn read_profile(name: &str) -> Result<Selection> {
+    let selection = Selection { profile: Some(select::profile(name)?), ..Selection::default() };
+    selection.read_profile(gpufarm_suites::PROFILES)?;
+    Ok(selection)
 }
 
 impl OnChangeTable {
@@ -73,16 +91,14 @@ impl OnChangeTable {
             return Err(Failure::input("on_change has no `command`: give one, or dry_run = true"));
         }
         let terms = DrainPolicy { drain_degraded: self.drain_degraded, max_drained_share };
-        Ok(OnChange { command: self.command.clone(), dry_run: self.dry_run, terms })
+        let return_profile = self.return_profile.as_deref().map(read_profile).transpose()?;
+        Ok(OnChange { command: self.command.clone(), dry_run: self.dry_run, terms, return_profile })
     }
 }
 
 impl SweepTable {
     fn read(&self) -> Result<Sweep> {
-        let selection =
-            Selection { profile: Some(select::profile(&self.profile)?), ..Selection::default() };
-        // Its cases cannot be checked yet, since only the agents know the site's.
-        selection.read_profile(gpufarm_suites::PROFILES)?;
+        let selection = read_profile(&self.profile)?;
         let (every, at_once) =
             (self.every.unwrap_or_default(), self.max_parallel.unwrap_or(MAX_PARALLEL));
         if every.is_zero() || at_once == 0 {

@@ -45,6 +45,8 @@ pub struct ServerConfig {
     pub data: Option<PathBuf>,
     pub store: Option<String>,
     pub on_change: Option<OnChangeTable>,
+    /// A file that holds the URL of a webhook, such as Slack's, which is told when a node goes bad.
+    pub webhook_file: Option<PathBuf>,
     pub sweeps: Vec<SweepTable>,
     pub pki: Option<PathBuf>,
     #[serde(deserialize_with = "optional_duration")]

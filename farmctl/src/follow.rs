@@ -111,8 +111,9 @@ impl Follower {
         let progress = runs::progress(&self.run);
         match &self.bar {
             Some(bar) => {
-                bar.set_length(self.run.cells);
-                bar.set_position(self.run.counts.total());
+                let (done, all) = runs::extent(&self.run);
+                bar.set_length(all);
+                bar.set_position(done);
                 bar.set_message(anstream::adapter::strip_str(&progress).to_string());
             }
             None => {

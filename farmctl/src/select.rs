@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use gpufarm_model::{
-    Backend, Label, Labels, NodeFilter, NodeName, Params, Pattern, ProfileSource, Seed, Selection,
-    bounds, hostlist, parse_duration,
+    Backend, DeviceFilter, Label, Labels, NodeFilter, NodeName, Params, Pattern, ProfileSource,
+    Seed, Selection, Timestamp, bounds, hostlist, parse_duration, parse_time,
 };
 
 use crate::exit::{Failure, Result};
@@ -93,6 +93,18 @@ pub fn distinct(flag: &str, pairs: Vec<Label>) -> Result<Labels> {
     Ok(all)
 }
 
+/// Reads a date, a time, or a duration ago.
+pub fn time_past(text: &str) -> std::result::Result<Timestamp, gpufarm_model::Invalid> {
+    parse_time(text, |ago| Timestamp::from(SystemTime::now()) - ago)
+}
+
+#[derive(Debug, Args)]
+pub struct Since {
+    /// Only since a date, a time, or a duration ago
+    #[arg(long, value_name = "WHEN", value_parser = time_past)]
+    pub since: Option<Timestamp>,
+}
+
 /// The names of a hostlist.
 #[derive(Debug, Clone, Default)]
 pub struct Hosts(pub BTreeSet<NodeName>);
@@ -114,6 +126,12 @@ pub struct Where {
     /// Only the nodes with this label. Several values of one key mean any of them
     #[arg(long = "where", value_name = "K=V")]
     labels: Vec<Label>,
+    /// Only the nodes with a GPU of this model, by whole words of its name, as in MI300X
+    #[arg(long, value_name = "WORDS")]
+    model: Option<String>,
+    /// Only the nodes with this driver: a version, or its first numbers
+    #[arg(long, value_name = "VERSION")]
+    driver: Option<String>,
 }
 
 impl From<Where> for NodeFilter {
@@ -121,6 +139,7 @@ impl From<Where> for NodeFilter {
         Self {
             names: flags.nodes.into_iter().flat_map(|hosts| hosts.0).collect(),
             labels: flags.labels.into_iter().map(|Label { key, value }| (key, value)).collect(),
+            devices: DeviceFilter { model: flags.model, driver: flags.driver },
         }
     }
 }

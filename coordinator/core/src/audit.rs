@@ -50,6 +50,8 @@ impl Draft {
             | Event::Sampled(..)
             | Event::Occupied(..)
             | Event::HookCalled(..)
+            | Event::OnProbation(..)
+            | Event::Alerted(..)
             | Event::Sweep { .. }
             | Event::Tick => return None,
         };

@@ -83,8 +83,8 @@ impl Context {
     ) -> &mut BoardEvent {
         self.counters.event += 1;
         let (at, node) = (self.now, node.clone());
-        let event =
-            BoardEvent { at, node, kind, message, run: None, results: vec![], reading: None };
+        let (run, results, reading, measures) = Default::default();
+        let event = BoardEvent { at, node, kind, message, run, results, reading, measures };
         &mut self.batch.events.push_mut((key.into(), self.counters.event, event)).2
     }
 }

@@ -20,6 +20,8 @@ use crate::scheduler::Scheduler;
 use crate::signal::{Signal, Surveyed};
 use crate::telemetry::Expectations;
 use crate::triage::{Peers, Triage};
+use crate::verdict::alerts::Told;
+use crate::verdict::drain::Probation;
 use crate::verdict::health::Judge;
 use crate::{Batch, Counters, HookState, Records, Rerun, Settings, Sweep, audit};
 
@@ -51,6 +53,9 @@ pub enum Event {
     Cancel(RunId),
     /// What the drain hook has been told of the node, or is being told.
     HookCalled(NodeName, HookState),
+    OnProbation(NodeName, Option<Probation>),
+    /// What the webhook has been told of the node.
+    Alerted(NodeName, Told),
     /// Starts a run on the nodes that are due, if there is room. `entropy` is its seed.
     Sweep {
         sweep: Box<Sweep>,
@@ -74,6 +79,8 @@ impl Event {
             Self::Decide(..) => "decide",
             Self::Cancel(..) => "cancel",
             Self::HookCalled(..) => "hook_called",
+            Self::OnProbation(..) => "on_probation",
+            Self::Alerted(..) => "alerted",
             Self::Submit { .. } => "submit",
             Self::Declare { .. } => "declare",
             Self::Sweep { .. } => "sweep",
@@ -149,6 +156,8 @@ impl Farm {
             }
             Event::Decide(decision) => effects.decided = Some(self.decide(decision)?),
             Event::HookCalled(node, state) => self.fleet.note_hook(&node, state),
+            Event::OnProbation(node, probation) => self.fleet.note_probation(&node, probation),
+            Event::Alerted(node, told) => self.fleet.note_told(&node, told),
             Event::Sweep { sweep, entropy } => effects.submitted = self.sweep(&sweep, entropy)?,
             Event::Cancel(run) => self.runs.cancel(run, &self.fleet, &mut self.cx),
             Event::Tick => self.tick(),
@@ -417,6 +426,9 @@ impl Farm {
 
                 Signal::MayVacate(run, node) => {
                     scheduler.vacate_if_done(runs.get(run), &node, fleet, cx.now)
+                }
+                Signal::Tested { run, node, device, message } => {
+                    evidence.note_tested(run, &node, &device, message, cx)
                 }
                 Signal::CellErred(result) => evidence.take_error(&result),
                 Signal::LoadEarned { node, device, run, family, time } => {

@@ -63,6 +63,13 @@ pub(crate) enum Signal {
     // From the runs.
     /// The node may be done with the run, and so with its place under the run's quotas.
     MayVacate(RunId, NodeName),
+    /// The device's part in the run is over, with these outcomes.
+    Tested {
+        run: RunId,
+        node: NodeName,
+        device: DeviceId,
+        message: String,
+    },
     /// No device judged the cell, and its outcome is `error`.
     CellErred(Box<CaseResult>),
     LoadEarned {

@@ -108,28 +108,30 @@ impl<'a> Waivers<'a> {
         self.0.values().map(item).collect()
     }
 
-    /// Returns `None` if there is no waiver.
-    pub fn table(&self) -> Option<String> {
-        let mut table = Table::new(&["WAIVER", "FOR", "EXCUSES", "OWNER", "EXPIRES", "REASON"]);
-        for (Waiver { number, device, reason, terms }, nodes) in self.0.values() {
+    /// Each one's number, subject, scope, owner, expiry and reason.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = [String; 6]> {
+        self.0.values().map(|(Waiver { number, device, reason, terms }, nodes)| {
             let device = device.as_ref().map(|id| format!(" {}", short(id))).unwrap_or_default();
-            let excused = terms
-                .suites
-                .iter()
-                .map(ToString::to_string)
-                .chain(terms.codes.iter().map(ToString::to_string));
+            let excused = terms.suites.iter().map(ToString::to_string);
+            let excused = excused.chain(terms.codes.iter().map(ToString::to_string));
             let excused =
                 excused.reduce(|all, next| format!("{all}, {next}")).unwrap_or("everything".into());
             let subject = hostlist::fold(nodes.iter().copied()) + &device;
-            table.row([
+            [
                 number.to_string(),
                 subject,
                 safe(&excused),
                 safe(&terms.owner),
                 terms.expires.to_string(),
                 safe(reason),
-            ]);
-        }
+            ]
+        })
+    }
+
+    /// Returns `None` if there is no waiver.
+    pub fn table(&self) -> Option<String> {
+        let mut table = Table::new(&["WAIVER", "FOR", "EXCUSES", "OWNER", "EXPIRES", "REASON"]);
+        self.rows().for_each(|row| table.row(row));
         (!self.0.is_empty()).then(|| table.to_string())
     }
 }

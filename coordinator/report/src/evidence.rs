@@ -8,10 +8,11 @@ use gpufarm_model::{
 };
 use serde::Serialize;
 
+use crate::alerts::board;
 use crate::export::facts;
 use crate::parts::{host_facts, host_identity, port_health_table};
 use crate::results::replay;
-use crate::text::{Table, model, or_dash, safe, say};
+use crate::text::{Table, labels, model, or_dash, safe, say};
 use crate::{health, history, results};
 
 #[derive(Serialize)]
@@ -171,6 +172,13 @@ impl Evidence {
         let Some(node) = &self.node else { return format!("The node is {GONE}.\n") };
         let facts = node.host.iter().flat_map(|host| host_facts(node.product.as_deref(), host));
         facts.for_each(|(name, value)| table.row([name.into(), value]));
+        table.row(["labels".into(), labels(&node.labels)]);
+        for DeviceHealth { device, state, .. } in &node.devices {
+            table.row([
+                "board".into(),
+                format!("{}: {}, {state}", board(device), model(device.kind, &device.model)),
+            ]);
+        }
         add_state(&mut table, node.state, node.reasons().into_iter().map(|(_, reason)| reason));
         let ports = port_health_table(&node.ports).map(|ports| format!("\n{ports}"));
         table.to_string() + &ports.unwrap_or_default()
@@ -191,6 +199,7 @@ impl Evidence {
                 .into_iter()
                 .for_each(|(name, it)| row(name, it));
         }
+        self.node.iter().for_each(|node| row("node's labels", labels(&node.labels)));
         match self.present() {
             Some(own) => add_state(&mut table, own.state, &own.reasons),
             None => row("state", GONE.into()),

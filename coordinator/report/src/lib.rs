@@ -3,7 +3,9 @@
 //! Text carries colour codes, which the caller strips where there is no terminal. Whatever came from
 //! a node or a user goes through [`text::safe`] first, so those are the only codes in it.
 
+pub mod acceptance;
 pub mod access;
+pub mod alerts;
 pub mod check;
 pub mod decisions;
 pub mod devices;
@@ -15,13 +17,16 @@ pub mod history;
 mod html;
 pub mod inventory;
 pub mod nodes;
+pub mod offenders;
 mod parts;
 pub mod problems;
 pub mod qualification;
+pub mod rank;
 pub mod results;
 pub mod runs;
 pub mod suites;
 pub mod text;
+pub mod trends;
 mod waits;
 pub mod web;
 pub mod wording;

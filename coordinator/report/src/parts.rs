@@ -30,6 +30,7 @@ struct PortDetails<'a> {
     pcie: Option<PcieLink>,
     model: Option<&'a str>,
     firmware: Option<&'a str>,
+    serial: Option<&'a str>,
     counters: &'a Counters,
 }
 
@@ -54,6 +55,7 @@ pub(crate) fn port_json(port: &Port, is_brief: bool) -> PortJson<'_> {
             pcie: port.pcie,
             model: port.model.as_deref(),
             firmware: port.firmware.as_deref(),
+            serial: port.serial.as_deref(),
             counters: &port.counters,
         }),
     }

@@ -50,6 +50,7 @@ struct NodeJson<'a> {
     reasons: Vec<&'a Finding>,
     notices: &'a [Finding],
     has_fabric_pass: bool,
+    is_away: bool,
     devices: Vec<DeviceJson<'a>>,
 }
 
@@ -73,25 +74,27 @@ struct CountsJson {
     open: u32,
 }
 
-const LISTS: [(Verdict, &str); 3] =
+pub(crate) const LISTS: [(Verdict, &str); 3] =
     [(Verdict::Pass, "passed"), (Verdict::Fail, "failed"), (Verdict::Incomplete, "untested")];
 
-fn with(
+pub(crate) fn with(
     report: &Qualification,
     verdict: Verdict,
 ) -> impl Iterator<Item = &NodeQualification> + Clone {
     report.nodes.iter().filter(move |node| node.verdict == verdict)
 }
 
-fn devices(report: &Qualification) -> impl Iterator<Item = &DeviceQualification> + Clone {
+pub(crate) fn devices(
+    report: &Qualification,
+) -> impl Iterator<Item = &DeviceQualification> + Clone {
     report.nodes.iter().flat_map(|node| &node.devices)
 }
 
-fn reasons(node: &NodeQualification) -> impl Iterator<Item = &Finding> {
+pub(crate) fn reasons(node: &NodeQualification) -> impl Iterator<Item = &Finding> {
     node.reasons.iter().chain(node.devices.iter().flat_map(|device| &device.reasons))
 }
 
-fn waivers(report: &Qualification) -> Waivers<'_> {
+pub(crate) fn waivers(report: &Qualification) -> Waivers<'_> {
     Waivers::new(report.nodes.iter().map(|node| (&node.name, &node.waivers[..])), report.at)
 }
 
@@ -105,15 +108,14 @@ fn without_baseline(report: &Qualification) -> BTreeSet<String> {
 }
 
 /// The nodes, the back end and the parameters that were asked for.
-fn selection(QualifyRequest { selection, nodes, .. }: &QualifyRequest) -> String {
+pub(crate) fn selection(QualifyRequest { selection, nodes, .. }: &QualifyRequest) -> String {
     let backend = selection.backend.map(|backend| format!(", on {backend} only"));
     let params = selection.params.iter().map(|(name, value)| format!(", {name}={value}"));
     nodes.to_string() + &backend.into_iter().chain(params).collect::<String>()
 }
 
-fn floors(report: &Qualification) -> String {
-    let mut text = String::new();
-    for FloorUse { floor, devices, .. } in &report.floors {
+pub(crate) fn floors(report: &Qualification) -> Vec<String> {
+    let line = |FloorUse { floor, devices, .. }: &FloorUse| {
         let bound =
             |word, bound: Option<f64>| Some(format!(" at {word} {}", format_number(bound?)));
         let bounds = [bound("least", floor.min), bound("most", floor.max)];
@@ -121,19 +123,56 @@ fn floors(report: &Qualification) -> String {
         let units = floor.units.map(|units| format!(" with {units} units")).unwrap_or_default();
         let floor =
             format!("{:?}{units}: {} of {}{bounds}", floor.model, floor.metric, floor.cases);
-        say!(text, "Floor for {}, applied to {}.", safe(&floor), counted(*devices, "device"));
-    }
-    if report.floors.iter().any(|floor| !floor.is_model_known) {
-        say!(
-            text,
+        format!("Floor for {}, applied to {}.", safe(&floor), counted(*devices, "device"))
+    };
+    let unknown = report.floors.iter().any(|floor| !floor.is_model_known).then(|| {
+        format!(
             "A floor's model matches no device. The farm has: {}.",
             safe(&report.models.join("; "))
-        );
-    }
-    text
+        )
+    });
+    report.floors.iter().map(line).chain(unknown).collect()
 }
 
-fn hours(device: &DeviceQualification) -> f64 {
+pub(crate) fn time_under_load(report: &Qualification) -> Option<String> {
+    let loads = devices(report).map(|device| device.load);
+    let [min, max] = [loads.clone().min()?, loads.max()?].map(format_duration);
+    let total: f64 = devices(report).map(hours).sum();
+    Some(format!("Verified under load: {total:.1} device-hours, from {min} to {max} a device."))
+}
+
+/// What the verdict does not cover, a sentence each.
+pub(crate) fn caveats(report: &Qualification) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let cpus @ 1.. = devices(report).filter(|device| device.kind == DeviceKind::Cpu).count() {
+        lines.push(format!(
+            "It rests on {}, whose results say nothing of any GPU.",
+            counted(cpus, "CPU device")
+        ));
+    }
+    lines.extend(without_baseline(report).into_iter().map(|model| {
+        format!(
+            "No baseline for {model}: with too few peers and no floor, its speed was not judged."
+        )
+    }));
+    let those = |is_meant: fn(&&NodeQualification) -> bool| {
+        Vec::from_iter(report.nodes.iter().filter(is_meant).map(|it| &it.name))
+    };
+    if let away @ [_, ..] = &those(|it| it.is_away)[..] {
+        let away = hostlist::fold(away.iter().copied());
+        lines.push(format!("The agent is away on {away}, so this goes by what was last heard."));
+    }
+    let unchecked = those(|it| !it.has_fabric_pass);
+    lines.push(match report.nodes.len() - unchecked.len() {
+        1.. if !unchecked.is_empty() => {
+            format!("The network fabric has no pass on {}.", hostlist::fold(unchecked))
+        }
+        passed => fabric(passed, report.nodes.len()),
+    });
+    lines
+}
+
+pub(crate) fn hours(device: &DeviceQualification) -> f64 {
     device.load.as_secs_f64() / 3600.0
 }
 
@@ -159,6 +198,7 @@ pub fn json<'a>(report: &'a Qualification, request: &QualifyRequest) -> impl Ser
         reasons: reasons(it).collect(),
         notices: &it.notices,
         has_fabric_pass: it.has_fabric_pass,
+        is_away: it.is_away,
         devices: it.devices.iter().map(device).collect(),
     });
     let floors = report.floors.iter().map(|FloorUse { floor, devices, is_model_known }| {
@@ -219,35 +259,8 @@ pub fn text(report: &Qualification, request: &QualifyRequest) -> String {
     text += &notices(report.nodes.iter().map(|node| (&node.name, &node.notices)));
     say!(text);
     waivers(report).table().into_iter().for_each(|table| say!(text, "{table}"));
-    text += &floors(report);
-
-    let loads = devices(report).map(|device| device.load);
-    if let Some((min, max)) = loads.clone().min().zip(loads.max()) {
-        let (min, max, total) =
-            (format_duration(min), format_duration(max), devices(report).map(hours).sum::<f64>());
-        say!(text, "Verified under load: {total:.1} device-hours, from {min} to {max} a device.");
-    }
-    let cpus = devices(report).filter(|device| device.kind == DeviceKind::Cpu).count();
-    if cpus > 0 {
-        say!(
-            text,
-            "It rests on {}, whose results say nothing of any GPU.",
-            counted(cpus, "CPU device")
-        );
-    }
-    for model in without_baseline(report) {
-        say!(
-            text,
-            "No baseline for {model}: with too few peers and no floor, its speed was not judged."
-        );
-    }
-    let unchecked =
-        Vec::from_iter(report.nodes.iter().filter(|it| !it.has_fabric_pass).map(|it| &it.name));
-    match report.nodes.len() - unchecked.len() {
-        1.. if !unchecked.is_empty() => {
-            say!(text, "The network fabric has no pass on {}.", hostlist::fold(unchecked))
-        }
-        passed => say!(text, "{}", fabric(passed, report.nodes.len())),
+    for line in floors(report).into_iter().chain(time_under_load(report)).chain(caveats(report)) {
+        say!(text, "{line}");
     }
     let size = format!(
         "{}, {}",

@@ -9,6 +9,7 @@ use gpufarm_model::{
 };
 use serde::Serialize;
 
+use crate::export::or_empty;
 use crate::problems::Problems;
 use crate::text::{Painted, Table, ago, bold, counts, fabric, safe, say, short};
 
@@ -35,7 +36,15 @@ pub struct RunJson<'a> {
     diagnoses: &'a [Diagnosis],
     bad_paths: &'a [BadPath],
     fabric_node_count: Option<u32>,
+    load: Option<LoadJson>,
     pruned: u64,
+}
+
+#[derive(Serialize)]
+struct LoadJson {
+    done_ms: u64,
+    waiting_node_count: u32,
+    expected_end: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -69,6 +78,11 @@ pub fn json(run: &RunSummary) -> RunJson<'_> {
         diagnoses: &run.diagnoses,
         bad_paths: &run.bad_paths,
         fabric_node_count: run.fabric_nodes,
+        load: run.load.map(|it| LoadJson {
+            done_ms: it.done.as_millis() as u64,
+            waiting_node_count: it.waiting_nodes,
+            expected_end: it.expected_end.map(|at| at.to_string()),
+        }),
         pruned: run.pruned(),
     }
 }
@@ -113,6 +127,30 @@ pub fn pruned(run: &RunSummary) -> Option<String> {
     })
 }
 
+/// What is done, of all that there is to do. A run with a duration counts seconds, and any other cells.
+pub fn extent(run: &RunSummary) -> (u64, u64) {
+    let seconds =
+        run.load.zip(run.duration).map(|(load, all)| (load.done.as_secs(), all.as_secs()));
+    seconds.unwrap_or((run.counts.total(), run.cells))
+}
+
+/// The time done of the time required, the nodes that wait, and the expected end.
+pub(crate) fn load(run: &RunSummary) -> Option<String> {
+    let (load, all) = run.load.zip(run.duration)?;
+    let done = format_duration(Duration::from_secs(load.done.as_secs()));
+    let waiting = (load.waiting_nodes > 0)
+        .then(|| format!(", {} waiting", counted(load.waiting_nodes, "node")));
+    let end = load
+        .expected_end
+        .map(|at| format!(", ends about {} UTC", at.to_string()[..16].replace('T', " ")));
+    Some(format!(
+        "{done} of {} under load{}{}",
+        format_duration(all),
+        or_empty(waiting),
+        or_empty(end)
+    ))
+}
+
 /// How far it has come.
 pub fn progress(run: &RunSummary) -> String {
     match run.state {
@@ -123,9 +161,8 @@ pub fn progress(run: &RunSummary) -> String {
             } else {
                 String::new()
             };
-            let rounds = run.duration.map(|all| format!("; repeats for {}", format_duration(all)));
-            let (done, rounds) = (run.counts.total(), rounds.unwrap_or_default());
-            format!("{done}/{}: {}{triage}{rounds}", run.cells, counts(&run.counts))
+            let done = load(run).unwrap_or_else(|| format!("{}/{}", run.counts.total(), run.cells));
+            format!("{done}: {}{triage}", counts(&run.counts))
         }
     }
 }

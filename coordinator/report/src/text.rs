@@ -8,6 +8,7 @@ use anstyle::{AnsiColor, Style};
 use gpufarm_model::text::printable;
 use gpufarm_model::{
     Counts, DeviceId, DeviceKind, Health, Labels, Outcome, Timestamp, Verdict, format_duration,
+    format_number,
 };
 use tabwriter::TabWriter;
 
@@ -121,6 +122,22 @@ pub fn counts(counts: &Counts) -> String {
 
 pub(crate) fn ago(then: Timestamp, now: Timestamp) -> String {
     format!("{} ago", format_duration(Duration::from_secs(now.since(then).as_secs().max(1))))
+}
+
+/// As in `2.9 TB/s`, or `18.2G keys/s`.
+pub(crate) fn with_unit(value: f64, unit: &str) -> String {
+    let (figure, unit) = (format_number(value), safe(unit));
+    let digits = figure.trim_end_matches(char::is_alphabetic);
+    if unit.len() <= 4 || unit.starts_with(char::is_uppercase) {
+        format!("{digits} {}{unit}", &figure[digits.len()..])
+    } else {
+        format!("{figure} {unit}")
+    }
+}
+
+/// A share of some speed, as the change from it.
+pub(crate) fn change(speed: f64) -> String {
+    format!("{:+.1}%", (speed - 1.0) * 100.0)
 }
 
 /// What is known of the network between nodes, if so many of them have been tested on it.

@@ -28,7 +28,7 @@ pub use crate::engine::term::LeaderElection;
 use crate::engine::term::Term;
 use crate::grpc::agents::Agents;
 use crate::grpc::operators::Operators;
-pub use crate::tasks::automation::{Automation, OnChange};
+pub use crate::tasks::automation::{Automation, OnChange, Webhook};
 use crate::transport::connections::{Budget, Connections};
 use crate::transport::handshake_limiter::HandshakeLimiter;
 use crate::transport::listener::Listener;

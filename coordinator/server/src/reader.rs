@@ -1,16 +1,18 @@
 //! Answers questions beside the writer: those about nodes from memory, and the rest from the store.
 
+use std::collections::HashMap;
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Duration;
 
 use gpufarm_core::verdict::health::{Detail, Judge};
 use gpufarm_core::verdict::qualify::Standard;
-use gpufarm_core::{FleetSnapshot, Knowledge, NodeFacts, Settings};
+use gpufarm_core::{FleetSnapshot, Knowledge, NodeFacts, RunPlan, Settings};
 use gpufarm_model::Refusal;
 use gpufarm_model::text::nearest_hint;
 use gpufarm_model::{
-    CaseResult, Catalogue, History, NodeFilter, NodeHealth, NodeName, NodeView, QualifyRequest,
-    ResultFilter, ResultId, RunId, RunSummary,
+    CaseResult, Catalogue, NodeFilter, NodeHealth, NodeName, NodeView, Qualification,
+    QualifyRequest, ResultFilter, ResultId, RunId, RunSummary, Service,
 };
 use gpufarm_store::Store;
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -31,6 +33,8 @@ pub struct Reader {
     progress: watch::Receiver<Progress>,
     settings: Arc<Settings>,
     connected: ConnectedNodes,
+    /// The drain hook keeps this current.
+    services: Arc<RwLock<HashMap<NodeName, Service>>>,
 }
 
 /// Goes through the nodes that a filter admits, a page at a time.
@@ -72,8 +76,7 @@ impl NodePages {
         self.after = Some(last.record.name.clone());
         page.retain(|NodeFacts { record, .. }| {
             let is_listed = record.is_expected() || (self.with_retired && record.is_retired());
-            (is_listed || !self.filter.names.is_empty())
-                && self.filter.admits(&record.name, &record.labels)
+            (is_listed || !self.filter.names.is_empty()) && record.is_picked_by(&self.filter)
         });
         Ok(Some(page))
     }
@@ -99,11 +102,18 @@ impl ResultPages {
 impl Reader {
     pub fn new(store: Arc<Store>, settings: Settings, engine: &Engine) -> Self {
         let Engine { fleet, progress, connected, .. } = engine.clone();
-        Self { store, fleet, progress, settings: Arc::new(settings), connected }
+        Self {
+            store,
+            fleet,
+            progress,
+            settings: Arc::new(settings),
+            connected,
+            services: Arc::default(),
+        }
     }
 
     /// Refused once another coordinator may know better.
-    fn fleet(&self) -> Result<RwLockReadGuard<'_, FleetSnapshot>, Status> {
+    pub fn fleet(&self) -> Result<RwLockReadGuard<'_, FleetSnapshot>, Status> {
         self.store.epoch().map_err(failed)?;
         Ok(self.fleet.read())
     }
@@ -185,32 +195,6 @@ impl Reader {
         }
     }
 
-    pub async fn histories(&self, name: String) -> Result<Vec<History>, Status> {
-        let empty = |device, node| History { device, node, events: Vec::new() };
-        let wanted = name.clone();
-        let boards = self.read(move |store| store.boards(&wanted)).await?;
-        // The two GPUs of a GB200 module share a serial, as do a board's partitions.
-        let is_serial = boards.iter().all(|(device, _)| device.serial.as_ref() == Some(&name));
-        let is_exact = !boards.is_empty()
-            && (is_serial || boards.iter().any(|(device, _)| device.id.as_str() == name));
-        // A device with no UUID has an id that starts with its node's name.
-        if let Some(node) = name.parse().ok().filter(|_| !is_exact)
-            && self.fleet()?.nodes.contains_key(&node)
-        {
-            return Ok(vec![empty(None, node)]);
-        }
-        match boards.len() {
-            count @ 2.. if !is_serial => Err(Status::invalid_argument(format!(
-                "{count} devices answer to {name:?}: give a whole id"
-            ))),
-            1.. => Ok(boards.into_iter().map(|(device, node)| empty(Some(device), node)).collect()),
-            0 => Err(Status::not_found(format!(
-                "no device has the id or serial {name:?}, and no node that name: `farmctl nodes` \
-                 lists them"
-            ))),
-        }
-    }
-
     pub fn all_cases(&self) -> Result<Catalogue, Status> {
         Ok(self.fleet()?.all_cases(&self.settings.catalogue))
     }
@@ -235,25 +219,52 @@ impl Reader {
         nodes: &[NodeFacts],
         detail: Detail,
     ) -> Vec<NodeHealth> {
-        let judge = self.judge(knowledge);
-        nodes
-            .iter()
-            .map(|node| judge.node(node, self.connected.contains(&node.record.name), detail))
-            .collect()
+        let (judge, services) = (self.judge(knowledge), self.services.read());
+        let of_node = |node: &NodeFacts| NodeHealth {
+            service: services.get(&node.record.name).cloned(),
+            ..judge.node(node, self.connected.contains(&node.record.name), detail)
+        };
+        nodes.iter().map(of_node).collect()
     }
 
-    /// Returns a function that makes the request's standard for given knowledge. What takes a pass
-    /// over the whole fleet is done here, once.
-    pub fn standard_for(
+    pub fn set_services(&self, services: HashMap<NodeName, Service>) {
+        *self.services.write() = services;
+    }
+
+    pub fn profiles(&self) -> &'static [(&'static str, &'static str)] {
+        self.settings.profiles
+    }
+
+    pub fn lease(&self) -> Duration {
+        self.settings.lease
+    }
+
+    /// Returns a function that qualifies nodes. What takes a pass over the whole fleet is done here,
+    /// once.
+    pub fn qualifier(
         &self,
-        request: QualifyRequest,
-    ) -> Result<impl Fn(&Knowledge) -> Result<Standard, Status> + use<>, Status> {
-        let (fleet, profiles) = (self.fleet()?, self.settings.profiles);
+    ) -> Result<
+        impl Fn(&QualifyRequest, &[NodeFacts]) -> Result<Qualification, Status> + use<>,
+        Status,
+    > {
+        let (fleet, reader) = (self.fleet()?, self.clone());
         let (catalogue, models) = (fleet.catalogue(&self.settings.catalogue), fleet.models());
-        Ok(move |knowledge: &Knowledge| {
-            Standard::new(&request, profiles, &catalogue, &models, knowledge, now())
-                .map_err(|error| refused(error.into()))
+        Ok(move |request: &QualifyRequest, nodes: &[NodeFacts]| {
+            let (knowledge, profiles) = (reader.knowledge()?, reader.settings.profiles);
+            let standard = Standard::new(request, profiles, &catalogue, &models, &knowledge, now());
+            let standard = standard.map_err(|error| refused(error.into()))?;
+            let mut qualification = standard.apply(&reader.judge(&knowledge), nodes);
+            for (node, NodeFacts { record, .. }) in qualification.nodes.iter_mut().zip(nodes) {
+                node.is_away =
+                    record.has_lasting_agent() && !reader.connected.contains(&record.name);
+            }
+            Ok(qualification)
         })
+    }
+
+    pub async fn plan(&self, run: RunId) -> Result<RunPlan, Status> {
+        let plan = self.read(move |store| store.plan(run)).await?;
+        plan.ok_or_else(|| Status::data_loss(format!("the plan of run {run} is missing")))
     }
 }
 

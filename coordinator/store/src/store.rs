@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpufarm_core::{Batch, Records, RunPlan};
 use gpufarm_model::{
     AuditEntry, BoardEvent, CaseResult, Device, Epoch, HistoryKey, NodeName, ResultFilter,
-    ResultId, RunId, RunSummary,
+    ResultId, RunId, RunSummary, Timestamp,
 };
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
@@ -135,13 +135,34 @@ impl Store {
         Ok(page)
     }
 
-    /// The boards that answer to `name`, each with the node on which it was last seen.
-    pub fn boards(&self, name: &str) -> Result<Vec<(Device, NodeName)>> {
+    /// The boards that `is_meant` picks, each with the node on which it was last seen.
+    pub fn boards(
+        &self,
+        is_meant: impl Fn(&Device, &NodeName) -> bool,
+    ) -> Result<Vec<(Device, NodeName)>> {
         let mut found = Vec::new();
         for page in self.pages::<(Device, NodeName)>(Table::Boards) {
-            found.extend(page?.into_iter().filter(|(device, _)| device.answers_to(name)));
+            found.extend(page?.into_iter().filter(|(device, node)| is_meant(device, node)));
         }
         Ok(found)
+    }
+
+    /// A history's events from `since` on, oldest first. Of more than `limit`, the latest.
+    pub fn events_since(
+        &self,
+        key: &HistoryKey,
+        since: Timestamp,
+        limit: usize,
+    ) -> Result<Vec<BoardEvent>> {
+        let mut count = 16;
+        loop {
+            let mut latest = self.latest_events(key, count.min(limit))?;
+            latest.retain(|(_, event)| event.at >= since);
+            if latest.len() < count {
+                return Ok(latest.into_iter().rev().map(|(_, event)| event).collect());
+            }
+            count *= 8;
+        }
     }
 
     /// A history's events after the one numbered `after`, oldest first, each with its number.

@@ -21,6 +21,7 @@ pub fn port(number: u8) -> Port {
         pci: Some(PciAddress { domain: 1, bus: number, device: 0, function: 0 }),
         model: Some("MT_0000000838".into()),
         firmware: Some("28.39.1002".into()),
+        serial: Some(format!("a088:c203:0000:00{number:02x}")),
         rate: Some(LinkRate(400_000)),
         pcie: link(16),
         has_received: true,

@@ -1,20 +1,19 @@
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use gpufarm_model::{AuditAction, AuditEntry, MemberName, StrEnum, Timestamp, parse_time};
+use gpufarm_model::{AuditAction, AuditEntry, MemberName, StrEnum};
 use gpufarm_report::access;
 
-use super::now;
 use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::Output;
+use crate::select::Since;
 
 /// Show who changed what, and when, newest first
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl audit --since 7d --act clear,waive")]
 pub struct Audit {
-    /// Only since a date, a time, or a duration ago
-    #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time(text, |ago| now() - ago))]
-    since: Option<Timestamp>,
+    #[command(flatten)]
+    since: Since,
     /// Only what this person or node did
     #[arg(long, value_name = "NAME")]
     who: Option<MemberName>,
@@ -42,7 +41,7 @@ impl Audit {
 
     fn wants(&self, AuditEntry { at, actor, audit_event, .. }: &AuditEntry) -> bool {
         let name = actor.identity.as_ref().map(|who| &who.name);
-        self.since.is_none_or(|since| *at >= since)
+        self.since.since.is_none_or(|since| *at >= since)
             && (self.who.is_none() || self.who.as_ref() == name)
             && (self.act.is_empty() || self.act.contains(&audit_event.act))
     }

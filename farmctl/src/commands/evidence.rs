@@ -6,7 +6,7 @@ use clap::Args;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use gpufarm_model::text::counted;
-use gpufarm_model::{History, NodeFilter, Outcome, ResultFilter};
+use gpufarm_model::{History, HistoryRequest, NodeFilter, Outcome, ResultFilter};
 use gpufarm_report::evidence;
 use gpufarm_report::text::safe;
 use gpufarm_wire::{Client, ClientError};
@@ -29,7 +29,7 @@ const RESULTS_KEPT: usize = 2000;
 
 /// Write one archive of all that is known of a board or a node, for its return
 ///
-/// The board may have vanished, or have been replaced.
+/// The board may have vanished, or have been replaced. A node's archive holds its boards' too.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl evidence 1653724027006 --output rma-4711.tar.gz")]
 pub struct Evidence {
@@ -45,14 +45,17 @@ pub struct Evidence {
 impl Evidence {
     pub async fn run(self, context: &Context) -> Result {
         let (client, mut all) = (context.client(), Vec::new());
-        for history in client.history(self.device).await? {
+        for history in
+            client.history(HistoryRequest { subject: self.device, ..Default::default() }).await?
+        {
             all.push(gather(&client, history).await?);
         }
         let Some(first) = all.first() else {
             return Err(Failure::new(Exit::Incomplete, "the coordinator sent no history"));
         };
         let device = first.subject();
-        let failures: usize = all.iter().map(|evidence| evidence.failures().count()).sum();
+        let failures = all.iter().flat_map(|evidence| evidence.failures()).map(|result| result.id);
+        let failures = BTreeSet::from_iter(failures).len();
         let path = self.file.unwrap_or_else(|| format!("evidence-{device}.tar.gz").into());
         archive(&all)
             .and_then(|bytes| std::fs::write(&path, bytes))
@@ -102,7 +105,7 @@ async fn gather(client: &Client, history: History) -> Result<evidence::Evidence>
     Ok(evidence::Evidence { made: now(), history, node, results, left_out })
 }
 
-/// A folder for each GPU.
+/// A folder for each GPU, after one for the node if that was named.
 fn archive(all: &[evidence::Evidence]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     for evidence in all {

@@ -18,8 +18,10 @@ mod hold;
 mod inventory;
 mod man_pages;
 mod nodes;
+mod offenders;
 mod pki;
 mod qualify;
+mod rank;
 mod reinstate;
 mod release;
 mod replay;
@@ -32,6 +34,7 @@ mod runs;
 mod status;
 mod submit;
 mod suites;
+mod trend;
 mod vacate;
 mod waive;
 mod waivers;
@@ -43,7 +46,7 @@ use gpufarm_report::decisions;
 use gpufarm_wire::Client;
 
 use crate::config::Context;
-use crate::exit::{Exit, Result};
+use crate::exit::{Exit, Failure, Result};
 use crate::output::{Output, note};
 use crate::stored::{Absent, Stored};
 
@@ -95,6 +98,9 @@ commands! {
     Nodes => nodes (stored),
     Health => health (stored),
     History => history (stored),
+    Rank => rank (stored),
+    Trend => trend (stored),
+    Offenders => offenders (stored),
     Inventory => inventory (founding),
     Qualify => qualify (stored),
     Diff => diff (stored),
@@ -153,6 +159,15 @@ async fn decide(context: &Context, decision: Decision, output: Output) -> Result
     let decided = context.client().decide(decision).await?;
     output.show(|| decisions::json(act, &decided), || decisions::text(act, &decided))?;
     Ok(Exit::Pass)
+}
+
+/// The run that is named, or else the latest.
+async fn run_or_latest(client: &Client, id: Option<RunId>) -> Result<RunId> {
+    if let Some(id) = id {
+        return Ok(id);
+    }
+    let latest = client.runs(1).await?.next().await?.map(|run| run.id);
+    latest.ok_or_else(|| Failure::input("there is no run yet: `farmctl submit` starts one"))
 }
 
 /// A run whose results are about to be read, with a warning if some of them are gone.

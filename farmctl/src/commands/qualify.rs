@@ -1,23 +1,25 @@
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use gpufarm_model::{
     Backend, Label, Params, Pattern, QualifyRequest, Selection, Timestamp, parse_duration,
-    parse_time,
 };
+use gpufarm_report::acceptance::Acceptance;
 use gpufarm_report::qualification;
 
-use super::now;
 use crate::config::Context;
 use crate::exit::Result;
-use crate::output::Output;
+use crate::output::{self, Output, print};
 use crate::select::{self, Where};
 
 /// Judge every expected device against every required case, and exit with the verdict
 ///
 /// It runs nothing: it goes by the passes of all runs so far.
 #[derive(Debug, Args)]
-#[command(after_help = "Example:\n  farmctl qualify --profile burn-in --duration 12h --since 14d")]
+#[command(
+    after_help = "Examples:\n  farmctl qualify --profile burn-in --duration 12h --since 14d\n  \
+    farmctl qualify --profile burn-in --format html > acceptance.html"
+)]
 pub struct Qualify {
     /// The profile whose cases are required [default: quick]
     #[arg(long, value_name = "NAME|FILE")]
@@ -35,12 +37,23 @@ pub struct Qualify {
     #[arg(long, value_parser = parse_duration)]
     duration: Option<Duration>,
     /// Counts only passes since a date, a time, or a duration ago
-    #[arg(long, value_name = "WHEN", value_parser = |text: &str| parse_time(text, |time| now() - time))]
+    #[arg(long, value_name = "WHEN", value_parser = select::time_past)]
     since: Option<Timestamp>,
-    #[command(flatten)]
-    output: Output,
+    /// How to write the answer
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
     #[command(flatten)]
     nodes: Where,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    /// One self-contained page, to print and sign
+    Html,
+    /// A row for each server, GPU and port
+    Csv,
 }
 
 impl Qualify {
@@ -54,11 +67,24 @@ impl Qualify {
             ..Selection::default()
         };
         let request = QualifyRequest { selection, nodes: self.nodes.into(), since: self.since };
-        let report = context.client().qualify(request.clone()).await?;
-        self.output.show(
-            || qualification::json(&report, &request),
-            || qualification::text(&report, &request),
-        )?;
-        Ok(Some(report.verdict()).into())
+        let client = context.client();
+        let report = client.qualify(request.clone()).await?;
+        let exit = Some(report.verdict()).into();
+        let plain = |format| {
+            let json = || qualification::json(&report, &request);
+            Output { format }.show(json, || qualification::text(&report, &request)).map(|()| exit)
+        };
+        let write = match self.format {
+            Format::Text => return plain(output::Format::Text),
+            Format::Json => return plain(output::Format::Json),
+            Format::Html => Acceptance::html,
+            Format::Csv => Acceptance::csv,
+        };
+        let mut nodes = client.health(request.nodes.clone(), false).await?;
+        let mut acceptance = Acceptance::new(report, request);
+        while let Some(node) = nodes.next().await? {
+            acceptance.add(node);
+        }
+        print(&write(&acceptance)).map(|_| exit)
     }
 }

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use gpufarm_model::{ResultFilter, RunId};
 use gpufarm_report::export::{Csv, Depth, Export, Junit, Ocp, RunTotals, html};
 
-use super::run_to_read;
+use super::{run_or_latest, run_to_read};
 use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
 use crate::output::print;
@@ -19,8 +19,8 @@ const CHUNK: usize = 1000;
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl report 12 --output run-12.html")]
 pub struct Report {
-    /// The run's id
-    run: RunId,
+    /// The run's id [default: the latest]
+    run: Option<RunId>,
     /// How to write it [default: by the ending of --output: .xml, .csv, .jsonl or .html]
     #[arg(long, value_enum)]
     format: Option<Format>,
@@ -59,6 +59,7 @@ impl Report {
         let format =
             format.ok_or_else(|| Failure::input("give a --format: junit, csv, ocp or html"))?;
         let client = context.client();
+        let id = run_or_latest(&client, self.run).await?;
         let export: Option<&mut dyn Export> = match format {
             Format::Junit => Some(&mut Junit),
             Format::Csv => Some(&mut Csv),
@@ -66,9 +67,9 @@ impl Report {
             Format::Html => None,
         };
         let depth = export.as_ref().map_or(Depth::Everything, |export| export.depth());
-        let run = run_to_read(&client, self.run).await?;
+        let run = run_to_read(&client, id).await?;
         let mut digest = RunTotals::new(run, client.cases().await?).limited_to(depth);
-        let mut results = client.results(self.run, ResultFilter::default()).await?;
+        let mut results = client.results(id, ResultFilter::default()).await?;
         while let Some(result) = results.next().await? {
             digest.add(&result);
         }
@@ -84,7 +85,7 @@ impl Report {
             return write(html::document(&digest)).map(|_| Exit::Pass);
         };
         write(export.head(&digest))?;
-        let mut results = client.results(self.run, ResultFilter::default()).await?;
+        let mut results = client.results(id, ResultFilter::default()).await?;
         loop {
             let chunk = results.next_few(CHUNK).await?;
             let cells = chunk.iter().filter(|result| digest.covers(result));

@@ -2,7 +2,7 @@ use clap::{Args, ValueEnum};
 use gpufarm_model::{CaseResult, Outcome, ResultFilter, RunId};
 use gpufarm_report::results;
 
-use super::run_to_read;
+use super::{run_or_latest, run_to_read};
 use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::print;
@@ -17,8 +17,8 @@ const CHUNK: usize = 1000;
     after_help = "Examples:\n  farmctl results 12 --troubles\n  farmctl results 12 --format jsonl > 12.jsonl"
 )]
 pub struct Results {
-    /// The run's id
-    run: RunId,
+    /// The run's id [default: the latest]
+    run: Option<RunId>,
     /// Only those from these nodes
     #[arg(long, value_name = "HOSTLIST")]
     nodes: Vec<Hosts>,
@@ -81,8 +81,9 @@ impl Results {
             only_cells: self.troubles,
         };
         let client = context.client();
-        run_to_read(&client, self.run).await?;
-        let mut results = client.results(self.run, filter).await?;
+        let id = run_or_latest(&client, self.run).await?;
+        run_to_read(&client, id).await?;
+        let mut results = client.results(id, filter).await?;
         let mut is_first = true;
         loop {
             let chunk = results.next_few(CHUNK).await?;

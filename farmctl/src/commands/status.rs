@@ -3,6 +3,7 @@ use gpufarm_model::{ResultFilter, RunId};
 use gpufarm_report::problems::Problems;
 use gpufarm_report::runs;
 
+use super::run_or_latest;
 use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::Output;
@@ -13,8 +14,8 @@ use crate::output::Output;
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl status 12 --format json")]
 pub struct Status {
-    /// The run's id
-    run: RunId,
+    /// The run's id [default: the latest]
+    run: Option<RunId>,
     #[command(flatten)]
     output: Output,
 }
@@ -22,7 +23,7 @@ pub struct Status {
 impl Status {
     pub async fn run(self, context: &Context) -> Result {
         let client = context.client();
-        let run = client.run(self.run).await?;
+        let run = client.run(run_or_latest(&client, self.run).await?).await?;
         let mut problems = Problems::default();
         let mut results = client.results(run.id, ResultFilter::problems()).await?;
         while let Some(result) = results.next().await? {

@@ -1,6 +1,7 @@
 use clap::Args;
 use gpufarm_model::RunId;
 
+use super::run_or_latest;
 use crate::config::Context;
 use crate::exit::Result;
 use crate::follow;
@@ -10,8 +11,8 @@ use crate::output::Output;
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl watch 12")]
 pub struct Watch {
-    /// The run's id
-    run: RunId,
+    /// The run's id [default: the latest]
+    run: Option<RunId>,
     #[command(flatten)]
     output: Output,
 }
@@ -19,6 +20,7 @@ pub struct Watch {
 impl Watch {
     pub async fn run(self, context: &Context) -> Result {
         let client = context.client();
-        follow::to_verdict(&client, client.run(self.run).await?, self.output).await
+        let run = client.run(run_or_latest(&client, self.run).await?).await?;
+        follow::to_verdict(&client, run, self.output).await
     }
 }

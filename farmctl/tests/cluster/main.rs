@@ -4,6 +4,7 @@
 
 mod kubernetes;
 mod slurm;
+mod ssh;
 
 use std::path::{Path, PathBuf};
 

@@ -240,3 +240,22 @@ fn the_coordinator_drains_and_resumes_but_leaves_anothers_hold() {
     assert_eq!(cluster.node(), "drained mine\n");
     call("drain stranger unhealthy why").exits(1).says("does not know");
 }
+
+#[test]
+fn a_run_inside_an_allocation_tests_its_gpus_through_srun() {
+    let cluster = Cluster::start("");
+    let own = cluster.farm.command(&cluster.runtimes, "");
+    let mut salloc = Command::new("salloc");
+    salloc
+        .args(["--gres=gpu:2", FARMCTL])
+        .args("run --via srun --suite rng/raw --data kept".split(' '));
+    salloc.envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let root = cluster.farm.folder();
+    fs::create_dir(root.join("tmp")).unwrap();
+    salloc.env("SLURM_CONF", root.join("slurm.conf")).env("TMPDIR", root.join("tmp"));
+    // Its idle command would say that the node has a job.
+    salloc.env("FARM_CONFIG", "node.toml").env("FARM_SYSTEM_ROOT", cluster.farm.named("@1/system"));
+    Process::spawn(salloc.current_dir(root)).wait().exits(0).says("2 pass");
+    assert_eq!(fs::read_dir(root.join("tmp")).unwrap().count(), 0);
+    cluster.farm.ctl("run --via srun").exits(2).says("needs an allocation");
+}

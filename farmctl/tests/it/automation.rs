@@ -1,6 +1,8 @@
 //! What a coordinator does by itself.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
 
 use gpufarm_testkit::{AmdSystem, eventually};
 
@@ -12,7 +14,10 @@ command = ['sh', '-c', 'echo "$1|$2|$3|$4|$#" >> calls; test ! -e refuse', 'sh']
 "#;
 
 fn farm_with_config(config: &str) -> Farm {
-    let mut farm = Farm::idle(FARMCTL);
+    configure(Farm::idle(FARMCTL), config)
+}
+
+fn configure(mut farm: Farm, config: &str) -> Farm {
     farm.write("farm.toml", config);
     farm.set_environment(vec![("FARM_CONFIG", "farm.toml".into())]);
     farm.start_coordinator();
@@ -46,6 +51,7 @@ fn draining_stops_at_its_share_and_is_not_repeated_after_a_restart() {
     add_sick_node(&mut farm, "@1");
     let call = await_call(&farm, "drain|@1|unhealthy|[uncorrectable_error]");
     assert!(call.contains("$(touch injected)") && call.ends_with("|4"), "{call}");
+    assert!(call.contains(&farm.named("serial SN-@1-0")), "{call}");
     assert!(!farm.folder().join("injected").exists());
     farm.coordinator().await_log("told the site to drain");
     eventually("its entry", || farm.ctl("audit --act drain").stdout.find("the coordinator"));
@@ -56,22 +62,83 @@ fn draining_stops_at_its_share_and_is_not_repeated_after_a_restart() {
     await_call(&farm, "note|@2|unhealthy|");
     farm.coordinator().await_log("max_drained_share allows only 1");
     assert_eq!(drains(&farm), 1);
+    let why = "still in service, since max_drained_share lets no more nodes be drained: @2";
+    farm.ctl("health").says(&farm.named(why));
 
     farm.ctl("retire @1").exits(0);
     await_call(&farm, "drain|@2|");
 }
 
 #[test]
-fn a_node_is_resumed_once_it_is_healthy_again() {
-    let mut farm = farm_with_config(RECORDER);
-    farm.write("tests/t.toml", "scope = 'node'\ncommand = ['false']\ntimeout = '1m'\noutcome = { from = 'exit-code', fail = [1] }");
-    farm.add("@1", Runtimes::pocl(1), "--include-cpu --site-tests tests");
-    submit(&farm, "--suite site", 1);
-    await_call(&farm, "drain|@1|unhealthy|[site_node_test]");
-    farm.ctl("clear @1 --reason mended").exits(0);
-    await_call(&farm, "note|@1|unknown|");
-    submit(&farm, "--profile quick", 0);
-    assert_eq!(await_call(&farm, "resume"), farm.named("resume|@1|healthy||4"));
+fn a_repaired_node_is_resumed_once_it_has_passed_what_it_failed_or_what_the_site_names() {
+    for (config, wanted, flags) in [
+        ("", "site", "--suite site"),
+        ("return_profile = 'own.toml'", "own.toml", "--profile own.toml"),
+    ] {
+        let farm = Farm::idle(FARMCTL);
+        farm.write("own.toml", "[[cases]]\nmatch = 'site/other'");
+        let mut farm = configure(farm, &format!("{RECORDER}{config}"));
+        let by_code =
+            "scope = 'node'\ntimeout = '1m'\noutcome = { from = 'exit-code', fail = [1] }";
+        farm.write("tests/t.toml", &format!("command = ['test', '-e', 'mended']\n{by_code}"));
+        farm.write("tests/other.toml", &format!("command = ['true']\n{by_code}"));
+        farm.add("@1", Runtimes::pocl(1), "--include-cpu --site-tests tests");
+        submit(&farm, "--suite site", 1);
+        await_call(&farm, "drain|@1|unhealthy|[site_node_test]");
+        farm.write("mended", "");
+        farm.ctl("clear @1 --reason mended").exits(0);
+        await_call(&farm, "note|@1|unknown|");
+        submit(&farm, "--profile quick", 0);
+        await_call(&farm, "note|@1|healthy|");
+        farm.ctl("health @1").says(&format!("drained until it passes {wanted}"));
+        submit(&farm, flags, 0);
+        assert_eq!(await_call(&farm, "resume"), farm.named("resume|@1|healthy||4"));
+    }
+}
+
+/// Takes one request, answers it with this status, and returns its body.
+fn receive(server: &TcpListener, status: u16) -> Value {
+    let (stream, _) = eventually("a message", || server.accept().ok());
+    let mut reader = BufReader::new(&stream);
+    let head = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+    let length =
+        head.filter_map(|it| it.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let length = length.last().unwrap();
+    let body = serde_json::from_reader(reader.take(length)).unwrap();
+    write!(&stream, "HTTP/1.1 {status} So\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+        .unwrap();
+    body
+}
+
+#[test]
+fn a_webhook_hears_of_a_bad_gpu_and_of_a_dead_agent_until_it_takes_each_message() {
+    let farm = Farm::idle(FARMCTL);
+    let server = TcpListener::bind(farm.address()).unwrap();
+    server.set_nonblocking(true).unwrap();
+    farm.write(
+        "url",
+        &format!("\u{feff}http://{}/services/hunter2\r\n", server.local_addr().unwrap()),
+    );
+    let mut farm = configure(farm, "[server]\nlease = '1s'\nwebhook_file = 'url'");
+    AmdSystem::new(&farm, "@1", 1)
+        .log(&format!("NVRM: Xid (PCI:{}): 48, <!channel>", AmdSystem::slot(0)));
+    farm.add("@1", Runtimes::hip_stand_in(1), "");
+
+    receive(&server, 503);
+    assert!(!farm.coordinator().await_log("the webhook failed").contains("hunter2"));
+    let message = receive(&server, 200);
+    let said = text(&message["text"]);
+    assert!(said.starts_with(&farm.named("@1 is unhealthy: [uncorrectable_error] GPU-")), "{said}");
+    assert!(said.contains("&lt;!channel&gt;"), "{said}");
+    assert_eq!(message["alerts"][0]["reasons"][0]["serial"], farm.named("SN-@1-0"));
+
+    farm.kill_agent("@1");
+    assert_eq!(receive(&server, 200)["alerts"][0]["kind"], "agent_away");
+    farm.start_agent("@1");
+    assert_eq!(receive(&server, 200)["alerts"][0]["kind"], "agent_back");
+    farm.ctl("clear @1 --reason replaced").exits(0);
+    assert_eq!(receive(&server, 200)["alerts"][0]["kind"], "recovered");
+    farm.ctl("offenders").says("uncorrectable_error");
 }
 
 #[test]

@@ -27,7 +27,12 @@ fn a_sheet_is_imported_in_any_encoding_and_whole_or_not_at_all() {
     farm.ctl("inventory import bad.csv --replace").exits(2).says("line 3");
     farm.write("book.xlsx", "PK\u{3}\u{4}\0\0");
     farm.ctl("inventory import book.xlsx").exits(2).says("save it as .xlsx or as CSV");
+    farm.write("other.csv", "node,gpus\ng9,4\n");
+    farm.ctl("inventory import other.csv --replace --dry-run")
+        .exits(0)
+        .says("Would withdraw the declarations of 2");
     assert_eq!(declared(&farm), before);
+    farm.ctl("inventory show --nodes g2").exits(0).says("\ng2,8,,,,,,Zürich\n");
 
     farm.write("one.toml", "[[nodes]]\nnode = 'g2'\ngpus = 4");
     farm.ctl("inventory import one.toml --replace")

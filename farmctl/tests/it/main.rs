@@ -31,12 +31,14 @@ mod other_users;
 mod python;
 mod restarts;
 mod scripted;
+mod sign_off;
 mod site_tests;
 mod snapshots;
 mod soak;
 mod storage;
 mod telemetry;
 mod verdicts;
+mod via;
 mod walkthrough;
 mod workers;
 

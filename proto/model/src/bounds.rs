@@ -105,6 +105,8 @@ impl RunRequest {
         let labels = &self.nodes.labels;
         check_count("labels to select by", labels.pairs().count(), SELECTORS)?;
         labels.pairs().try_for_each(|(key, value)| check_pair("label", key, value))?;
+        let texts = [&self.nodes.devices.model, &self.nodes.devices.driver].into_iter().flatten();
+        check_size("a model or a driver", texts.map(String::len).max().unwrap_or(0), TEXT_BYTES)?;
         check_count("quotas", self.pacing.max_parallel.len(), SELECTORS)
     }
 }

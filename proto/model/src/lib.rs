@@ -35,7 +35,7 @@ pub use component::device::{Backend, BackendAccess, Device, DeviceKind, PciAddre
 pub use component::expected_node::{
     CHASSIS_SERIAL, Declaration, ExpectedNode, Field, Import, names_model,
 };
-pub use component::filter::{LabelFilter, NodeFilter};
+pub use component::filter::{DeviceFilter, LabelFilter, NodeFilter};
 pub use component::host::{
     Aspect, Dimm, Drive, Hidden, Host, IommuMode, Lanes, NumaNode, PcieLink,
 };
@@ -49,15 +49,20 @@ pub use enums::StrEnum;
 pub use fabric::meeting::{Announcement, Bootstrap, Endpoint, Introduction, QueuePair, Secret};
 pub use fabric::port_result::{BadPath, Culprit, PortOutcome, PortResult, format_bit_rate};
 pub use fabric::topology;
-pub use health::chart::{Burn, Distribution, GpuCounts, Likeness, Peak, PeerGroup, Point, Rank};
+pub use health::chart::{
+    Burn, Distribution, GpuCounts, Likeness, Peak, PeerGroup, Point, Rank, Trend, TrendPoint,
+};
 pub use health::decision::{AdminAction, Decided, Decision, Note, Waiver, WaiverTerms};
 pub use health::finding::{Finding, FindingCode, Remedy};
-pub use health::history::{BoardEvent, EventKind, History, HistoryKey};
+pub use health::history::{BoardEvent, EventKind, History, HistoryKey, HistoryRequest};
 pub use health::qualification::{
     DeviceQualification, FloorUse, NodeQualification, Qualification, QualifyRequest,
 };
 pub use health::severity::{Severities, Severity};
-pub use health::{DeviceHealth, Health, MetricValue, NodeHealth, PortHealth, SuiteStatus};
+pub use health::{
+    AlertKind, DeviceHealth, Health, MetricValue, NodeHealth, PortHealth, Repair, Service,
+    ServiceState, SuiteStatus,
+};
 pub use ids::{
     CaseName, DeviceId, Epoch, Invalid, MemberName, NodeName, PortName, ResultId, RunId, Seed,
     ShardId, SpoolId,
@@ -72,7 +77,9 @@ pub use result::outcome::{Counts, Outcome, Verdict};
 pub use result::{Alarm, Attempt, CaseResult, Purpose, ResultFilter, Setup};
 pub use run::group::Group;
 pub use run::shard::{Hello, Milestone, Order, Record, Safeguards, Shard, ShardEnd, Spooled, Task};
-pub use run::{Coverage, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate};
+pub use run::{
+    Coverage, LoadProgress, Pacing, Pruning, Quota, RunRequest, RunState, RunSummary, RunUpdate,
+};
 pub use telemetry::by_gauge::ByGauge;
 pub use telemetry::counter::{Counter, Counters, rises};
 pub use telemetry::gauge::{Gauge, GaugeKind, Unread};

@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 use gpufarm_model::bounds::IMPORT_BYTES;
 use gpufarm_model::{
     AuditEntry, CaseResult, Catalogue, CredentialView, Decided, Decision, Declaration, History,
-    MemberName, NodeFilter, NodeHealth, NodeView, Qualification, QualifyRequest, ResultFilter,
-    ResultId, Revocation, RunId, RunRequest, RunSummary, RunUpdate, TokenRequest,
+    HistoryRequest, MemberName, NodeFilter, NodeHealth, NodeView, Qualification, QualifyRequest,
+    ResultFilter, ResultId, Revocation, RunId, RunRequest, RunSummary, RunUpdate, TokenRequest,
+    Trend,
 };
 use gpufarm_pki::Secret;
 use tonic::{Response, Status, Streaming};
@@ -139,10 +140,10 @@ impl Client {
         parts.joined(Qualification::append).await
     }
 
-    /// One history, or one for each GPU that has the serial `device`.
-    pub async fn history(&self, device: String) -> Result<Vec<History>> {
-        let mut parts: Items<History, _> =
-            self.many(self.rpc().get_history(pb::GetHistoryRequest { device }).await)?;
+    /// One for each board that is meant, and for each node one of its own before those.
+    pub async fn history(&self, request: HistoryRequest) -> Result<Vec<History>> {
+        let mut parts: Items<History, _> = self
+            .many(self.rpc().get_history(Wire::<pb::GetHistoryRequest>::to_wire(request)).await)?;
         let mut histories = Vec::<History>::new();
         while let Some(part) = parts.next().await? {
             match histories.last_mut().filter(|last| last.key() == part.key()) {
@@ -151,6 +152,10 @@ impl Client {
             }
         }
         Ok(histories)
+    }
+
+    pub async fn trends(&self, request: HistoryRequest) -> Result<Items<Trend, pb::Trend>> {
+        self.many(self.rpc().get_trends(Wire::<pb::GetHistoryRequest>::to_wire(request)).await)
     }
 
     pub async fn import_inventory(&self, rows: Vec<Declaration>, replace: bool) -> Result<Decided> {

@@ -82,7 +82,7 @@ proptest! {
     fn a_damaged_message_is_refused_or_read_and_never_panics(
         damage in prop::collection::vec(any::<(Index, u8)>(), 0..3),
     ) {
-        let nodes = NodeFilter { names: hostlist::expand("gpu[01-12]").unwrap(), labels: [("rack", "r1"), ("rack", "r2"), ("pool", "a")].into_iter().collect() };
+        let nodes = NodeFilter { names: hostlist::expand("gpu[01-12]").unwrap(), labels: [("rack", "r1"), ("rack", "r2"), ("pool", "a")].into_iter().collect(), ..NodeFilter::default() };
         let deadline = Some(Duration::from_secs(90));
         survives::<_, pb::CoordinatorMessage>(Order::Assign(shard()), &damage);
         survives::<_, pb::Spooled>(result(), &damage);

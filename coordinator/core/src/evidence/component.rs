@@ -5,7 +5,7 @@ use std::time::Duration;
 use gpufarm_model::text::clip;
 use gpufarm_model::{
     Attempt, Backend, Burn, CaseName, CaseResult, Cause, Class, Device, FindingCode, Health,
-    Limits, Outcome, PciAddress, Purpose, ResultId, RunId, Scope, Setup, Timestamp,
+    Limits, Outcome, PciAddress, Purpose, Repair, ResultId, RunId, Scope, Setup, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,7 @@ const PASS_SETS_KEPT: usize = 64;
 const VARIANTS_MEASURED: usize = 64;
 const MESSAGES_KEPT: usize = 8;
 const HOST_INCIDENTS_KEPT: usize = 32;
+const REPAIRS_KEPT: usize = 16;
 const STALLS_KEPT: usize = 8;
 const UNKNOWN_XIDS_KEPT: usize = 8;
 
@@ -202,6 +203,9 @@ pub struct Evidence {
     pub(crate) stalls: Vec<(Timestamp, Option<Signature>)>,
     /// The latest line of each kind that the kernel logged against it.
     pub(crate) incidents: Vec<Incident>,
+    /// When it was last cleared of a fault, oldest first. This alone outlasts a `clear`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) repairs: Vec<Repair>,
     /// `errors` and `burn` are for people to look at. No judgement rests on them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) errors: Vec<SuiteErrors>,
@@ -368,8 +372,15 @@ impl Evidence {
 
     /// What a board takes with it to another node: its faults, and none of its passes.
     pub(crate) fn moved(&self) -> Self {
-        let Self { faults, stalls, incidents, .. } = self.clone();
-        Self { faults, stalls, incidents, ..Self::default() }
+        let Self { faults, stalls, incidents, repairs, .. } = self.clone();
+        Self { faults, stalls, incidents, repairs, ..Self::default() }
+    }
+
+    pub(super) fn clear(&mut self, repair: Option<Repair>) {
+        let mut repairs = std::mem::take(&mut self.repairs);
+        repairs.extend(repair);
+        repairs.drain(..repairs.len().saturating_sub(REPAIRS_KEPT));
+        *self = Self { repairs, ..Self::default() };
     }
 
     fn note_stall(&mut self, at: Timestamp, signature: Option<Signature>) {

@@ -17,7 +17,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use gpufarm_model::{Catalogue, Component, DeviceId, Family, NodeName, RunId, Timestamp};
+use gpufarm_model::{
+    Catalogue, Component, DeviceId, EventKind, Family, NodeName, Repair, RunId, Timestamp,
+};
 
 pub use self::component::Evidence;
 pub(crate) use self::component::{Fault, Incident, Mark, Measure, PassSet, Versions};
@@ -151,13 +153,28 @@ impl EvidenceBook {
         }
     }
 
+    /// Puts the end of a device's part in a run into its history, with the metrics that it reached.
+    pub fn note_tested(
+        &self,
+        run: RunId,
+        node: &NodeName,
+        device: &DeviceId,
+        message: String,
+        cx: &mut Context,
+    ) {
+        let measures = self.of(node).of(device).measures.iter().filter(|it| it.run == run);
+        let event = cx.record_event(node, device, EventKind::Tested, message);
+        event.run = Some(run);
+        event.measures = measures.map(|it| (it.series.0, it.value as f32)).collect();
+    }
+
     /// Forgets all about one device, or else about the host and the node's `faulty` devices. Returns
     /// the devices that have lost their passes.
     pub fn clear(
         &mut self,
         node: &NodeRecord,
         only: Option<&DeviceId>,
-        faulty: &[DeviceId],
+        faulty: &BTreeMap<DeviceId, Repair>,
     ) -> Vec<DeviceId> {
         if only.is_none() {
             *self.table.get_mut(&node.name, Component::Host) = Evidence::default();
@@ -165,8 +182,8 @@ impl EvidenceBook {
         let mut cleared = Vec::new();
         for id in node.all_devices().map(|it| &it.id).filter(|&id| only.is_none_or(|it| it == id)) {
             let evidence = self.table.get_mut(&node.name, id);
-            if only.is_some() || faulty.contains(id) {
-                *evidence = Evidence::default();
+            if only.is_some() || faulty.contains_key(id) {
+                evidence.clear(faulty.get(id).copied());
                 cleared.push(id.clone());
             } else {
                 // These are a link's or the software's, and take none of the device's passes.

@@ -39,6 +39,8 @@ impl Fleet {
                 && let Some(from) = self.homes.insert(device.id.clone(), name.clone())
                 && from != *name
             {
+                let message = format!("its board {} is now in {name}", device.id);
+                cx.record_event(&from, &from, EventKind::Vanished, message);
                 cx.emit(Signal::BoardMoved { device: device.id.clone(), from, to: name.clone() });
             }
             cx.record_event(name, &device.id, kind, message);

@@ -23,6 +23,8 @@ use crate::context::Context;
 use crate::signal::Signal;
 use crate::sweeps::SweepId;
 use crate::tracked::{TrackedMap, TrackedVec};
+use crate::verdict::alerts::Told;
+use crate::verdict::drain::Probation;
 use crate::{CatalogueId, Records};
 
 pub(crate) struct Fleet {
@@ -204,6 +206,14 @@ impl Fleet {
 
     pub fn note_hook(&mut self, name: &NodeName, state: HookState) {
         self.record_mut(name).hook = state;
+    }
+
+    pub fn note_probation(&mut self, name: &NodeName, probation: Option<Probation>) {
+        self.record_mut(name).probation = probation;
+    }
+
+    pub fn note_told(&mut self, name: &NodeName, told: Told) {
+        self.record_mut(name).told = told;
     }
 
     pub fn note_sweep(&mut self, names: &BTreeSet<NodeName>, sweep: &SweepId, now: Timestamp) {

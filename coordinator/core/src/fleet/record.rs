@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::{
     Declared, Device, DeviceId, DeviceKind, DeviceList, ExpectedNode, Finding, Health, Labels,
-    NodeName, Note, PciAddress, Reason, RuntimeState, TelemetrySnapshot, Timestamp, Waiver,
+    NodeFilter, NodeName, Note, PciAddress, Reason, RuntimeState, TelemetrySnapshot, Timestamp,
+    Waiver,
 };
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,8 @@ use crate::evidence::Incident;
 use crate::parts::{PartFindings, PartHistory, Parts, Peers};
 use crate::sweeps::SweepId;
 use crate::telemetry::{History, Norms, Surroundings};
+use crate::verdict::alerts::Told;
+use crate::verdict::drain::Probation;
 
 /// A device that the node once had.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,6 +61,11 @@ pub struct NodeRecord {
     pub(crate) waivers: Vec<Waiver>,
     #[serde(rename = "announced")]
     pub(crate) hook: HookState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probation: Option<Probation>,
+    /// What the webhook was last told.
+    #[serde(default, skip_serializing_if = "Told::is_default")]
+    pub told: Told,
     /// When each sweep last took the node.
     pub(crate) swept: BTreeMap<SweepId, Timestamp>,
 }
@@ -98,6 +106,8 @@ impl NodeRecord {
             retired_devices: BTreeSet::new(),
             waivers: Vec::new(),
             hook: HookState::default(),
+            probation: None,
+            told: Told::default(),
             swept: BTreeMap::new(),
         }
     }
@@ -109,6 +119,24 @@ impl NodeRecord {
     /// Whether it is part of the fleet: seen or declared, and not retired.
     pub fn is_expected(&self) -> bool {
         self.retired.is_none() && (self.has_connected() || self.expected.is_some())
+    }
+
+    /// A node that shows no device goes by what the inventory says of it.
+    pub fn is_picked_by(&self, filter: &NodeFilter) -> bool {
+        let is_declared = |it: &ExpectedNode| {
+            let [model, driver] =
+                [&it.model, &it.driver].map(|it| it.as_deref().unwrap_or_default());
+            self.devices().next().is_none() && filter.devices.admits_version(model, driver)
+        };
+        filter.admits(&self.name, &self.labels)
+            && (filter.devices.is_empty()
+                || self.devices().any(|device| filter.devices.admits(device))
+                || self.expected.as_ref().is_some_and(is_declared))
+    }
+
+    /// Whether it has an agent that is meant to stay.
+    pub fn has_lasting_agent(&self) -> bool {
+        self.has_connected() && !self.transient
     }
 
     pub fn is_retired(&self) -> bool {

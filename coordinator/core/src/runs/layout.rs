@@ -71,7 +71,8 @@ pub(crate) fn lay_out<'a>(
         let backends = devices.iter().flat_map(|(_, device)| device.backends()).filter(is_allowed);
         let (node, device) = devices[0];
         let is_wanted = |backend, case: &CaseRequest| {
-            rerun.is_none_or(|r| r.wants(&node.record.name, device, backend, &case.name))
+            case.is_for(device)
+                && rerun.is_none_or(|r| r.wants(&node.record.name, device, backend, &case.name))
         };
         let queues = queues(cases, &backends.collect(), is_wanted);
         if queues.is_empty() {

@@ -4,6 +4,7 @@ mod canaries;
 mod cells;
 mod criteria;
 mod layout;
+mod progress;
 mod rerun;
 mod run;
 mod submit;
@@ -244,6 +245,7 @@ impl Runs {
             |run| run.has_canary_news(fleet, now),
             |run| run.review_canaries(fleet, cx),
         );
+        self.update_where(|run| run.is_progress_due(now), |run| run.update_progress(now));
         let is_overdue = |run: &Run| run.overdue_target(fleet, now).is_some();
         self.update_where(is_overdue, |run| run.close_overdue(&mut budget, fleet, cx));
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{
-    CaseName, CaseRequest, Coverage, DeviceId, EventKind, NodeFilter, NodeName, Outcome, Pacing,
-    Purpose, Reason, RunId, RunState, RunSummary, Selection, ShardId, Shortfall, TargetSubject,
-    Task, Timestamp, Verdict,
+    CaseName, CaseRequest, Coverage, DeviceId, NodeFilter, NodeName, Outcome, Pacing, Purpose,
+    QualifyRequest, Reason, RunId, RunState, RunSummary, Selection, ShardId, Shortfall,
+    TargetSubject, Task, Timestamp, Verdict,
 };
 use serde::{Deserialize, Serialize};
 use typed_index_collections::{TiVec, ti_vec};
@@ -48,6 +48,11 @@ pub struct RunPlan {
 }
 
 impl RunPlan {
+    /// What the run asked of its nodes.
+    pub fn into_requirement(self) -> QualifyRequest {
+        QualifyRequest { selection: self.selection, nodes: self.nodes, since: None }
+    }
+
     pub fn into_cases(self) -> Vec<CaseRequest> {
         self.cases.raw
     }
@@ -79,6 +84,8 @@ pub(crate) struct Run {
     pub(super) canaries: Canaries,
     /// The plan and the candidates have been in a batch.
     pub(super) is_stored: bool,
+    /// When the summary's progress was last worked out.
+    pub(super) progress_at: Timestamp,
     candidate_counts: TiVec<TargetIndex, usize>,
     case_index: HashMap<CaseName, CaseIndex>,
 }
@@ -100,6 +107,7 @@ impl Run {
             in_flight: ti_vec![0; targets.len()],
             canaries: Canaries::of(&targets),
             is_stored: false,
+            progress_at: Timestamp::default(),
             candidate_counts,
             case_index: plan
                 .cases
@@ -238,7 +246,12 @@ impl Run {
             let counts: Vec<_> =
                 counts.iter().map(|(outcome, n)| format!("{n} {outcome}")).collect();
             let message = format!("{}: {}", self.summary.title, counts.join(", "));
-            cx.record_event(node, device, EventKind::Tested, message).run = Some(id);
+            cx.emit(Signal::Tested {
+                run: id,
+                node: node.clone(),
+                device: device.clone(),
+                message,
+            });
             cx.emit(Signal::MayVacate(id, node.clone()));
         }
         if self.unfinished.is_empty() {
@@ -306,7 +319,7 @@ impl Run {
             Verdict::Incomplete
         });
         summary.state = summary.ending.take().unwrap_or(RunState::Finished);
-        summary.ended = Some(cx.now);
+        (summary.ended, summary.load) = (Some(cx.now), None);
         cx.emit(Signal::RunEnded(summary.id));
         // What its node-wide cases had reserved is free again.
         cx.emit(Signal::WakeRun(summary.id));

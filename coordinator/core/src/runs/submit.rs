@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use gpufarm_model::bounds::QUEUED_RUNS;
 use gpufarm_model::{
-    Attempt, CaseName, Catalogue, Counts, Coverage, NodeName, Params, Profile, Purpose, Quota,
-    Reason, Refusal, RunId, RunRequest, RunState, RunSummary, Scope, Seed, Setup, Shortfall,
-    Unmatched,
+    Attempt, CaseName, Catalogue, Counts, Coverage, DeviceFilter, LoadProgress, NodeName, Params,
+    Profile, Purpose, Quota, Reason, Refusal, RunId, RunRequest, RunState, RunSummary, Scope, Seed,
+    Setup, Shortfall, Unmatched,
 };
 use typed_index_collections::{TiVec, ti_vec};
 
@@ -91,6 +91,7 @@ impl Runs {
             request.replay_of.is_some() || rerun.is_some_and(|rerun| !rerun.has_duration);
         let duration = selection.duration.or(duration.filter(|_| !is_replay));
         check(&request, duration, &nodes)?;
+        check_models(cases.iter().flat_map(|case| &case.only).chain([&filter.devices]), fleet)?;
         if let Some(unused) = filter.labels.unused_value(fleet.records().map(|it| &it.labels)) {
             return Err(Refusal::NoSuchLabels(unused.to_string()));
         }
@@ -140,6 +141,7 @@ impl Runs {
             diagnoses: Vec::new(),
             bad_paths: Vec::new(),
             fabric_nodes: cases.iter().any(|case| case.is_surveyed()).then_some(0),
+            load: duration.map(|_| LoadProgress::default()),
             pruning: None,
         };
         let nothing = if nodes.is_empty() { Shortfall::NoNode } else { Shortfall::NoDevice };
@@ -206,7 +208,7 @@ fn select<'a>(request: &RunRequest, fleet: &'a Fleet, cx: &Context) -> Vec<Selec
     let is_selected = |record: &&NodeRecord| {
         let may_return = !record.transient || record.expected.is_some();
         let is_expected = record.is_expected() && (may_return || fleet.is_connected(&record.name));
-        (is_expected || !filter.names.is_empty()) && filter.admits(&record.name, &record.labels)
+        (is_expected || !filter.names.is_empty()) && record.is_picked_by(filter)
     };
     let selected = |record: &'a NodeRecord| SelectedNode {
         record,
@@ -256,6 +258,16 @@ fn check(
         return Err(Refusal::CanaryWithOnce);
     }
     Ok(())
+}
+
+/// A slip in a model's name would skip its nodes or its cases unseen.
+fn check_models<'a>(
+    mut wanted: impl Iterator<Item = &'a DeviceFilter>,
+    fleet: &Fleet,
+) -> Result<(), Refusal> {
+    let devices = || fleet.records().flat_map(NodeRecord::devices);
+    let slip = wanted.find(|it| !it.is_empty() && !devices().any(|device| it.admits(device)));
+    slip.map_or(Ok(()), |filter| Err(Refusal::NoSuchModel(filter.clone())))
 }
 
 /// The one result of a node or device whose cells cannot even be listed.

@@ -249,7 +249,7 @@ pub(crate) fn partners(
 /// run may not use the node, or has skipped the case there.
 fn partner(node: &NodeRecord, run: &Run, case: CaseIndex, fleet: &Fleet) -> Option<(bool, Member)> {
     let (request, selection) = (&run.plan.cases[case], &run.plan.selection);
-    let is_selected = node.is_in_service() && run.plan.nodes.admits(&node.name, &node.labels);
+    let is_selected = node.is_in_service() && node.is_picked_by(&run.plan.nodes);
     let spec = fleet.catalogue_of(node).filter(|_| is_selected)?.get(&request.name)?;
     let queues = || run.targets_on(&node.name).flat_map(|target| &target.queues);
     let has = |outcome| queues().any(|queue| queue.outcome(case) == Some(outcome));

@@ -9,6 +9,7 @@ mod groups;
 mod health;
 mod metrics;
 mod occupancy;
+mod operating;
 mod pacing;
 mod parts;
 mod planning;

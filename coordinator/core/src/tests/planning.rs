@@ -97,7 +97,7 @@ fn a_case_that_an_agent_lacks_is_not_run() {
 fn labels_and_devices_narrow_a_run_and_must_match_something() {
     let rack = |value: &str| Labels::from([("rack".into(), value.into())]);
     let in_rack = |value| RunRequest {
-        nodes: NodeFilter { labels: rack(value).into_iter().collect(), names: [].into() },
+        nodes: NodeFilter { labels: rack(value).into_iter().collect(), ..NodeFilter::default() },
         ..suite("sort/a")
     };
     let on_device = |id: &str| {

@@ -1,7 +1,10 @@
 //! Gathers what charts and metrics show from the evidence. Nothing here bears on a verdict.
 
+use std::collections::BTreeMap;
+
 use gpufarm_model::{
-    Burn, Device, DeviceId, Distribution, GpuCounts, Limits, NodeName, PeerGroup, Point, Rank,
+    BoardEvent, Burn, Device, DeviceId, Distribution, GpuCounts, Limits, NodeName, PeerGroup,
+    Point, Rank, Trend, TrendPoint,
 };
 
 use typed_index_collections::{TiVec, ti_vec};
@@ -34,6 +37,42 @@ impl NodeFacts {
     pub fn burn(&self, device: &DeviceId) -> Option<&Burn> {
         self.evidence.of(device).burn.as_ref()
     }
+}
+
+/// A board's metrics, from the events of its history, which come oldest first.
+pub fn trends<'a>(
+    knowledge: &Knowledge,
+    device: &DeviceId,
+    events: impl Iterator<Item = &'a BoardEvent>,
+) -> Vec<Trend> {
+    let mut points = BTreeMap::<_, (_, Vec<_>)>::new();
+    for event in events {
+        for &(index, value) in &event.measures {
+            let Some((series, _)) = knowledge.baselines.get(SeriesIndex(index)) else { continue };
+            let key = (
+                knowledge.variants.name(series.variant),
+                series.variant,
+                series.backend,
+                &series.metric,
+            );
+            let point =
+                TrendPoint { at: event.at, value: value.into(), driver: series.driver.clone() };
+            points.entry(key).or_insert((series, Vec::new())).1.push(point);
+        }
+    }
+    let trends = points.into_iter().filter_map(|((case, ..), (series, points))| {
+        Some(Trend {
+            device: device.clone(),
+            case: case?.clone(),
+            params: knowledge.variants.params(series.variant),
+            backend: series.backend,
+            metric: series.metric.clone(),
+            unit: series.unit.clone(),
+            better: series.better,
+            points,
+        })
+    });
+    trends.collect()
 }
 
 /// Every figure that the nodes' devices have. With a `subject`, just those that its devices have,

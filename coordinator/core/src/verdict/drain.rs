@@ -3,13 +3,36 @@
 use std::fmt;
 use std::time::Duration;
 
-use gpufarm_model::{Finding, FindingCode, Health, NodeHealth, Timestamp};
+use gpufarm_model::{Finding, FindingCode, Health, NodeHealth, ResultId, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use crate::evidence::Fault;
 use crate::{HookState, NodeFacts};
 
 /// How long a drain waits to hear whether a failure is the software's.
 const TRIAGE_WAIT: Duration = Duration::from_secs(900);
+
+const FAILURES_KEPT: usize = 8;
+
+/// What a node must make good before it goes back into service.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probation {
+    /// When it went bad. Earlier passes do not count.
+    pub since: Timestamp,
+    /// What it has failed since then. A `clear` does not forget these.
+    failures: Vec<ResultId>,
+}
+
+impl Probation {
+    /// The failures whose runs' profiles it must pass: all that have not proved to be the software's.
+    pub fn failures(&self, health: &NodeHealth) -> Vec<ResultId> {
+        let reasons = health.reasons().into_iter().map(|(_, finding)| finding);
+        let excused = Vec::from_iter(
+            reasons.filter(|it| it.code == FindingCode::SoftwareFault).flat_map(|it| it.result),
+        );
+        self.failures.iter().copied().filter(|id| !excused.contains(id)).collect()
+    }
+}
 
 /// The urgent ones first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +68,7 @@ pub struct DrainState {
     /// The state, leaving out the failures that triage may yet excuse.
     certain: Health,
     /// It is not on hold, and nothing stands against it that is its own.
-    may_resume: bool,
+    pub may_resume: bool,
 }
 
 impl DrainState {
@@ -81,13 +104,36 @@ impl DrainPolicy {
         ((fleet as f64 * self.max_drained_share + 1e-9) as usize).max(1)
     }
 
+    pub fn is_bad(self, DrainState { certain, .. }: DrainState) -> bool {
+        certain == Health::Unhealthy || (certain == Health::Degraded && self.drain_degraded)
+    }
+
+    /// A node is on probation from when it goes bad until it is back in service.
+    pub fn probation(
+        self,
+        drain_state: DrainState,
+        earlier: Option<&Probation>,
+        health: &NodeHealth,
+        now: Timestamp,
+    ) -> Option<Probation> {
+        let mut probation =
+            earlier.cloned().unwrap_or(Probation { since: now, failures: Vec::new() });
+        let faults = health.reasons().into_iter().filter(|(_, it)| it.state > Health::Unknown);
+        for result in faults.flat_map(|(_, finding)| finding.result) {
+            if !probation.failures.contains(&result) && probation.failures.len() < FAILURES_KEPT {
+                probation.failures.push(result);
+            }
+        }
+        let HookState { drained, is_pending, .. } = drain_state.told;
+        (self.is_bad(drain_state) || drained || is_pending).then_some(probation)
+    }
+
     /// The action that is due, and what will then have been told. A node is resumed only if it was
     /// drained from here, and is `healthy` but for the software's faults. After a call that is
     /// still pending, whichever of the two fits the node now is repeated.
     pub fn next(self, drain_state: DrainState, may_drain: bool) -> Option<(Action, HookState)> {
-        let DrainState { state, told, certain, may_resume } = drain_state;
-        let is_bad =
-            certain == Health::Unhealthy || (certain == Health::Degraded && self.drain_degraded);
+        let (DrainState { state, told, may_resume, .. }, is_bad) =
+            (drain_state, self.is_bad(drain_state));
         let done = |drained| HookState { state, drained, is_pending: false };
         let may_be_in_service = !told.drained || told.is_pending;
         if is_bad && may_be_in_service && (may_drain || told.drained) {

@@ -1,5 +1,6 @@
 //! What changed between two runs, device by device.
 
+mod shifts;
 mod side;
 #[cfg(test)]
 mod tests;
@@ -8,21 +9,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Backend, Better, CaseName, Catalogue, DeviceId, NodeName, Outcome, ResultId, RunSummary,
-    format_number, hostlist,
+    Backend, CaseName, Catalogue, DeviceId, NodeName, Outcome, ResultId, RunSummary, format_number,
+    hostlist,
 };
 use serde::Serialize;
 
+use self::shifts::{FleetShift, Shift};
 pub use self::side::Side;
 use self::side::{Board, Rounds, Test};
-use crate::export::{median, or_empty};
+use crate::export::or_empty;
 use crate::runs;
-use crate::text::{Painted, Table, bold, or_dash, safe, say, short};
+use crate::text::{Painted, Table, bold, change, or_dash, safe, say, short};
 
 #[derive(Serialize)]
 struct DiffJson<'a> {
     before: runs::RunJson<'a>,
     after: runs::RunJson<'a>,
+    shifts: &'a [FleetShift<'a>],
     devices: Vec<DeviceJson<'a>>,
 }
 
@@ -124,7 +127,10 @@ struct DeviceDiff<'a> {
     only: [BTreeSet<&'a CaseName>; 2],
 }
 
-pub struct Diff<'a>(Vec<DeviceDiff<'a>>);
+pub struct Diff<'a> {
+    shifts: Vec<FleetShift<'a>>,
+    devices: Vec<DeviceDiff<'a>>,
+}
 
 impl<'a> Diff<'a> {
     /// A shift in speed counts from `min`, as a share of the first run's.
@@ -134,12 +140,20 @@ impl<'a> Diff<'a> {
             let boards = sides.each_ref().map(|side| side.boards.get(device));
             DeviceDiff::new(device, boards, catalogue, min)
         };
-        Self(devices.into_iter().map(compare).collect())
+        Self {
+            shifts: shifts::of_fleet(sides, catalogue),
+            devices: devices.into_iter().map(compare).collect(),
+        }
     }
 
     pub fn json<'s>(&'s self, [before, after]: &'s [RunSummary; 2]) -> impl Serialize {
-        let devices = self.0.iter().map(DeviceDiff::json).collect();
-        DiffJson { before: runs::json(before), after: runs::json(after), devices }
+        let devices = self.devices.iter().map(DeviceDiff::json).collect();
+        DiffJson {
+            before: runs::json(before),
+            after: runs::json(after),
+            shifts: &self.shifts,
+            devices,
+        }
     }
 
     pub fn text(&self, both: &[RunSummary; 2]) -> String {
@@ -148,8 +162,12 @@ impl<'a> Diff<'a> {
             let verdict = run.verdict.map_or("unfinished".into(), Painted::painted);
             say!(text, "{}: {verdict}", runs::heading(run));
         }
+        if !self.shifts.is_empty() {
+            say!(text, "\n{}", bold("The fleet's median shift"));
+            text += &shifts::table(&self.shifts);
+        }
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for device in self.0.iter().filter(|d| d.compared > 0 || !d.changes.is_empty()) {
+        for device in self.devices.iter().filter(|d| d.compared > 0 || !d.changes.is_empty()) {
             groups.entry((device.compared == 0, &device.versions)).or_default().push(device);
         }
         for ((is_uncompared, versions), devices) in groups {
@@ -164,7 +182,8 @@ impl<'a> Diff<'a> {
         }
         say!(text);
         for (side, run) in both.iter().enumerate() {
-            let devices: Vec<_> = self.0.iter().filter(|d| !d.only[side].is_empty()).collect();
+            let devices: Vec<_> =
+                self.devices.iter().filter(|d| !d.only[side].is_empty()).collect();
             let cases: BTreeSet<_> = devices.iter().flat_map(|d| &d.only[side]).collect();
             let Some(first) = cases.first() else { continue };
             let (cases, places) = (counted(cases.len(), "case"), places(&devices));
@@ -174,9 +193,9 @@ impl<'a> Diff<'a> {
                 "Judged only in run {run}, or with other parameters: {cases} such as {first}, on {places}."
             );
         }
-        let all: Vec<_> = self.0.iter().flat_map(|d| &d.changes).map(|c| c.kind).collect();
+        let all: Vec<_> = self.devices.iter().flat_map(|d| &d.changes).map(|c| c.kind).collect();
         let count = |kind| all.iter().filter(|&&own| own == kind).count();
-        match self.0.iter().map(|device| device.compared).sum() {
+        match self.devices.iter().map(|device| device.compared).sum() {
             0usize => say!(text, "The runs have no case of a device in common."),
             compared => say!(
                 text,
@@ -243,7 +262,7 @@ impl<'a> DeviceDiff<'a> {
             match before.zip(after) {
                 Some(both) => {
                     diff.compared += 1;
-                    diff.changes.extend(shifts(test, both, catalogue, min));
+                    diff.changes.extend(changes_in_speed(test, both, catalogue, min));
                 }
                 None => _ = diff.only[usize::from(after.is_some())].insert(&test.case),
             }
@@ -283,32 +302,24 @@ impl<'a> DeviceDiff<'a> {
     }
 }
 
-/// Each side's figure is the median of its rounds.
-fn shifts<'a>(
+fn changes_in_speed<'a>(
     test: &'a Test,
-    (before, after): (&Rounds, &Rounds),
+    (earlier, later): (&Rounds, &Rounds),
     catalogue: &Catalogue,
     min: f64,
 ) -> Vec<Change<'a>> {
-    let metrics = catalogue.get(&test.case).into_iter().flat_map(|case| &case.metrics);
-    let shifts = metrics.filter_map(|metric| {
-        let [old, new] = [before, after].map(|rounds| median(rounds.figures.get(&metric.name)?));
-        let (old, new) = old.zip(new)?;
-        let relative = match metric.better {
-            Better::Higher => new / old,
-            Better::Lower => old / new,
-            Better::Neither => return None,
-        };
+    let describe = |Shift { metric, before, after, relative }| {
         let percent =
-            relative.is_finite().then(|| format!(", speed {:+.1}%", (relative - 1.0) * 100.0));
-        let (old, new, percent) = (format_number(old), format_number(new), or_empty(percent));
-        ((relative - 1.0).abs() >= min).then(|| Change {
+            or_empty(relative.is_finite().then(|| format!(", speed {}", change(relative))));
+        let [before, after] = [before, after].map(format_number);
+        Change {
             kind: if relative < 1.0 { Kind::Slower } else { Kind::Faster },
             test,
-            result: after.result,
-            detail: format!("{} {old} -> {new} {}{percent}", metric.name, metric.unit),
+            result: later.result,
+            detail: format!("{} {before} -> {after} {}{percent}", metric.name, metric.unit),
             relative: Some(relative),
-        })
-    });
-    shifts.collect()
+        }
+    };
+    let all = shifts::of_device(test, [earlier, later], catalogue).into_iter();
+    all.filter(|it| (it.relative - 1.0).abs() >= min).map(describe).collect()
 }

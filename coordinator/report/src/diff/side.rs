@@ -28,6 +28,7 @@ pub(super) struct Rounds {
 #[derive(Debug, Default)]
 pub(super) struct Board {
     pub node: Option<NodeName>,
+    pub model: String,
     pub versions: BTreeMap<String, BTreeSet<String>>,
     pub tests: BTreeMap<Rc<Test>, Rounds>,
 }
@@ -47,6 +48,7 @@ impl Side {
         let Some(setup) = attempt.setup.as_ref().filter(|_| counts) else { return };
         let board = self.boards.entry(setup.device.clone()).or_default();
         board.node.clone_from(&result.node);
+        board.model.clone_from(&setup.model);
         for (name, version) in [
             ("driver".into(), setup.driver.clone()),
             ("VBIOS".into(), or_dash(setup.vbios.as_ref())),

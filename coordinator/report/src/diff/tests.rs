@@ -3,6 +3,8 @@ use gpufarm_model::{CaseResult, CaseSpec, Family, MetricSpec, Params, Purpose, S
 
 use serde_json::{Value, json};
 
+use gpufarm_model::Better;
+
 use super::*;
 use crate::export::tests::result;
 
@@ -25,7 +27,7 @@ fn compare(runs: [Vec<CaseResult>; 2]) -> Value {
         results.into_iter().for_each(|result| side.add(result));
         side
     });
-    json!(Diff::new(&sides, &Catalogue { cases: vec![case] }, 0.05).0[0].json())
+    json!(Diff::new(&sides, &Catalogue { cases: vec![case] }, 0.05).devices[0].json())
 }
 
 fn kinds(device: &Value) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use gpufarm_model::{
     DeviceHealth, DeviceId, Finding, Gauge, Health, Host, Labels, MetricValue, NodeHealth,
-    NodeName, Outcome,
+    NodeName, Outcome, Service,
 };
 use serde::{Serialize, Serializer};
 
@@ -43,6 +43,7 @@ pub(crate) struct Node<'a> {
     connected: bool,
     last_seen: Option<String>,
     hold: Option<NoteJson<'a>>,
+    service: Option<&'a Service>,
     labels: &'a Labels,
     reasons: Vec<Reason<'a>>,
     notices: &'a [Finding],
@@ -86,6 +87,7 @@ pub(crate) fn node(node: &NodeHealth, is_brief: bool) -> Node<'_> {
         connected: node.connected,
         last_seen: node.last_seen.map(|at| at.to_string()),
         hold: node.hold.as_ref().map(NoteJson::from),
+        service: node.service.as_ref(),
         labels: &node.labels,
         reasons: reasons
             .map(|(device, finding)| Reason { finding, device: device.map(|device| &device.id) })

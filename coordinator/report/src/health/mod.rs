@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpufarm_model::text::counted;
 use gpufarm_model::{
     BoardReading, DeviceHealth, DeviceKind, Finding, FindingCode, Gauge, Health, MetricValue,
-    NodeHealth, NodeName, Remedy, Timestamp, format_duration, format_number, hostlist,
+    NodeHealth, NodeName, Outcome, Remedy, Service, ServiceState, SuiteStatus, Timestamp,
+    format_duration, format_number, hostlist,
 };
 
 pub use self::json::json;
@@ -34,6 +35,7 @@ pub fn node(node: &NodeHealth, now: Timestamp) -> String {
     node.hold
         .iter()
         .for_each(|hold| say!(text, "  on hold since {}  {}", hold.since, safe(&hold.reason)));
+    service(node).iter().for_each(|line| say!(text, "  {line}"));
     text += &reasons(node);
     for notice in &node.notices {
         say!(text, "  notice: {} {}", tag(notice), safe(&notice.message));
@@ -60,6 +62,34 @@ pub fn node(node: &NodeHealth, now: Timestamp) -> String {
     text
 }
 
+/// Where the node stands with the site's scheduler, unless it is simply in service.
+pub(crate) fn service(node: &NodeHealth) -> Option<String> {
+    let Service { state, profile } = node.service.as_ref()?;
+    Some(match state {
+        ServiceState::Drained => "drained".into(),
+        ServiceState::AwaitsPass => {
+            format!("drained until it passes {}", safe(profile.as_deref().unwrap_or_default()))
+        }
+        ServiceState::DrainWithheld => {
+            "still in service, since max_drained_share lets no more nodes be drained".into()
+        }
+        ServiceState::DrainFailed => {
+            "still in service, since the drain command failed, as the coordinator's log says".into()
+        }
+    })
+}
+
+/// The nodes of each standing with the scheduler.
+pub(crate) fn services<'a>(
+    nodes: impl Iterator<Item = &'a NodeHealth>,
+) -> BTreeMap<String, Vec<&'a NodeName>> {
+    let mut all = BTreeMap::<_, Vec<_>>::new();
+    for node in nodes {
+        service(node).into_iter().for_each(|line| all.entry(line).or_default().push(&node.name));
+    }
+    all
+}
+
 /// A finding's code, with what triage made of it.
 pub(crate) fn tag(finding: &Finding) -> String {
     let class = finding.triage.filter(|_| finding.code != FindingCode::SoftwareFault);
@@ -70,28 +100,47 @@ pub(crate) fn tag(finding: &Finding) -> String {
     ))
 }
 
+/// The nodes that have findings of one kind.
+pub(crate) struct Cause<'a> {
+    /// That of the first node.
+    pub finding: &'a Finding,
+    first: &'a NodeName,
+    pub nodes: BTreeSet<&'a NodeName>,
+    has_one_message: bool,
+}
+
+impl<'a> Cause<'a> {
+    pub fn all(
+        findings: impl Iterator<Item = (&'a NodeName, &'a Finding)>,
+    ) -> impl Iterator<Item = Self> {
+        let mut causes = BTreeMap::new();
+        for (first, finding) in findings {
+            let new = Self { finding, first, nodes: BTreeSet::new(), has_one_message: true };
+            let cause = causes.entry((finding.code, finding.triage)).or_insert(new);
+            cause.nodes.insert(first);
+            cause.has_one_message &= cause.finding.message == finding.message;
+        }
+        causes.into_values()
+    }
+
+    pub fn message(&self) -> String {
+        let message = safe(&self.finding.message);
+        match self.has_one_message || self.nodes.len() == 1 {
+            true => message,
+            false => format!("{message} (on {}; the others are similar)", self.first),
+        }
+    }
+}
+
 /// Findings, each with its node, grouped by cause.
 pub(crate) fn causes<'a>(findings: impl Iterator<Item = (&'a NodeName, &'a Finding)>) -> String {
-    let mut causes = BTreeMap::<_, (&Finding, BTreeSet<&NodeName>)>::new();
-    for (node, finding) in findings {
-        causes
-            .entry((finding.code, finding.triage))
-            .or_insert((finding, BTreeSet::new()))
-            .1
-            .insert(node);
-    }
     let mut text = String::new();
-    for (finding, names) in causes.into_values() {
-        let first = names.first().map(ToString::to_string).unwrap_or_default();
-        let (example, all) = (
-            if names.len() > 1 { format!("on {first}, for one, ") } else { String::new() },
-            hostlist::fold(names),
-        );
-        say!(text, "  {} {all}: {example}{}", tag(finding), safe(&finding.message));
-        let action = finding
-            .action
-            .replace(&format!("--nodes {first}"), &format!("--nodes {}", quoted(&all)));
-        say!(text, "    -> {}", safe(&action));
+    for cause in Cause::all(findings) {
+        let (finding, all) = (cause.finding, hostlist::fold(cause.nodes.iter().copied()));
+        say!(text, "  {} {all}: {}", tag(finding), cause.message());
+        let [first, all] =
+            [cause.first.to_string(), quoted(&all)].map(|it| format!("--nodes {it}"));
+        say!(text, "    -> {}", safe(&finding.action.replace(&first, &all)));
     }
     text
 }
@@ -163,30 +212,61 @@ fn identity(node: &NodeHealth) -> Option<Table> {
     (!node.devices.is_empty()).then_some(table)
 }
 
+/// The suites that test the runtime more than the board.
+pub const CONFORMANCE_SUITES: [&str; 5] = ["hostcall", "nonuniform", "printf", "rng", "sort"];
+
+/// A node's suites, as the columns of a table.
+pub(crate) struct SuiteColumns<'a> {
+    pub names: BTreeSet<&'a str>,
+    /// The conformance suites share one column, since none of them has a problem.
+    is_folded: bool,
+}
+
+impl<'a> SuiteColumns<'a> {
+    pub fn of(node: &'a NodeHealth) -> Self {
+        let all = || node.devices.iter().flat_map(|it| &it.suites);
+        let is_folded =
+            !all().any(|it| it.outcome.is_problem() && CONFORMANCE_SUITES.contains(&&*it.suite));
+        Self { names: all().map(|it| Self::name(it, is_folded)).collect(), is_folded }
+    }
+
+    fn name(status: &SuiteStatus, is_folded: bool) -> &str {
+        if is_folded && CONFORMANCE_SUITES.contains(&&*status.suite) {
+            "conformance"
+        } else {
+            &status.suite
+        }
+    }
+
+    /// A folded column shows its oldest pass.
+    pub fn cell<'d>(&self, device: &'d DeviceHealth, name: &str) -> Option<&'d SuiteStatus> {
+        let own = device.suites.iter().filter(|it| Self::name(it, self.is_folded) == name);
+        own.min_by_key(|it| (it.outcome != Outcome::Pass, it.at))
+    }
+}
+
 fn suites(node: &NodeHealth, now: Timestamp) -> Option<Table> {
-    let names: BTreeSet<_> =
-        node.devices.iter().flat_map(|d| &d.suites).map(|s| s.suite.as_str()).collect();
-    let header = ["outcome, age"].into_iter().chain(names.iter().copied());
+    let columns = SuiteColumns::of(node);
+    let header = ["outcome, age"].into_iter().chain(columns.names.iter().copied());
     let header: Vec<_> = header.map(str::to_uppercase).collect();
     let mut table = Table::new(&header.iter().map(String::as_str).collect::<Vec<_>>());
     for health in &node.devices {
-        let cell = |name: &&str| match health.suites.iter().find(|status| status.suite == *name) {
-            Some(status) => {
+        let cell = |name: &&str| {
+            columns.cell(health, name).map_or("-".into(), |status| {
                 let age = ago(status.at, now);
                 format!(
                     "{} {}",
                     status.outcome.painted(),
                     age.split(' ').next().unwrap_or_default()
                 )
-            }
-            None => "-".into(),
+            })
         };
         table.row([
             short(&health.device.id).into(),
-            names.iter().map(cell).collect::<Vec<_>>().join("\t"),
+            Vec::from_iter(columns.names.iter().map(cell)).join("\t"),
         ]);
     }
-    (!names.is_empty()).then_some(table)
+    (!columns.names.is_empty()).then_some(table)
 }
 
 /// For each suite, the figure in which the device is farthest behind its peers.
@@ -299,6 +379,9 @@ pub fn fleet(nodes: &[NodeHealth]) -> String {
         text += &causes(findings.filter(|(_, finding)| finding.state == state));
     }
     text += &notices(nodes.iter().map(|node| (&node.name, &node.notices)));
+    for (line, names) in services(nodes.iter()) {
+        say!(text, "\n{line}: {}", hostlist::fold(names));
+    }
     let held: Vec<_> =
         nodes.iter().filter(|node| node.hold.is_some()).map(|node| &node.name).collect();
     if !held.is_empty() {

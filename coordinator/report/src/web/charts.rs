@@ -1,10 +1,10 @@
 //! Small charts, as inline SVG.
 
-use gpufarm_model::{Better, Counts, Distribution, Point, Rank, format_number};
+use gpufarm_model::{Better, Counts, Distribution, Point, Rank};
 use maud::{Markup, html};
 
 use crate::export::median;
-use crate::text::short;
+use crate::text::{short, with_unit};
 
 /// A bar of a run's cells, with each outcome's share. Even one failure in millions shows.
 pub fn bar(counts: &Counts, cells: u64) -> Markup {
@@ -56,15 +56,8 @@ impl<'a> Spread<'a> {
         format!("{:.0}%", self.speed(value) * 100.0)
     }
 
-    /// As in `2.9 TB/s`, or `18.2G keys/s`.
     pub fn figure(&self, value: f64) -> String {
-        let (figure, unit) = (format_number(value), crate::text::safe(&self.of.unit));
-        let digits = figure.trim_end_matches(char::is_alphabetic);
-        if unit.len() <= 3 || unit.starts_with(char::is_uppercase) {
-            format!("{digits} {}{unit}", &figure[digits.len()..])
-        } else {
-            format!("{figure} {unit}")
-        }
+        with_unit(value, &self.of.unit)
     }
 
     /// What lies beyond the axis is put at its end.

@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::{
-    DeviceKind, Finding, GpuCounts, Health, NodeHealth, NodeName, Remedy, RunSummary, StrEnum,
+    DeviceKind, Finding, GpuCounts, Health, NodeHealth, NodeName, Remedy, RunSummary, Service,
+    StrEnum,
 };
 use maud::{Markup, html};
 
 use super::{FleetQuery, Page, Section, many, map, natural, run};
+use crate::health::services;
 use crate::html::{Medium, badge, grouped, prose};
 use crate::text::safe;
 
@@ -32,9 +34,18 @@ pub fn page(fleet: &[Member], active: &[RunSummary], query: &FleetQuery) -> Page
         fleet.iter().flat_map(|(node, _)| node.labels.keys()).map(|key| &**key).collect();
     let group = query.group.as_deref().unwrap_or("rack");
     let group = keys.contains(group).then_some(group);
+    let is_undrained =
+        |node: &&NodeHealth| node.service.as_ref().is_some_and(Service::is_undrained);
     let content = html! {
         h1.unseen { "Fleet" }
         (counts(&scope, query))
+        @for (standing, nodes) in services(scope.iter().map(|(node, _)| node).filter(is_undrained)) {
+            p.card.verdict.unhealthy role="alert" {
+                b { (many(nodes.len(), "bad node")) } " " (standing) ": "
+                @for node in nodes.iter().take(NODES_PER_CAUSE) { (Medium::Dashboard.node(node)) " " }
+                @if nodes.len() > NODES_PER_CAUSE { "and more, which " code { "farmctl health" } " lists" }
+            }
+        }
         div.split {
             section.card aria-label="Map" {
                 header { h2 { (many(shown.len(), "node")) } (filters_in_force(query)) (map::legend()) }

@@ -1,7 +1,7 @@
-//! Prometheus's text format. A node has twelve series at most, however many parts it has. Every
-//! label's value is a name or a word of ours, so none needs escaping.
+//! Prometheus's text format. A node has thirteen series at most, however many parts it has, and one
+//! for each kind of finding.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use gpufarm_model::{
 };
 
 use super::fleet::Member;
+use crate::text::safe;
 
 pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -84,6 +85,7 @@ pub fn of_leader(
 ) -> String {
     let mut out = Exposition::of_coordinator(true);
     nodes(&mut out, fleet, now);
+    findings_and_labels(&mut out, fleet);
     totals(&mut out, fleet);
     out.gauge("runs", "Runs that have not ended.").each(
         "state",
@@ -140,6 +142,48 @@ fn nodes(out: &mut Exposition, fleet: &[Member], now: Timestamp) {
         .per_node(fleet, |(node, _)| age(node.last_seen));
 }
 
+/// Each code among the node's reasons and notices, with the worst state that it has.
+fn codes(node: &NodeHealth) -> BTreeMap<FindingCode, Health> {
+    let reasons = node.reasons().into_iter().map(|(_, finding)| finding);
+    reasons.chain(&node.notices).rev().map(|finding| (finding.code, finding.state)).collect()
+}
+
+fn findings_and_labels(out: &mut Exposition, fleet: &[Member]) {
+    out.gauge("node_finding", "1 for each code among the reasons for the node's state.");
+    for (node, _) in fleet {
+        for (code, state) in codes(node).into_iter().filter(|&(_, state)| state > Health::Healthy) {
+            out.sample(
+                format_args!("{{node=\"{}\",code=\"{code}\",state=\"{state}\"}}", node.name),
+                1,
+            );
+        }
+    }
+    out.gauge("node_service", "1 if the node is drained or should be: drained, awaits_pass, drain_withheld or drain_failed.");
+    for (node, service) in fleet.iter().filter_map(|(node, _)| Some((node, node.service.as_ref()?)))
+    {
+        out.sample(format_args!("{{node=\"{}\",state=\"{}\"}}", node.name, service.state), 1);
+    }
+    out.gauge(
+        "node_labels",
+        "Always 1. Each of the node's labels is a label_KEY, to join other series with.",
+    );
+    for (node, _) in fleet {
+        let name = |key: &String| key.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let labels = BTreeMap::from_iter(node.labels.iter().map(|(key, value)| (name(key), value)));
+        let pair = |(key, value): (String, &String)| {
+            format!(",label_{key}=\"{}\"", safe(value).replace('\\', r"\\").replace('"', "\\\""))
+        };
+        out.sample(
+            format_args!(
+                "{{node=\"{}\"{}}}",
+                node.name,
+                String::from_iter(labels.into_iter().map(pair))
+            ),
+            1,
+        );
+    }
+}
+
 fn totals(out: &mut Exposition, fleet: &[Member]) {
     let nodes = || fleet.iter().map(|(node, _)| node);
     out.gauge("nodes", "Nodes by state of health.")
@@ -157,11 +201,7 @@ fn totals(out: &mut Exposition, fleet: &[Member]) {
                 .count()
         },
     );
-    let codes = |node: &NodeHealth| -> BTreeSet<_> {
-        let reasons = node.reasons().into_iter().map(|(_, finding)| finding);
-        reasons.chain(&node.notices).map(|finding| finding.code).collect()
-    };
-    let found: Vec<_> = nodes().flat_map(codes).collect();
+    let found: Vec<_> = nodes().flat_map(|node| codes(node).into_keys()).collect();
     out.gauge("nodes_with_finding", "Nodes that have a finding of each code.").each(
         "code",
         FindingCode::ALL,

@@ -3,6 +3,7 @@
 //! The pages are whole without their script, and have no inline style, so that the content security
 //! policy can forbid both.
 
+pub mod acceptance;
 mod charts;
 pub mod fabric;
 mod figures;
@@ -17,6 +18,7 @@ pub mod run;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod trends;
 
 use std::sync::LazyLock;
 
@@ -45,14 +47,16 @@ enum Section {
     Fabric,
     Runs,
     Performance,
+    Acceptance,
 }
 
 impl Section {
-    const ALL: [(Self, &str, &str); 4] = [
+    const ALL: [(Self, &str, &str); 5] = [
         (Self::Fleet, "/", "Fleet"),
         (Self::Fabric, "/fabric", "Fabric"),
         (Self::Runs, "/runs", "Runs"),
         (Self::Performance, "/performance", "Performance"),
+        (Self::Acceptance, "/acceptance", "Acceptance"),
     ];
 }
 

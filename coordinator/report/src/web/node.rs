@@ -1,17 +1,17 @@
 //! One node's health report. The state, why, and what to do come first.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpufarm_model::{
     BoardEvent, Burn, DeviceHealth, DeviceId, Distribution, Gauge, GpuCounts, Health, HistoryKey,
-    Host, NodeHealth, Peak, PortHealth, Rank, Timestamp, format_bit_rate, format_duration,
+    Host, NodeHealth, Peak, PortHealth, Rank, Timestamp, Trend, format_bit_rate, format_duration,
 };
 use maud::{Markup, html};
 
 use super::charts::Curve;
 use super::{FleetQuery, Page, Section, card, figures, many};
-use crate::health::{gauges, link, merged_reasons};
+use crate::health::{SuiteColumns, gauges, link, merged_reasons, service};
 use crate::html::{Medium, badge, header, prose};
 use crate::parts::{PORT_COLUMNS, host_facts, port_cells};
 use crate::text::{ago, model, or_dash, safe, short};
@@ -26,6 +26,7 @@ pub struct NodePage {
     /// With this node's devices named.
     pub figures: Vec<Distribution>,
     pub burns: BTreeMap<DeviceId, Burn>,
+    pub trends: Vec<Trend>,
     /// Its own latest and its devices', newest first.
     pub events: Vec<(HistoryKey, BoardEvent)>,
 }
@@ -37,13 +38,14 @@ pub fn page(dossier: &NodePage, now: Timestamp) -> Page {
         @if !node.devices.is_empty() {
             (card("Suites", "the worst failure that stands, or else the latest pass", &suites(node, now)))
             div #figures { @for group in figures::by_group(&dossier.figures) { (peers(node, group)) } }
+            (super::trends::trends(&dossier.trends))
             (burns(dossier, now))
             (card("Boards", "with their latest telemetry", &boards(node)))
         }
         @if !node.ports.is_empty() { (card("Network ports", "with their error counts since the boot", &ports(&node.ports))) }
         @if let Some(own) = &node.host { (card("Host", "", &host(node.product.as_deref(), own))) }
         @if !dossier.events.is_empty() {
-            (card("History", "`farmctl history` has all of a board's, or of the node's own", &history(dossier, now)))
+            (card("History", "`farmctl history` has all of it", &history(dossier, now)))
         }
     };
     Page::new(Section::Fleet, format!("{}: {}", node.name, node.state), content)
@@ -64,7 +66,8 @@ fn verdict(dossier: &NodePage, now: Timestamp) -> Markup {
             }
             @if dossier.is_retired { p.caveat { "It is retired, and no longer part of the fleet." } }
             @if let Some(hold) = &node.hold { p.caveat { "On hold since " (hold.since) " " (safe(&hold.reason)) } }
-            @if node.state == Health::Healthy {
+            @if let Some(service) = service(node) { p.caveat { "It is " (service) "." } }
+            @if node.state == Health::Healthy && node.service.is_none() {
                 p { "Every device has lately passed the quick cases on its present driver. There is nothing to do." }
             }
             @for (subject, finding) in merged_reasons(node) {
@@ -106,8 +109,8 @@ fn name(health: &DeviceHealth) -> Markup {
 }
 
 fn suites(node: &NodeHealth, now: Timestamp) -> Markup {
-    let names: BTreeSet<_> =
-        node.devices.iter().flat_map(|d| &d.suites).map(|s| &*s.suite).collect();
+    let columns = SuiteColumns::of(node);
+    let names = &columns.names;
     let heads = ["Device", "State"].into_iter().chain(names.iter().copied()).chain(["Under load"]);
     html! {
         table.tight {
@@ -116,9 +119,9 @@ fn suites(node: &NodeHealth, now: Timestamp) -> Markup {
                 tr {
                     th scope="row" { (name(health)) }
                     td { (badge(health.state)) }
-                    @for &suite in &names {
+                    @for &suite in names {
                         td {
-                            @match health.suites.iter().find(|status| status.suite == suite) {
+                            @match columns.cell(health, suite) {
                                 Some(status) => {
                                     (badge(status.outcome)) " "
                                     span.faint title=(status.at) { (ago(status.at, now).split(' ').next().unwrap_or_default()) }

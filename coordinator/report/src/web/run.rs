@@ -11,6 +11,7 @@ use super::{Page, Section, Tally, card, charts, many, natural};
 use crate::html::run::{caveats, outline, problem, triage};
 use crate::html::{Medium, badge, counts, grouped, header};
 use crate::problems::Group;
+use crate::runs;
 use crate::text::{ago, safe};
 
 pub const RUNS_PER_PAGE: usize = 50;
@@ -24,16 +25,15 @@ fn standing(run: &RunSummary) -> Markup {
     run.verdict.map_or_else(|| badge(run.state), badge)
 }
 
-/// Cells for a run with a duration are made a round at a time, so its bar is of those so far.
 pub(super) fn progress(run: &RunSummary) -> Markup {
+    let (done, all) = runs::extent(run);
+    // The outcomes so far fill the share of the bar that is done.
+    let length = run.counts.total().max(1).saturating_mul(all) / done.max(1);
     html! {
-        (charts::bar(&run.counts, run.cells))
+        (charts::bar(&run.counts, length))
         p.progress {
             @if run.state == RunState::Queued { "Queued until its devices are free" } @else {
-                span.faint {
-                    (grouped(run.counts.total())) " of " (grouped(run.cells))
-                    @if run.duration.is_some() && run.verdict.is_none() { " so far" }
-                }
+                span.faint { (runs::load(run).unwrap_or_else(|| format!("{} of {}", grouped(done), grouped(all)))) }
                 " " (counts(&run.counts))
             }
         }
@@ -83,6 +83,7 @@ pub fn page(run: &RunSummary, tally: &Tally, is_whole: bool, page: usize) -> Pag
                 nav.exports aria-label="Exports" {
                     span.faint { "Export" }
                     @for (file, name) in EXPORTS { a.chip href={ "/runs/" (run.id) "/" (file) } download { (name) } }
+                    a.chip href={ "/acceptance?run=" (run.id) } { "Acceptance" }
                 }
             }
             (outline(run))

@@ -26,6 +26,7 @@ fn node(name: &str, rack: &str, codes: &[Option<FindingCode>]) -> Member {
         reading: None,
         figures: vec![],
         load: Default::default(),
+        repairs: vec![],
     };
     let devices: Vec<_> = codes.iter().enumerate().map(device).collect();
     let health = NodeHealth {
@@ -38,6 +39,7 @@ fn node(name: &str, rack: &str, codes: &[Option<FindingCode>]) -> Member {
         connected: name != "n2",
         last_seen: Some(Timestamp(0)),
         hold: None,
+        service: None,
         labels: [("rack".into(), rack.into())].into(),
         findings: vec![],
         devices,

@@ -39,6 +39,10 @@ pub(super) fn action(finding: &Finding) -> String {
         CheckSpeed => "check its cooling, power and clock settings, and run the case again",
         ConfirmSlowness => "run the case again with this profile, to confirm it",
         FixFloorModel => "correct the floor's model, or add a floor for this device's",
+        FixProfileModel => "correct the entry's model, or remove the entry",
+        ReturnRepeatOffender => {
+            "return the GPU with the archive from `farmctl evidence`, or `farmctl waive` this"
+        }
         AddFloorForUnits => "add a floor with this device's `units`",
         RunQuick(node) => &format!("run `farmctl submit --nodes {node}`"),
         RunProfile(Some(node)) => &format!("{RUN_PROFILE} and --nodes {node}"),
@@ -168,6 +172,7 @@ fn of_signal(finding: &Finding) -> &'static str {
         }
         FabricSuspect => "run `farmctl submit --suite fabric` on it and two sound nodes",
         BadPath => "have the switches and the cables between them looked at",
+        FailedBefore => "nothing, unless it fails again",
         PastErrors => "nothing, unless they go on",
         UnlikePeers => "nothing, if that is meant",
         HostSetting => "change the setting, if the node runs jobs across nodes",

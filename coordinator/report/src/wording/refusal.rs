@@ -28,6 +28,9 @@ pub fn refusal(refusal: &Refusal) -> String {
         NoSuchDevice(device) => {
             format!("no selected node has a device {}: `farmctl nodes` lists them", quoted(device))
         }
+        NoSuchModel(filter) => {
+            format!("no device of the farm has {filter}: `farmctl nodes` lists each node's")
+        }
         NoSuchCase(case) => {
             format!("no case matches {}: `farmctl suites` lists them", quoted(case))
         }

@@ -26,7 +26,7 @@ fn roles(path: &str) -> Option<&'static [Role]> {
         (
             "gpufarm.v1.Operator",
             "GetRun" | "WatchRun" | "ListRuns" | "ListResults" | "GetResult" | "ListNodes"
-            | "ListCases" | "GetHealth" | "Qualify" | "GetHistory",
+            | "ListCases" | "GetHealth" | "Qualify" | "GetHistory" | "GetTrends",
         ) => READERS,
         (
             "gpufarm.v1.Operator",

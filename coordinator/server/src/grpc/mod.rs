@@ -2,5 +2,6 @@
 
 pub(crate) mod agents;
 pub(crate) mod decode;
+mod histories;
 pub(crate) mod operators;
 pub(crate) mod streams;

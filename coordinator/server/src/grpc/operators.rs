@@ -3,23 +3,23 @@
 use std::time::Duration;
 
 use gpufarm_core::verdict::health::Detail;
-use gpufarm_core::{Event, Rerun, RunPlan};
+use gpufarm_core::{Event, Rerun};
 use gpufarm_model::{
-    AuditAction, AuditEvent, History, NodeFilter, Outcome, QualifyRequest, ResultFilter, ResultId,
-    RunId, RunRequest, RunUpdate,
+    AuditAction, AuditEvent, HistoryRequest, NodeFilter, Outcome, QualifyRequest, ResultFilter,
+    ResultId, RunId, RunRequest, RunUpdate,
 };
 use gpufarm_wire::{Wire, pb};
 use tonic::{Request, Response, Status};
 
 use crate::access::gate::Peer;
 use crate::engine::{Engine, refused, stopping};
+use crate::grpc::histories;
 use crate::grpc::streams::{Items, Reply, Sink, stream};
 use crate::reader::Reader;
 use crate::tasks::maintenance::Maintenance;
 
 const MAX_KEY_BYTES: usize = 128;
 const RUNS_PER_PAGE: usize = 256;
-const EVENTS_PER_PAGE: usize = 256;
 /// Each may hold 64 KiB of a site test's output.
 const PROBLEMS_PER_UPDATE: usize = 32;
 /// However often the store commits, a watcher reads it no more often than this.
@@ -40,11 +40,6 @@ pub struct Operators {
 }
 
 impl Operators {
-    async fn plan(&self, run: RunId) -> Result<RunPlan, Status> {
-        let plan = self.reader.read(move |store| store.plan(run)).await?;
-        plan.ok_or_else(|| Status::data_loss(format!("the plan of run {run} is missing")))
-    }
-
     /// Fills in a request that repeats an earlier run, from what is stored of that.
     async fn rerun(&self, request: &mut RunRequest) -> Result<Option<Box<Rerun>>, Status> {
         let Some(id) = request.rerun_of else { return Ok(None) };
@@ -54,7 +49,7 @@ impl Operators {
         while let Some(page) = problems.next().await? {
             page.iter().for_each(|problem| rerun.add(problem));
         }
-        rerun.complete(request, &run, self.plan(id).await?).map_err(refused)?;
+        rerun.complete(request, &run, self.reader.plan(id).await?).map_err(refused)?;
         Ok(Some(rerun))
     }
 }
@@ -74,7 +69,7 @@ impl pb::operator_server::Operator for Operators {
         if run.is_none() {
             if let Some(result) = request.replay_of {
                 let run = self.reader.result(result).await?.attempt.run;
-                self.plan(run).await?.lend_terms(&mut request.selection);
+                self.reader.plan(run).await?.lend_terms(&mut request.selection);
             }
             let rerun = self.rerun(&mut request).await?;
             let event =
@@ -220,14 +215,12 @@ impl pb::operator_server::Operator for Operators {
         let reader = self.reader.clone();
         let mut pages = reader.nodes(request.nodes.clone())?.with_strangers();
         reader.check_labels(&request.nodes)?;
-        let standard_for = reader.standard_for(request)?;
+        let qualify = reader.qualifier()?;
         stream(|sink| async move {
             // Even with no node there is a part, which names the standard.
             let mut page = Some(Vec::new());
             while let Some(nodes) = page {
-                let knowledge = reader.knowledge()?;
-                let standard = standard_for(&knowledge)?;
-                sink.send([standard.apply(&reader.judge(&knowledge), &nodes)]).await?;
+                sink.send([qualify(&request, &nodes)?]).await?;
                 page = pages.next().await?;
             }
             Ok(())
@@ -240,25 +233,20 @@ impl pb::operator_server::Operator for Operators {
         &self,
         request: Request<pb::GetHistoryRequest>,
     ) -> Reply<Self::GetHistoryStream> {
-        let histories = self.reader.histories(request.into_inner().device).await?;
-        let reader = self.reader.clone();
-        stream(|sink| async move {
-            for history in histories {
-                let mut after = Some(0);
-                while let Some(last) = after {
-                    let key = history.key();
-                    let page =
-                        reader.read(move |store| store.events(&key, last, EVENTS_PER_PAGE)).await?;
-                    after = page
-                        .last()
-                        .map(|&(number, _)| number)
-                        .filter(|_| page.len() == EVENTS_PER_PAGE);
-                    let events = page.into_iter().map(|(_, event)| event).collect();
-                    sink.send([History { events, ..history.clone() }]).await?;
-                }
-            }
-            Ok(())
-        })
+        let request: HistoryRequest = take(request)?;
+        let found = histories::find(&self.reader, &request).await?;
+        stream(|sink| histories::send_events(self.reader.clone(), found, request.since, sink))
+    }
+
+    type GetTrendsStream = Items<pb::Trend>;
+
+    async fn get_trends(
+        &self,
+        request: Request<pb::GetHistoryRequest>,
+    ) -> Reply<Self::GetTrendsStream> {
+        let request: HistoryRequest = take(request)?;
+        let found = histories::find(&self.reader, &request).await?;
+        stream(|sink| histories::send_trends(self.reader.clone(), found, request.since, sink))
     }
 
     async fn import_inventory(

@@ -9,10 +9,12 @@ use tokio::task::JoinSet;
 use crate::engine::Engine;
 use crate::reader::Reader;
 pub use crate::tasks::drain_hook::OnChange;
+pub use crate::tasks::webhook::Webhook;
 
 #[derive(Debug, Clone, Default)]
 pub struct Automation {
     pub on_change: Option<OnChange>,
+    pub webhook: Option<Webhook>,
     pub sweeps: Vec<Sweep>,
 }
 
@@ -22,6 +24,13 @@ impl Automation {
         let mut tasks = JoinSet::new();
         for sweep in self.sweeps {
             tasks.spawn(keep_sweeping(engine.clone(), sweep));
+        }
+        if let Some(webhook) = self.webhook {
+            tasks.spawn(crate::tasks::webhook::keep_posting(
+                webhook,
+                engine.clone(),
+                reader.clone(),
+            ));
         }
         if let Some(on_change) = self.on_change {
             tasks.spawn(crate::tasks::drain_hook::keep_announcing(on_change, engine, reader));

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::process::Stdio;
+use std::slice;
 use std::time::{Duration, Instant};
 
-use gpufarm_core::Event;
-use gpufarm_core::HookState;
-use gpufarm_core::verdict::drain::{Action, DrainPolicy, DrainState};
+use gpufarm_core::verdict::drain::{Action, DrainPolicy, DrainState, Probation};
 use gpufarm_core::verdict::health::Detail;
+use gpufarm_core::{Event, HookState, RunPlan};
 use gpufarm_model::text::{clip, printable};
 use gpufarm_model::{
-    Actor, AuditAction, AuditEvent, NodeFilter, NodeHealth, NodeName, format_duration,
+    Actor, AuditAction, AuditEvent, NodeFilter, NodeHealth, NodeName, QualifyRequest, Selection,
+    Service, ServiceState, Verdict, format_duration,
 };
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
@@ -26,7 +27,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(60);
 /// The fleet is judged again after this long, so that no drain waits behind thousands of notes.
 const MAX_ROUND: Duration = Duration::from_secs(10);
-const MAX_REASON_BYTES: usize = 200;
+const MAX_REASON_BYTES: usize = 256;
 
 #[derive(Debug, Clone)]
 pub struct OnChange {
@@ -35,6 +36,17 @@ pub struct OnChange {
     /// Only logs what it would do.
     pub dry_run: bool,
     pub terms: DrainPolicy,
+    /// What a drained node must pass to be resumed. Unset, that is the profile which it failed.
+    pub return_profile: Option<Selection>,
+}
+
+/// A node, as one round sees it.
+struct Judged {
+    name: NodeName,
+    drain_state: DrainState,
+    reason: String,
+    /// What keeps it drained although it is healthy.
+    unpassed: Option<String>,
 }
 
 struct DrainHook {
@@ -65,15 +77,15 @@ impl DrainHook {
         let fleet = self.look(NodeFilter::default()).await?;
         let judging = began.elapsed();
         let max = terms.most_drained(fleet.len());
-        let mut drained =
-            fleet.iter().filter(|(_, drain_state, _)| drain_state.told.drained).count();
-        self.failed.retain(|_, when| when.elapsed() < RETRY);
+        let mut drained = fleet.iter().filter(|it| it.drain_state.told.drained).count();
+        let service = |it: &Judged| Some((it.name.clone(), self.service(it, drained >= max)?));
+        self.reader.set_services(fleet.iter().filter_map(service).collect());
         // A call that a crash cut off goes first, since its node may have taken its place already.
-        let is_due = |(name, drain_state, _): (_, DrainState, _)| {
+        let is_due = |Judged { name, drain_state, .. }| {
             Some((terms.next(drain_state, true)?.0, !drain_state.told.is_pending, name))
         };
         let mut due: Vec<(Action, bool, NodeName)> = fleet.into_iter().filter_map(is_due).collect();
-        due.retain(|(.., name)| !self.failed.contains_key(name));
+        due.retain(|(.., name)| self.failed.get(name).is_none_or(|when| when.elapsed() >= RETRY));
         due.sort();
 
         let mut withheld = 0;
@@ -84,7 +96,10 @@ impl DrainHook {
             withheld += usize::from(first_thought == Action::Drain && drained >= max);
             // The calls before this one took time, so the node is judged afresh.
             let only = NodeFilter::named([name]);
-            let Some((name, drain_state, reason)) = self.look(only).await?.pop() else { continue };
+            let Some(Judged { name, drain_state, reason, .. }) = self.look(only).await?.pop()
+            else {
+                continue;
+            };
             if let Some((action, told)) = terms.next(drain_state, drained < max)
                 && self.drain(action, &name, (drain_state.told, told), &reason).await?
             {
@@ -101,23 +116,78 @@ impl DrainHook {
         Ok(judging)
     }
 
-    async fn look(
-        &self,
-        filter: NodeFilter,
-    ) -> Result<Vec<(NodeName, DrainState, String)>, Status> {
-        let (mut pages, mut nodes) = (self.reader.nodes(filter)?, Vec::new());
+    fn service(&self, node: &Judged, is_at_limit: bool) -> Option<Service> {
+        let state = match (node.drain_state.told.drained, &node.unpassed) {
+            (true, Some(_)) => ServiceState::AwaitsPass,
+            (true, None) => ServiceState::Drained,
+            _ if !self.config.terms.is_bad(node.drain_state) => return None,
+            _ if is_at_limit => ServiceState::DrainWithheld,
+            _ => self.failed.get(&node.name).map(|_| ServiceState::DrainFailed)?,
+        };
+        (!self.config.dry_run).then(|| Service { state, profile: node.unpassed.clone() })
+    }
+
+    async fn look(&self, filter: NodeFilter) -> Result<Vec<Judged>, Status> {
+        let (mut pages, mut nodes, mut qualifier) = (self.reader.nodes(filter)?, Vec::new(), None);
         while let Some(page) = pages.next().await? {
-            let knowledge = self.reader.knowledge()?;
-            for (facts, health) in
-                page.iter().zip(self.reader.health(&knowledge, &page, Detail::Brief))
-            {
-                let mut drain_state = DrainState::new(facts, &health, now());
-                drain_state.told =
-                    self.rehearsed.get(&health.name).copied().unwrap_or(drain_state.told);
-                nodes.push((health.name.clone(), drain_state, reason(&health)));
+            let healths = self.reader.health(&*self.reader.knowledge()?, &page, Detail::Brief);
+            for (facts, health) in page.iter().zip(healths) {
+                let (name, mut drain_state) =
+                    (health.name.clone(), DrainState::new(facts, &health, now()));
+                drain_state.told = self.rehearsed.get(&name).copied().unwrap_or(drain_state.told);
+                let earlier = facts.record.probation.as_ref();
+                let probation = self.config.terms.probation(drain_state, earlier, &health, now());
+                if probation.as_ref() != earlier {
+                    self.engine
+                        .request(Event::OnProbation(name.clone(), probation.clone()))
+                        .await?;
+                }
+                let mut unpassed = None;
+                if let Some(probation) = probation.filter(|_| drain_state.may_resume) {
+                    let qualify = match &qualifier {
+                        Some(qualify) => qualify,
+                        None => qualifier.insert(self.reader.qualifier()?),
+                    };
+                    // A profile whose cases no node declares any longer can keep nobody out.
+                    let is_unmet =
+                        |request: &QualifyRequest| match qualify(request, slice::from_ref(facts)) {
+                            Ok(report) => report.verdict() != Verdict::Pass,
+                            Err(_) => self.config.return_profile.is_some(),
+                        };
+                    let requirements = self.requirements(&probation, &health).await?;
+                    unpassed =
+                        requirements.into_iter().find(is_unmet).map(|it| it.selection.title());
+                }
+                drain_state.may_resume &= unpassed.is_none();
+                nodes.push(Judged { name, drain_state, reason: reason(&health), unpassed });
             }
         }
         Ok(nodes)
+    }
+
+    /// What a node must have passed since it went bad.
+    async fn requirements(
+        &self,
+        probation: &Probation,
+        health: &NodeHealth,
+    ) -> Result<Vec<QualifyRequest>, Status> {
+        let since = |selection| QualifyRequest {
+            selection,
+            since: Some(probation.since),
+            ..Default::default()
+        };
+        if let Some(profile) = &self.config.return_profile {
+            return Ok(vec![since(profile.clone())]);
+        }
+        let failures = probation.failures(health);
+        let plans = self.reader.read(move |store| {
+            let results = failures.into_iter().filter_map(|id| store.result(id).transpose());
+            results
+                .filter_map(|it| it.and_then(|it| store.plan(it.attempt.run)).transpose())
+                .collect()
+        });
+        let plans: Vec<RunPlan> = plans.await?;
+        Ok(plans.into_iter().map(|plan| since(plan.into_requirement().selection)).collect())
     }
 
     /// Returns whether it now counts as told.
@@ -145,6 +215,7 @@ impl DrainHook {
                     if action == Action::Drain { AuditAction::Drain } else { AuditAction::Resume };
                 self.engine.record(Actor::default(), AuditEvent::new(done, node, reason)).await?;
                 store(told).await?;
+                self.failed.remove(node);
                 tracing::info!("told the site to {action} {node} ({state}) {reason}");
             }
             (Err(why), Action::Note) => {
@@ -178,11 +249,12 @@ impl DrainHook {
 
 /// The worst finding, on one line. It begins with its code, so it never looks like an option.
 fn reason(health: &NodeHealth) -> String {
-    let mut all = health.findings.iter().chain(health.devices.iter().flat_map(|d| &d.reasons));
-    let Some(worst) = all.find(|finding| finding.state == health.state) else {
+    let reasons = health.reasons();
+    let Some((device, worst)) = reasons.iter().find(|(_, it)| it.state == health.state) else {
         return String::new();
     };
-    let mut reason = format!("[{}] {}", worst.code, printable(&worst.message));
+    let device = device.map(|it| gpufarm_report::alerts::board(it) + ": ").unwrap_or_default();
+    let mut reason = format!("[{}] {device}{}", worst.code, printable(&worst.message));
     clip(&mut reason, MAX_REASON_BYTES);
     reason
 }

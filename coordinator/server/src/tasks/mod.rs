@@ -3,3 +3,4 @@
 pub(crate) mod automation;
 pub(crate) mod drain_hook;
 pub(crate) mod maintenance;
+mod webhook;

@@ -1,6 +1,7 @@
 //! The dashboard and the metrics, over HTTP. It only reads, and it outlasts any one term, so that a
 //! standby can say that it is one.
 
+mod acceptance;
 mod dashboard;
 mod exports;
 mod guard;
@@ -64,6 +65,8 @@ pub async fn serve(
         .route("/runs/{id}/{file}", get(exports::export))
         .route("/results/{id}", get(pages::result))
         .route("/performance", get(pages::performance))
+        .route("/acceptance", get(acceptance::page))
+        .route("/acceptance/{file}", get(acceptance::file))
         .route("/metrics", get(pages::metrics))
         .fallback(async || Refusal::not_found("There is no such page."))
         .layer(from_fn_with_state(web.clone(), guard::admit))
@@ -115,6 +118,9 @@ impl From<Status> for Refusal {
     fn from(status: Status) -> Self {
         match status.code() {
             Code::NotFound => Self::not_found(status.message()),
+            Code::InvalidArgument => {
+                Self::new(StatusCode::BAD_REQUEST, "That address will not do", status.message())
+            }
             Code::Unavailable => Self::unavailable("The store is out of reach", status.message()),
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "The store failed", status.message()),
         }

@@ -7,7 +7,7 @@ use axum::Extension;
 use axum::extract::{Path, RawQuery};
 use axum::http::header;
 use axum::response::{Html, IntoResponse};
-use gpufarm_core::verdict::charts::distributions;
+use gpufarm_core::verdict::charts::{self, distributions};
 use gpufarm_core::verdict::health::Detail;
 use gpufarm_model::{HistoryKey, Invalid, NodeFilter, NodeName};
 use gpufarm_report::web::{self, FleetQuery, Page, parameter};
@@ -18,7 +18,7 @@ use super::{Dashboard, Refusal};
 use crate::engine::committer::Stats;
 use crate::now;
 
-const EVENTS_PER_DEVICE: usize = 40;
+const EVENTS_PER_DEVICE: usize = 100;
 
 type Answer = Result<Html<String>, Refusal>;
 
@@ -69,9 +69,16 @@ pub async fn node(
             .health(&knowledge, std::slice::from_ref(&facts), Detail::Full)
             .remove(0);
         let devices = || health.devices.iter().map(|health| &health.device.id);
-        let mut events = Vec::new();
+        let (mut events, mut trends) = (Vec::new(), Vec::new());
         for key in devices().map(HistoryKey::from).chain([(&name).into()]) {
             let latest = store.latest_events(&key, EVENTS_PER_DEVICE)?;
+            if let HistoryKey::Board(id) = &key {
+                trends.extend(charts::trends(
+                    &knowledge,
+                    id,
+                    latest.iter().rev().map(|(_, it)| it),
+                ));
+            }
             events.extend(latest.into_iter().map(|(number, event)| (number, (key.clone(), event))));
         }
         events.sort_by_key(|&(number, _)| Reverse(number));
@@ -81,6 +88,7 @@ pub async fn node(
             figures: distributions(&knowledge, &fleet, Some(&name)),
             burns: devices().filter_map(|id| Some((id.clone(), facts.burn(id)?.clone()))).collect(),
             events: events.into_iter().map(|(_, event)| event).collect(),
+            trends,
             health,
         };
         Ok(web::node::page(&dossier, now()))

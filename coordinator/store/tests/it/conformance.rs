@@ -82,7 +82,9 @@ fn runs_and_events_are_listed_in_order_from_a_cursor(location: &Location) {
     };
     assert_eq!([runs(None, 1), runs(Some(RunId(3)), 10)], [&[3][..], &[2, 1]]);
 
-    let [(board, node)] = &store.boards("GPU-b").unwrap()[..] else { panic!("one board") };
+    let [(board, node)] = &store.boards(|it, _| it.answers_to("GPU-b")).unwrap()[..] else {
+        panic!("one board")
+    };
     assert_eq!(*node, name("b"));
     let events = store.events(&(&board.id).into(), 0, 10).unwrap();
     let kinds: Vec<_> = events.iter().map(|(_, event)| event.kind).collect();

@@ -45,6 +45,17 @@ str_enum! {
     }
 }
 
+impl Better {
+    /// How fast `value` is, as a share of the speed of `reference`.
+    pub fn speed(self, value: f64, reference: f64) -> Option<f64> {
+        match self {
+            Self::Higher => Some(value / reference),
+            Self::Lower => Some(reference / value),
+            Self::Neither => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MetricSpec {
     pub name: String,

@@ -85,6 +85,7 @@ impl Floor {
         let below = self.min.filter(|&min| value < min).map(|min| ("below", min));
         let above = self.max.filter(|&max| value > max).map(|max| ("above", max));
         let (side, bound) = below.or(above)?;
-        Some(format!("{} is {side} the profile's limit of {}", self.metric, format_number(bound)))
+        let [value, bound] = [value, bound].map(format_number);
+        Some(format!("{} is {value}, {side} the profile's limit of {bound}", self.metric))
     }
 }

@@ -15,7 +15,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use crate::file::{FileError, optional_duration, parse_toml, scalar_table, scalar_text};
-use crate::{Floor, Limits, Params, Pattern};
+use crate::{DeviceFilter, Floor, Limits, Params, Pattern};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,6 +41,11 @@ pub struct ProfileEntry {
     /// entries overlap, the later one's parameters and timeout win.
     #[serde(rename = "match", deserialize_with = "one_or_more")]
     pub patterns: Vec<Pattern>,
+    /// Only for the devices of this model, by whole words of its name. A model or a driver that no
+    /// device of the farm has is refused, since a slip would skip the cases unseen.
+    pub model: Option<String>,
+    /// Only for the devices with this driver: a version, or its first numbers.
+    pub driver: Option<String>,
     /// Each goes to those of the matched cases that take it. `farmctl suites` lists them.
     #[serde(default, deserialize_with = "scalar_table")]
     pub params: Params,
@@ -54,6 +59,12 @@ pub struct ProfileEntry {
     /// The time that a device may take over each, unless `--case-timeout` says otherwise.
     #[serde(default, deserialize_with = "optional_duration")]
     pub timeout: Option<Duration>,
+}
+
+impl ProfileEntry {
+    pub fn devices(&self) -> DeviceFilter {
+        DeviceFilter { model: self.model.clone(), driver: self.driver.clone() }
+    }
 }
 
 impl Profile {

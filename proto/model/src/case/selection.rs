@@ -9,8 +9,8 @@ use crate::bounds::LimitExceeded;
 use crate::file::FileError;
 use crate::text::nearest_hint;
 use crate::{
-    Backend, CaseName, CaseSpec, Catalogue, Family, ParamError, Params, Pattern, Profile, Scope,
-    Seed,
+    Backend, CaseName, CaseSpec, Catalogue, Device, DeviceFilter, Family, ParamError, Params,
+    Pattern, Profile, Scope, Seed,
 };
 
 const DEFAULT_PROFILE: &str = "quick";
@@ -85,6 +85,9 @@ pub struct CaseRequest {
     pub required: bool,
     /// Whether it runs again in the later rounds of a run with a duration.
     pub repeat: bool,
+    /// It is for the devices that any of these picks. With none, it is for all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<DeviceFilter>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -107,6 +110,11 @@ pub enum SelectError {
     Metric { pattern: String, metric: String, hint: String },
     #[error("{case}: {error}")]
     BadParam { case: CaseName, error: ParamError },
+    #[error(
+        "the entry for {devices} sets terms of {case}, which other devices run too: a run has one set \
+         of terms for a case, so give each model a profile of its own"
+    )]
+    MixedTerms { case: CaseName, devices: DeviceFilter },
     #[error("a case timeout under 1s would blame sound devices: give at least 1s")]
     Timeout,
     #[error(transparent)]
@@ -119,9 +127,29 @@ struct Choice {
     timeout: Option<Duration>,
     required: bool,
     repeat: bool,
+    /// For each entry that picks it, the entry's devices, and whether it sets any terms.
+    entries: Vec<(DeviceFilter, bool)>,
+}
+
+impl Choice {
+    /// A case has one set of terms in a run, so an entry for some devices may not set them for others.
+    fn only(&self, case: &CaseName) -> Result<Vec<DeviceFilter>, SelectError> {
+        let all = || self.entries.iter().map(|(devices, _)| devices);
+        let oversteps = |(own, has_terms): &&(DeviceFilter, bool)| {
+            *has_terms && !own.is_empty() && all().any(|other| other != own)
+        };
+        if let Some((devices, _)) = self.entries.iter().find(oversteps) {
+            return Err(SelectError::MixedTerms { case: case.clone(), devices: devices.clone() });
+        }
+        Ok(if all().any(DeviceFilter::is_empty) { Vec::new() } else { all().cloned().collect() })
+    }
 }
 
 impl CaseRequest {
+    pub fn is_for(&self, device: &Device) -> bool {
+        self.only.is_empty() || self.only.iter().any(|filter| filter.admits(device))
+    }
+
     /// Whether the coordinator concludes it from rounds of jobs between the nodes.
     pub fn is_surveyed(&self) -> bool {
         self.name.is_fabric() && self.scope.is_multi_node()
@@ -201,6 +229,7 @@ impl Selection {
                 scope: spec.scope,
                 max_nodes: spec.max_nodes,
                 family: spec.family,
+                only: choice.only(&spec.name)?,
                 params: choice.params,
                 timeout: timeout + dwell,
                 estimate: spec.estimate + dwell,
@@ -240,6 +269,8 @@ fn profile_choices<'a>(
             choice.timeout = entry.timeout.or(choice.timeout);
             choice.required |= entry.required;
             choice.repeat |= entry.repeat;
+            let has_terms = !entry.params.0.is_empty() || entry.timeout.is_some() || entry.required;
+            choice.entries.push((entry.devices(), has_terms));
         }
         apply_params(&entry.params, &specs, &mut choices)?;
     }

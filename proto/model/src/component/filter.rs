@@ -5,18 +5,21 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Label, Labels, NodeName, hostlist};
+use crate::{Device, Label, Labels, NodeName, hostlist, names_model};
 
-/// Picks nodes by name and by label. An empty filter picks all.
+/// Picks nodes by name, by label and by their devices. An empty filter picks all.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeFilter {
     pub names: BTreeSet<NodeName>,
     pub labels: LabelFilter,
+    /// One of the node's devices must match.
+    #[serde(default, skip_serializing_if = "DeviceFilter::is_empty")]
+    pub devices: DeviceFilter,
 }
 
 impl NodeFilter {
     pub fn named(names: impl IntoIterator<Item = NodeName>) -> Self {
-        Self { names: names.into_iter().collect(), labels: LabelFilter::default() }
+        Self { names: names.into_iter().collect(), ..Self::default() }
     }
 
     pub fn admits(&self, name: &NodeName, labels: &Labels) -> bool {
@@ -31,7 +34,46 @@ impl fmt::Display for NodeFilter {
             true => f.write_str("all nodes")?,
             false => f.write_str(&hostlist::fold(&self.names))?,
         }
-        if self.labels.is_empty() { Ok(()) } else { write!(f, " where {}", self.labels) }
+        if !self.labels.is_empty() {
+            write!(f, " where {}", self.labels)?;
+        }
+        if self.devices.is_empty() { Ok(()) } else { write!(f, " with {}", self.devices) }
+    }
+}
+
+/// Picks devices. An empty filter picks all.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceFilter {
+    /// Whole words of the model's name.
+    pub model: Option<String>,
+    /// A version, or its first numbers.
+    pub driver: Option<String>,
+}
+
+impl DeviceFilter {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn admits(&self, device: &Device) -> bool {
+        self.admits_version(&device.model, &device.driver)
+    }
+
+    pub fn admits_version(&self, model: &str, driver: &str) -> bool {
+        let is_start = |wanted: &String| {
+            driver.strip_prefix(wanted).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
+        };
+        self.model.as_ref().is_none_or(|wanted| names_model(wanted, model))
+            && self.driver.as_ref().is_none_or(is_start)
+    }
+}
+
+/// As in `model H100 and driver 570`.
+impl fmt::Display for DeviceFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms = [("model", &self.model), ("driver", &self.driver)].into_iter();
+        let terms = terms.filter_map(|(name, value)| Some(format!("{name} {}", value.as_ref()?)));
+        f.write_str(&Vec::from_iter(terms).join(" and "))
     }
 }
 
@@ -118,6 +160,18 @@ mod tests {
         assert_eq!(nodes.each_ref().map(|node| filter.admits(node)), [true, true, false, false]);
         assert_eq!(filter.unused_value(nodes.iter()), None);
         assert_eq!(filter.unused_value(nodes[..1].iter()), "rack=r2".parse().ok());
+    }
+
+    #[test]
+    fn a_driver_is_named_by_whole_numbers() {
+        let admits = |driver: &str| {
+            DeviceFilter { model: None, driver: Some(driver.into()) }
+                .admits_version("", "570.86.10")
+        };
+        assert_eq!(
+            ["570", "570.86", "570.86.10", "57", "570.8"].map(admits),
+            [true, true, true, false, false]
+        );
     }
 
     #[test]

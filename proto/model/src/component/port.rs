@@ -57,6 +57,9 @@ pub struct Port {
     /// The adapter's board id.
     pub model: Option<String>,
     pub firmware: Option<String>,
+    /// The adapter's GUID, or an Ethernet interface's address, as on its label.
+    #[serde(default)]
+    pub serial: Option<String>,
     /// Unset while the link is not up.
     pub rate: Option<LinkRate>,
     pub pcie: Option<PcieLink>,
@@ -78,6 +81,7 @@ impl Port {
             pci: None,
             model: None,
             firmware: None,
+            serial: None,
             rate: None,
             pcie: None,
             is_named: false,

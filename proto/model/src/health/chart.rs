@@ -142,6 +142,28 @@ pub struct Distribution {
     pub named: Vec<Point>,
 }
 
+/// One metric of one board, from run to run.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trend {
+    pub device: DeviceId,
+    pub case: CaseName,
+    /// As `KEY=VALUE`.
+    pub params: Vec<String>,
+    pub backend: Backend,
+    pub metric: String,
+    pub unit: String,
+    pub better: Better,
+    /// Oldest first.
+    pub points: Vec<TrendPoint>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TrendPoint {
+    pub at: Timestamp,
+    pub value: f64,
+    pub driver: String,
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

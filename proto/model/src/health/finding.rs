@@ -87,6 +87,7 @@ finding_codes! {
     Slow = "slow", Degraded, CheckCooling, "A figure stays far behind the peers'";
     InventoryMismatch = "inventory_mismatch", Degraded, MendSetup, "A model, serial, version or count differs from the inventory";
     RecurringHangs = "recurring_hangs", Degraded, Watch, "Hangs, crashes or resets keep returning";
+    RepeatOffender = "repeat_offender", Degraded, ReturnToVendor, "A GPU has failed and been cleared three times in 180 days";
     Rebooted = "rebooted", Degraded, CheckPower, "The node went down in the middle of a test";
     Silent = "silent", Degraded, Reboot, "The node stopped answering in the middle of a test";
     RemapPending = "remap_pending", Degraded, ResetGpu, "Bad memory, or a bad unit, waits for a reset to be retired";
@@ -131,6 +132,7 @@ finding_codes! {
     PersistenceOff = "persistence_off", Healthy, MendSetup, "Persistence mode is off, so ECC counts may not last";
     PcieNarrow = "pcie_narrow", Healthy, Watch, "PCIe is below the board's width, in a slot whose own width is unknown";
     PowerLimitLowered = "power_limit_lowered", Healthy, Watch, "The whole node has a power limit below the default";
+    FailedBefore = "failed_before", Healthy, Watch, "A GPU has failed and been cleared in the last 180 days";
     PastErrors = "past_errors", Healthy, Watch, "A port or the host has counted or logged errors, which is no fault unless they go on";
     BadPath = "bad_path", Healthy, Watch, "A port is sound, but a path from it through the switches is not";
     UnlikePeers = "unlike_peers", Healthy, Watch, "A version or a setting differs from that of like nodes or like parts";

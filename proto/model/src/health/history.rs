@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::serde_as_text;
 use crate::str_enum;
-use crate::{BoardReading, Device, DeviceId, Invalid, NodeName, ResultId, RunId, Timestamp};
+use crate::{
+    BoardReading, Device, DeviceId, Invalid, NodeFilter, NodeName, ResultId, RunId, Timestamp,
+};
 
 /// Whose history an event is part of.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -83,6 +85,17 @@ pub struct BoardEvent {
     pub results: Vec<ResultId>,
     /// The board's last telemetry, where it vanished or alarmed.
     pub reading: Option<BoardReading>,
+    /// The metrics of a run, each under the coordinator's own number for it. They travel as trends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub measures: Vec<(u32, f32)>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct HistoryRequest {
+    /// A board's id, the start of its id or its serial, or a hostlist. If it is empty, `nodes` decides.
+    pub subject: String,
+    pub nodes: NodeFilter,
+    pub since: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -96,6 +109,10 @@ pub struct History {
 }
 
 impl History {
+    pub fn empty(device: Option<Device>, node: NodeName) -> Self {
+        Self { device, node, events: Vec::new() }
+    }
+
     pub fn key(&self) -> HistoryKey {
         self.device.as_ref().map_or_else(|| (&self.node).into(), |device| (&device.id).into())
     }

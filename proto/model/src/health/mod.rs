@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use crate::str_enum;
 use crate::{
-    Backend, BoardReading, CaseName, Device, Finding, Host, Labels, NodeName, Note, Outcome, Port,
-    Timestamp,
+    Backend, BoardReading, CaseName, Device, Finding, FindingCode, Host, Labels, NodeName, Note,
+    Outcome, Port, Timestamp, Verdict,
 };
 
 str_enum! {
@@ -22,6 +22,16 @@ str_enum! {
         Unknown = "unknown",
         Degraded = "degraded",
         Unhealthy = "unhealthy",
+    }
+}
+
+impl From<Health> for Verdict {
+    fn from(state: Health) -> Self {
+        match state {
+            Health::Healthy => Self::Pass,
+            Health::Unknown => Self::Incomplete,
+            Health::Degraded | Health::Unhealthy => Self::Fail,
+        }
     }
 }
 
@@ -51,6 +61,52 @@ pub struct MetricValue {
     pub slow: bool,
 }
 
+/// An operator cleared a board while this stood against it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Repair {
+    pub at: Timestamp,
+    pub code: FindingCode,
+}
+
+str_enum! {
+    pub enum ServiceState as "state of service" {
+        Drained = "drained",
+        /// It is drained and healthy, but has yet to pass a profile.
+        AwaitsPass = "awaits_pass",
+        /// It should be drained, but as many nodes are as may be.
+        DrainWithheld = "drain_withheld",
+        /// It should be drained, but the site's command failed.
+        DrainFailed = "drain_failed",
+    }
+}
+
+str_enum! {
+    /// What a webhook is told of a node.
+    pub enum AlertKind as "kind of alert" {
+        /// It has a finding that it did not have, and that is `degraded` or `unhealthy`.
+        Fault = "fault",
+        Recovered = "recovered",
+        NotDrained = "not_drained",
+        AgentAway = "agent_away",
+        AgentBack = "agent_back",
+    }
+}
+
+/// Where a node stands with the site's scheduler, unless it is simply in service.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct Service {
+    pub state: ServiceState,
+    /// What it has yet to pass.
+    pub profile: Option<String>,
+}
+
+impl Service {
+    /// Whether a bad node still takes jobs.
+    pub fn is_undrained(&self) -> bool {
+        matches!(self.state, ServiceState::DrainWithheld | ServiceState::DrainFailed)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct DeviceHealth {
     pub device: Device,
@@ -63,6 +119,8 @@ pub struct DeviceHealth {
     pub figures: Vec<MetricValue>,
     /// The time for which it ran hardware tests on its present driver, and all of them passed.
     pub load: Duration,
+    /// The recent ones, oldest first.
+    pub repairs: Vec<Repair>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -86,6 +144,7 @@ pub struct NodeHealth {
     /// Unset if it has never connected.
     pub last_seen: Option<Timestamp>,
     pub hold: Option<Note>,
+    pub service: Option<Service>,
     pub labels: Labels,
     /// The findings that belong to no one device or port.
     pub findings: Vec<Finding>,

@@ -1,5 +1,6 @@
 //! Qualification: every expected device against every required case, across runs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::{
@@ -47,6 +48,8 @@ pub struct NodeQualification {
     pub notices: Vec<Finding>,
     /// Whether it has passed a required case that reaches another node over the fabric.
     pub has_fabric_pass: bool,
+    /// Its agent should be connected and is not, so what has happened to it lately is unknown.
+    pub is_away: bool,
 }
 
 /// A floor of the profile, and what it was applied to.
@@ -65,6 +68,10 @@ pub struct Qualification {
     /// Of all that is required, so that two reports with one hash had one standard.
     pub hash: String,
     pub cases: u32,
+    /// How many of them each suite has.
+    pub suites: BTreeMap<String, u32>,
+    /// The least share by which a device must trail its peers to be slow.
+    pub peer_gap: f64,
     /// Those of them that test the fabric between nodes.
     pub fabric: Vec<CaseName>,
     /// The time under load that is required.

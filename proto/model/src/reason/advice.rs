@@ -26,6 +26,8 @@ pub enum Advice {
     CheckSpeed,
     ConfirmSlowness,
     FixFloorModel,
+    FixProfileModel,
+    ReturnRepeatOffender,
     AddFloorForUnits,
     RunQuick(NodeName),
     /// Run the profile that is being qualified against, on this node or on any.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::bounds::LimitExceeded;
-use crate::{Identity, Invalid, NodeName, RunId, SelectError, Timestamp};
+use crate::{DeviceFilter, Identity, Invalid, NodeName, RunId, SelectError, Timestamp};
 
 /// A name that matches nothing, with the known name that it is most like.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,6 +28,7 @@ pub enum Refusal {
     NoSuchLabels(String),
     NoSuchQuotaLabel(Unmatched),
     NoSuchDevice(Unmatched),
+    NoSuchModel(DeviceFilter),
     NoSuchCase(Unmatched),
     NoSuchSubject(Unmatched),
     NoSuchWaiver(String),

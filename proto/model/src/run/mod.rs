@@ -190,8 +190,21 @@ pub struct RunSummary {
     /// On how many nodes the fabric was tested. Unset if the run has no case for that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fabric_nodes: Option<u32>,
+    /// How far a run with a duration has come, while it goes on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<LoadProgress>,
     /// Set once retention has begun on it. Its counts and its verdict stay as they were.
     pub pruning: Option<Pruning>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoadProgress {
+    /// The time under load, on average over the devices.
+    pub done: Duration,
+    /// The nodes that have time left to do, and are not at work on it.
+    pub waiting_nodes: u32,
+    /// At the present pace. Unset while no device is at work.
+    pub expected_end: Option<Timestamp>,
 }
 
 impl RunSummary {

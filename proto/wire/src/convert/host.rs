@@ -18,7 +18,7 @@ enumeration!(Hidden => pb::Hidden { ByHypervisor, NeedsRoot, NotOffered });
 message!(Lanes => pb::Lanes { generation, width });
 message!(PcieLink => pb::PcieLink { now, best });
 message!(Port => pb::Port {
-    name, state, kind, pci, model, firmware, rate, pcie, is_named, has_received, counters, unread,
+    name, state, kind, pci, model, firmware, serial, rate, pcie, is_named, has_received, counters, unread,
 });
 message!(NumaNode => pb::NumaNode { number, cpus, bytes });
 message!(Dimm => pb::Dimm { slot, bytes, speed });

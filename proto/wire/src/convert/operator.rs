@@ -1,7 +1,8 @@
 use gpufarm_model::{
-    Class, Coverage, DeviceHealth, Diagnosis, Finding, Health, MetricValue, NodeFilter, NodeHealth,
-    NodeView, Pacing, PortHealth, ProfileSource, Pruning, Quota, RunRequest, RunState, RunSummary,
-    RunUpdate, Selection, SuiteStatus, Verdict, Wait,
+    Class, Coverage, DeviceFilter, DeviceHealth, Diagnosis, Finding, Health, LoadProgress,
+    MetricValue, NodeFilter, NodeHealth, NodeView, Pacing, PortHealth, ProfileSource, Pruning,
+    Quota, Repair, RunRequest, RunState, RunSummary, RunUpdate, Selection, Service, SuiteStatus,
+    Trend, TrendPoint, Verdict, Wait,
 };
 
 use super::{Malformed, Wire, enumeration, message, nested};
@@ -25,7 +26,7 @@ message!(RunRequest => pb::SubmitRequest { key, selection, nodes, coverage, dead
 message!(RunSummary => pb::Run {
     id, state, ending, verdict, counts, cells, title, selection, coverage, seed, nodes, devices, cpu_devices,
     duration, created, deadline, ended, has_shortfall, notes, waits, open_triage_jobs = inquiries,
-    diagnoses, bad_paths, fabric_nodes, pruning,
+    diagnoses, bad_paths, fabric_nodes, load, pruning,
 });
 message!(Wait => pb::Wait { kind, nodes, awaited, run, quota, holder });
 message!(Pruning => pb::Pruning { removed, spared });
@@ -33,15 +34,21 @@ message!(RunUpdate => pb::RunUpdate { run, problems = troubles });
 message!(NodeView => pb::Node { name, connected, occupied, ports_up, last_seen, agent_version, labels, inventory, expected, hold, retired, retired_devices, waivers });
 message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage } local advice);
 message!(SuiteStatus => pb::SuiteStanding { suite, outcome, at });
-message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load });
+message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load, repairs });
+message!(Repair => pb::Repair { at, code });
+message!(Service => pb::Service { state, profile });
+message!(Trend => pb::Trend { device, case, params, backend, metric, unit, better, points });
+message!(TrendPoint => pb::TrendPoint { at, value, driver });
+message!(LoadProgress => pb::LoadProgress { done, waiting_nodes, expected_end });
 message!(NodeHealth => pb::NodeHealth {
-    name, state, connected, last_seen, labels, findings, devices, ports, product, host, hold, notices,
+    name, state, connected, last_seen, labels, findings, devices, ports, product, host, hold, service, notices,
 });
 message!(PortHealth => pb::PortHealth { port, state, is_used, tested_rate, reasons });
 
 impl Wire<pb::NodeFilter> for NodeFilter {
     fn to_wire(self) -> pb::NodeFilter {
-        let mut filter = pb::NodeFilter { names: self.names.to_wire(), ..Default::default() };
+        let (names, DeviceFilter { model, driver }) = (self.names.to_wire(), self.devices);
+        let mut filter = pb::NodeFilter { names, model, driver, ..Default::default() };
         for (key, mut values) in self.labels.0 {
             filter.labels.extend(values.pop_first().map(|first| (key.clone(), first)));
             if !values.is_empty() {
@@ -56,7 +63,8 @@ impl Wire<pb::NodeFilter> for NodeFilter {
             others.values.into_iter().map(move |value| (key.clone(), value))
         });
         let labels = filter.labels.into_iter().chain(others).collect();
-        Ok(Self { names: Wire::from_wire(filter.names)?, labels })
+        let devices = DeviceFilter { model: filter.model, driver: filter.driver };
+        Ok(Self { names: Wire::from_wire(filter.names)?, labels, devices })
     }
 }
 

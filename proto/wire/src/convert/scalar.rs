@@ -6,7 +6,7 @@ use std::time::Duration;
 use gpufarm_model::{
     Aspect, CaseName, Counter, Counts, DeviceId, Field, FindingCode, Gauge, Group, LinkRate,
     MemberName, NodeName, Params, Pattern, PciAddress, PortName, Remedy, ResultId, RunId, Seed,
-    ShardId, SpoolId, Timestamp, WaitKind, hostlist,
+    ServiceState, ShardId, SpoolId, Timestamp, WaitKind, hostlist,
 };
 
 use super::{Malformed, Wire};
@@ -42,7 +42,7 @@ wire!(LinkRate => u32, |rate| rate.0, |megabits| Self(megabits));
 wire!(Params => BTreeMap<String, String>, |params| params.0, |map| Self(map));
 wire!(
     NodeName, MemberName, DeviceId, CaseName, RunId, ResultId, Seed, PciAddress, Pattern, Field, Group,
-    WaitKind, PortName => String,
+    WaitKind, PortName, ServiceState => String,
     |value| value.to_string(),
     |text| text.parse()?
 );

@@ -116,6 +116,7 @@ impl Reader {
         port.rate = folder.join("rate").number().ok().map(|it| LinkRate((it * 1e3) as u32));
         port.firmware = adapter.join("fw_ver").word();
         port.model = adapter.join("board_id").word();
+        port.serial = adapter.join("node_guid").word();
 
         if kind == PortKind::Roce
             && let Some(interface) = self.interface_of(adapter, &folder, port)
@@ -164,6 +165,7 @@ fn counters(folder: &SysPath, names: &[Counter]) -> Counters {
 
 fn read_ethernet(interface: &SysPath, port: &mut Port) {
     port.kind = Some(PortKind::Ethernet);
+    port.serial = interface.join("address").word();
     port.state = match interface.join("carrier").bytes().as_deref() {
         Ok([b'1', ..]) => LinkState::Active,
         // The kernel has no carrier to tell of an interface that is switched off.

@@ -6,11 +6,13 @@ mod parts;
 mod passes;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use gpufarm_model::text::counted;
 use gpufarm_model::{
     Advice, CaseName, Device, DeviceHealth, DeviceId, DeviceKind, Family, Finding, FindingCode,
-    Health, NodeHealth, PciAddress, Reason, Timestamp, format_duration,
+    Health, NodeHealth, PciAddress, Reason, Repair, Timestamp, format_duration,
 };
 
 use crate::evidence::{Fault, Incident, Mark, RequiredCases};
@@ -21,6 +23,8 @@ use crate::{Evidence, Knowledge, NodeEvidence, NodeFacts, NodeRecord, Policy, te
 
 /// This many separate spells of hanging or crashing within this time is a pattern.
 const RECURRING: (usize, Duration) = (3, Duration::from_secs(30 * 86_400));
+/// Likewise, of faults that an operator has cleared.
+const REPEATED: (usize, Duration) = (3, Duration::from_secs(180 * 86_400));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -64,16 +68,37 @@ impl<'a> Judge<'a> {
         (self.policy.wording.reason)(reason)
     }
 
-    /// The node's devices that have a finding of their own.
+    /// The node's devices that have a finding of their own which a repair could lift.
     pub(crate) fn faulty_devices(
         &self,
         node: &NodeRecord,
         evidence: &NodeEvidence,
-    ) -> Vec<DeviceId> {
-        let is_faulty = |it: &&Device| {
-            worst(&self.device_findings(node, it, evidence.of(&it.id))) > Health::Unknown
+    ) -> BTreeMap<DeviceId, Repair> {
+        let is_fault =
+            |it: &Finding| it.state > Health::Unknown && it.code != FindingCode::RepeatOffender;
+        let repair = |device: &Device| {
+            let findings = self.device_findings(node, device, evidence.of(&device.id));
+            let code = findings.into_iter().find(is_fault)?.code;
+            Some((device.id.clone(), Repair { at: self.now, code }))
         };
-        node.all_devices().filter(is_faulty).map(|device| device.id.clone()).collect()
+        node.all_devices().filter_map(repair).collect()
+    }
+
+    fn recent_repairs(&self, evidence: &Evidence) -> Vec<Repair> {
+        evidence.repairs.iter().copied().filter(|it| self.now.since(it.at) <= REPEATED.1).collect()
+    }
+
+    fn past_faults(&self, evidence: &Evidence) -> Option<Finding> {
+        let repairs = self.recent_repairs(evidence);
+        let last = repairs.last()?;
+        let (times, window) = (counted(repairs.len(), "time"), format_duration(REPEATED.1));
+        let message =
+            format!("it has failed and been cleared {times} in {window}, last of {}", last.code);
+        Some(match repairs.len() >= REPEATED.0 {
+            true => Finding::new(FindingCode::RepeatOffender, message)
+                .advising(Advice::ReturnRepeatOffender),
+            false => Finding::new(FindingCode::FailedBefore, message).advising(Advice::OfSignal),
+        })
     }
 
     pub fn node(&self, facts: &NodeFacts, connected: bool, detail: Detail) -> NodeHealth {
@@ -93,6 +118,7 @@ impl<'a> Judge<'a> {
             connected,
             last_seen: facts.last_seen(connected, self.now),
             hold: record.hold.clone(),
+            service: None,
             labels: record.labels.clone(),
             findings: self.worded(findings),
             devices,
@@ -218,6 +244,7 @@ impl<'a> Judge<'a> {
                 .filter_map(|m| self.metric_value(m))
                 .collect(),
             load: evidence.load.time(device, Family::Hardware, |_| true),
+            repairs: self.recent_repairs(evidence),
         }
     }
 
@@ -264,11 +291,12 @@ impl<'a> Judge<'a> {
         let recent = evidence.stalls.iter().filter(is_own).count();
         if recent >= spells {
             let message = format!(
-                "hung, crashed or was reset on {recent} occasions in {}",
+                "it hung, crashed or was reset on {recent} occasions in {}",
                 format_duration(window)
             );
             reasons.push(Finding::new(FindingCode::RecurringHangs, message));
         }
+        reasons.extend(self.past_faults(evidence));
         self.weighed(reasons, evidence.incidents.iter())
     }
 

@@ -22,7 +22,10 @@ impl Judge<'_> {
         let (code, message) = match earlier.max_by_key(|pass_set| pass_set.since) {
             Some(PassSet { versions, .. }) if versions.driver != device.driver => (
                 FindingCode::DriverChanged,
-                format!("last passed on driver {}, and now has {}", versions.driver, device.driver),
+                format!(
+                    "it last passed on driver {}, and now has {}",
+                    versions.driver, device.driver
+                ),
             ),
             Some(PassSet { since, .. }) if since.is_ahead_of(self.now) => (
                 FindingCode::EvidenceStale,
@@ -35,13 +38,13 @@ impl Judge<'_> {
                     (self.ago(pass_set.since), format_duration(self.policy.freshness));
                 (
                     FindingCode::EvidenceStale,
-                    format!("last passed {ago}, and a pass counts for {limit}"),
+                    format!("it last passed {ago}, and a pass counts for {limit}"),
                 )
             }
-            _ if missing == all => (FindingCode::Untested, "has passed no quick case yet".into()),
+            _ if missing == all => (FindingCode::Untested, "no quick case has passed yet".into()),
             _ => (
                 FindingCode::Untested,
-                format!("has yet to pass {missing} of {all} quick cases, such as {first}"),
+                format!("it has yet to pass {missing} of {all} quick cases, such as {first}"),
             ),
         };
         Some(Finding::new(code, message).advising(Advice::RunQuick(node.name.clone())))

@@ -4,14 +4,14 @@
 mod metrics;
 mod waivers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
     Advice, Backend, CaseName, CaseRequest, Catalogue, Device, DeviceQualification, Family,
     Finding, FindingCode, Floor, Health, Limits, NodeQualification, Profile, Qualification,
-    QualifyRequest, SelectError, Timestamp, Verdict, format_duration,
+    QualifyRequest, SelectError, Timestamp, Verdict, format_duration, names_model,
 };
 
 use self::waivers::Waivers;
@@ -65,6 +65,7 @@ impl Standard {
             let params = spec.resolve(&case.params).unwrap_or_default();
             terms += &format!("\n{} {} {}", case.name, spec.version, case.required);
             params.iter().for_each(|(name, value)| terms += &format!(" {name}={value}"));
+            terms.extend(case.only.iter().map(|devices| format!(" for {devices}")));
             let required = Variant::Run { version: spec.version, params };
             let any = knowledge.variants.select(&case.name, |_| true);
             let enough = knowledge.variants.select(&case.name, |own| own.covers(&required));
@@ -91,6 +92,11 @@ impl Standard {
             title: selection.title(),
             hash: blake3::hash(terms.as_bytes()).to_hex()[..16].into(),
             cases: requirements.len() as u32,
+            suites: requirements.iter().fold(BTreeMap::new(), |mut suites, it| {
+                *suites.entry(it.case.name.suite().into()).or_default() += 1;
+                suites
+            }),
+            peer_gap: limits.peer_gap,
             fabric: requirements
                 .iter()
                 .filter(|r| r.case.is_surveyed())
@@ -132,9 +138,25 @@ impl Standard {
                 };
                 pass_sets.iter().filter(holds).map(|pass_set| pass_set.since).max()
             };
-            self.requirements.iter().map(of_case).min().flatten()
+            self.requirements_of(device).map(of_case).min().flatten()
         };
         node.present().map(of_device).min().flatten().unwrap_or_default()
+    }
+
+    fn requirements_of<'a>(&'a self, device: &Device) -> impl Iterator<Item = &'a Requirement> {
+        self.requirements.iter().filter(|it| it.case.is_for(device))
+    }
+
+    /// An entry of the profile that is for a model which no device of the farm has.
+    fn unknown_model(&self) -> Option<Finding> {
+        let mut wanted =
+            self.requirements.iter().flat_map(|it| &it.case.only).flat_map(|it| &it.model);
+        let model =
+            wanted.find(|it| !self.heading.models.iter().any(|own| names_model(it, own)))?;
+        let message = format!(
+            "the profile has cases for the model {model:?}, which no device of the farm has"
+        );
+        Some(Finding::new(FindingCode::Untested, message).advising(Advice::FixProfileModel))
     }
 
     /// Qualifies these nodes.
@@ -165,6 +187,7 @@ impl Standard {
         let (mut reasons, parts) =
             (judge.node_findings(facts, exemptions), judge.parts(facts, exemptions));
         reasons.extend(parts.iter().filter(|finding| !finding.is_notice()).cloned());
+        reasons.extend(self.unknown_model());
         let mut reasons = judge.worded(reasons);
         reasons.retain(|finding| !applicable.cover_code(finding.code));
 
@@ -189,6 +212,7 @@ impl Standard {
             waivers,
             notices,
             has_fabric_pass,
+            is_away: false,
         }
     }
 
@@ -224,9 +248,9 @@ impl Standard {
         if let Some((requirement, backend)) = first_open {
             let why =
                 self.why_open(requirement, backend, device, &evidence, facts.evidence.of_host());
-            let cells = counted(qualified.open, "cell");
+            let cells = counted(qualified.open, "test");
             let message = format!(
-                "{cells} without a pass, such as {} on {backend}, which {why}",
+                "no pass for {cells}, such as {} on {backend}, which {why}",
                 requirement.case.name
             );
             qualified.reasons.push(Finding::new(FindingCode::Untested, message).advising(advice()));
@@ -239,7 +263,7 @@ impl Standard {
         {
             let [load, required] =
                 [qualified.load, required].map(|time: Duration| format_duration(time));
-            let message = format!("under load for {load} of the required {required}");
+            let message = format!("it was under load for {load} of the required {required}");
             qualified
                 .reasons
                 .push(Finding::new(FindingCode::ShortLoad, message).advising(advice()));
@@ -274,7 +298,8 @@ impl Standard {
         let mut first_open = None;
         for &backend in &backends {
             let on_this = valid(&|own| own == backend);
-            for requirement @ Requirement { case, key, enough, .. } in &self.requirements {
+            for requirement @ Requirement { case, key, enough, .. } in self.requirements_of(device)
+            {
                 let (passed, unsupported) = match case.family {
                     Family::Conformance => &on_this,
                     Family::Hardware if backends.iter().min() == Some(&backend) => &on_any,
