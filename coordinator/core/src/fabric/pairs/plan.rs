@@ -97,28 +97,39 @@ impl Round<'_> {
         let may_corrupt = |(number, _)| {
             faults[number] == Some(PortOutcome::Corrupt) && self.standings.is_unexplained(number)
         };
-        // It may have gone bad since it passed. Only a pass with another partner clears it.
-        let has_recurred = |(number, it): (usize, &Measurement)| {
-            self.standings.is_unexplained(number) && pairs.meetings(it.ends) > 1
-        };
-        let may_have_failed = own.clone().last().is_some_and(|(last, _)| faults[last].is_some())
-            && own.clone().any(has_recurred);
         blamed[port].is_none()
             && own.clone().count() < max
             && (!has_passed[port]
                 || has_one_partner()
-                || may_have_failed
+                || self.may_have_failed(port)
                 || own.clone().any(may_corrupt))
+    }
+
+    /// Whether it may have gone bad since it passed. Only a pass with another partner clears it.
+    fn may_have_failed(&self, port: PortIndex) -> bool {
+        let Standings { pairs, faults, .. } = self.standings;
+        let mut own = pairs.measurements_of(port);
+        let has_recurred = |(number, it): (usize, &Measurement)| {
+            self.standings.is_unexplained(number) && pairs.meetings(it.ends) > 1
+        };
+        own.clone().last().is_some_and(|(last, _)| faults[last].is_some()) && own.any(has_recurred)
     }
 
     /// How much a meeting would tell of the first port.
     fn worth(&self, ends @ [own, other]: [PortIndex; 2]) -> usize {
-        let Standings { pairs, has_passed, blamed, works, .. } = self.standings;
+        let Standings { pairs, faults, has_passed, blamed, works, .. } = self.standings;
         let (meetings, is_sound) =
             (pairs.meetings(ends), has_passed[other] && blamed[other].is_none());
         let is_unaided = !works[pairs.ports[own].rail];
+        let was_good = || {
+            let mut own_measurements = pairs.measurements_of(own);
+            own_measurements
+                .all(|(number, it)| it.partner_of(own) != other || faults[number].is_none())
+        };
         match meetings {
             0 if is_sound || is_unaided => 2,
+            // A small leaf has no new partners to offer.
+            _ if is_sound && was_good() && self.may_have_failed(own) => 2,
             1 if !has_passed[own] && (is_sound || is_unaided) => 1,
             _ => 0,
         }
