@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpufarm_model::{Backend, DeviceId, Observation};
-use gpufarm_pipe::{SUBCOMMAND, Tag, Work, WorkerRequest};
+use gpufarm_pipe::{SCRATCH_VARIABLE, SUBCOMMAND, Tag, Work, WorkerRequest};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
+use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
@@ -106,6 +107,12 @@ impl Spawner {
         if let WorkerRequest::Run(Work { fabric: Some(fabric), .. }) = job {
             command.envs(crate::nccl::environment(fabric, |name| std::env::var_os(name).is_some()));
         }
+        let tag = match job {
+            WorkerRequest::Run(work) => work.site.as_ref().map(|site| site.tag),
+            _ => None,
+        };
+        let scratch = tag.map(|_| TempDir::with_prefix("gpufarm-")).transpose()?;
+        command.envs(scratch.as_ref().map(|folder| (SCRATCH_VARIABLE, folder.path())));
         let mut child = command.spawn()?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -116,11 +123,8 @@ impl Spawner {
             spawner: self.clone(),
             duties,
             grace: if matches!(job, WorkerRequest::Run(_)) { TESTING_GRACE } else { GRACE },
-            tag: if let WorkerRequest::Run(work) = job {
-                work.site.as_ref().map(|site| site.tag)
-            } else {
-                None
-            },
+            tag,
+            _scratch: scratch,
             child,
             stdin,
             stdout: Lines::new(stdout),
@@ -142,6 +146,8 @@ pub struct Worker {
     grace: Duration,
     /// Set if it runs a command of the site's.
     tag: Option<Tag>,
+    /// For that command's report. The agent removes it, since a worker may be killed.
+    _scratch: Option<TempDir>,
     child: Child,
     stdin: ChildStdin,
     stdout: Lines<ChildStdout>,

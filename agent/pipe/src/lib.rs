@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 /// The hidden subcommand that makes the binary a worker.
 pub const SUBCOMMAND: &str = "worker";
+/// Names the folder in which the worker of a site's test may write.
+pub const SCRATCH_VARIABLE: &str = "GPUFARM_SCRATCH";
 
 /// A worker listens on an abstract socket of this name, a device's id and its own process id. A byte
 /// from root or from its own user makes it leave the device.

@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use gpufarm_model::{Device, Group, Observation, Outcome, Phase};
-use gpufarm_pipe::{Progress, SiteWork, Work};
+use gpufarm_pipe::{Progress, SCRATCH_VARIABLE, SiteWork, Work};
 use gpufarm_site::{Placeholder, SiteTest, Transcript};
 use gpufarm_suites::framework::{Stopwatch, while_ticking};
 
@@ -43,8 +43,8 @@ fn attempt(
 ) -> io::Result<Observation> {
     let test =
         SiteTest::parse(work.tasks[0].case.clone(), &site.declaration).map_err(io::Error::other)?;
-    let scratch = tempfile::Builder::new().prefix("gpufarm-").tempdir()?;
-    let report = scratch.path().join("report.xml");
+    let scratch = PathBuf::from(std::env::var_os(SCRATCH_VARIABLE).ok_or(io::ErrorKind::NotFound)?);
+    let report = scratch.join("report.xml");
     let fill = |placeholder| {
         Ok((placeholder, value(placeholder, &test, work, site, &report).map_err(io::Error::other)?))
     };

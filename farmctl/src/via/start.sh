@@ -26,7 +26,7 @@ start() {
             timeout 600 head -c "$2" >"$program"
         fi
         if test -x "$program" && test "$(sha256sum <"$program")" = "$1  -"; then
-            "$program" guest "$folder"
+            TMPDIR=$folder "$program" guest "$folder"
             exit
         fi
     done

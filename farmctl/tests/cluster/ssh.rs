@@ -9,7 +9,7 @@ use gpufarm_testkit::{Farm, Process, Runtimes, Signal, eventually, is_alive};
 use super::*;
 
 const STAY: &str = "scope = 'node'\ntimeout = '1h'\noutcome = { from = 'exit-code', fail = [1] }\n\
-                    command = ['sh', '-c', 'echo $$ >>$TMPDIR/../began; exec sleep 900']";
+                    command = ['sh', '-c', 'echo $$ >>$TMPDIR/../../began; exec sleep 900']";
 
 fn start_sshd(farm: &Farm, runtimes: &Runtimes) -> Process {
     assert_own_namespaces();

@@ -17,7 +17,7 @@ rm -f only-here
 mkdir -p "$2.tmp" && echo $$ >"$2.id"
 TMPDIR=$PWD/$2.tmp exec "$3"
 "#;
-const STAY: &str = "scope = 'node'\ncommand = ['sh', '-c', 'echo $$ >$TMPDIR.test; exec sleep 900']\n\
+const STAY: &str = "scope = 'node'\ncommand = ['sh', '-c', 'echo $$ >${TMPDIR%/*}.test; exec sleep 900']\n\
                     timeout = '1h'\noutcome = { from = 'exit-code', fail = [1] }";
 
 fn cluster() -> Farm {
@@ -91,10 +91,10 @@ fn no_process_outlives_an_interrupt_or_the_death_of_the_host() {
         let tests = ["@1.tmp.test", "@2.tmp.test"].map(|file| id_in(&farm, file));
         run.signal(signal);
         assert_eq!(run.wait().code, exit);
-        let is_gone =
-            || is_clean(&farm, "@1") && is_clean(&farm, "@2") && !tests.into_iter().any(is_alive);
-        assert!(exit.is_none() || is_gone());
-        eventually("the nodes to clean up", || is_gone().then_some(()));
+        let are_clean = || is_clean(&farm, "@1") && is_clean(&farm, "@2");
+        assert!(exit.is_none() || are_clean());
+        eventually("the nodes to clean up", || are_clean().then_some(()));
+        eventually("the tests to die", || (!tests.into_iter().any(is_alive)).then_some(()));
         farm.ctl("watch --data kept").exits(3).says("cancelled");
     }
 }
