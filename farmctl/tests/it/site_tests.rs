@@ -94,7 +94,7 @@ fn a_node_wide_failure_marks_the_node_and_no_gpu() {
     farm.ctl("qualify --suite rng/raw --nodes @1")
         .exits(0)
         .says("fabric between nodes was not checked");
-    farm.ctl("report 2 --format html").exits(0).says("covered only by");
+    farm.ctl("report 2 --format html").exits(0).says("fabric between nodes was not checked");
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn passes_add_up_across_runs_and_one_untested_cell_blocks() {
         &sim,
         profile("quick"),
         None,
-        "1 cell without a pass, such as printf/all on hip, which has not run",
+        "no pass for 1 test, such as printf/all on hip, which has not run",
     );
     sim.run(suite("printf"), all_pass);
     assert_eq!(standing(&sim, profile("quick"), None).0, Verdict::Pass);

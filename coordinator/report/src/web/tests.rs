@@ -96,7 +96,7 @@ fn causes_come_worst_first_and_count_a_node_once_and_an_absent_gpu_has_a_mark() 
 }
 
 #[test]
-fn a_large_fleet_has_every_mark_in_few_bytes_and_ten_series_a_node_at_most() {
+fn a_large_fleet_has_every_mark_in_few_bytes_and_few_series_a_node() {
     let fleet = |nodes| -> Vec<_> {
         (0..nodes)
             .map(|n| node(&format!("gpu{n:05}"), &format!("r{}", n / 32), &[None; 8]))
@@ -117,8 +117,7 @@ fn a_large_fleet_has_every_mark_in_few_bytes_and_ten_series_a_node_at_most() {
     };
     let series =
         |nodes| metrics::of_leader(&fleet(nodes), &[], &load, Timestamp(0)).lines().count();
-    // These nodes have never passed, so they lack one.
-    assert_eq!(series(200) - series(100), 9 * 100);
+    assert_eq!(series(200) - series(100), 10 * 100);
 }
 
 #[test]

@@ -25,6 +25,7 @@ const TABLE: &[(&str, &str)] = &[
     ("gpufarm.v1.Operator/GetHealth", "viewer operator"),
     ("gpufarm.v1.Operator/Qualify", "viewer operator"),
     ("gpufarm.v1.Operator/GetHistory", "viewer operator"),
+    ("gpufarm.v1.Operator/GetTrends", "viewer operator"),
     ("gpufarm.v1.Security/Enrol", "anybody"),
     ("gpufarm.v1.Security/Renew", "agent viewer operator"),
     ("gpufarm.v1.Security/CreateToken", "operator"),

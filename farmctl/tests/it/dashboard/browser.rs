@@ -124,7 +124,7 @@ fn a_viewer_sees_figures_and_a_burn_and_whatever_is_named_like_a_script_stays_te
 
     browser.click(".tile");
     browser.await_text("td", SCRIPT);
-    let burn = browser.texts(".burns figure").remove(1);
+    let burn = browser.texts(".burns:has(.temperature) figure").remove(1);
     for fact in ["in run 1", "Temperature up to 71 °C", "Power up to 412 W"] {
         assert!(burn.contains(fact), "{fact} in {burn}");
     }

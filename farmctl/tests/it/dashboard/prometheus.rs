@@ -89,7 +89,8 @@ fn prometheus_scrapes_a_farm_with_the_shipped_config_and_answers_every_grafana_p
         ("sort(gpufarm_results_total > 0)", "1 3"),
         ("gpufarm_nodes_with_finding{code='wrong_answer'}", "1"),
         ("gpufarm_commit_duration_seconds_count > bool 0", "1"),
-        ("count({node='@1', __name__=~'gpufarm_.*'})", "10"),
+        ("gpufarm_node_finding{node='@1', code='wrong_answer'}", "1"),
+        ("count({node='@1', __name__=~'gpufarm_.*'})", "14"),
         ("ALERTS{alertname='GpuNodeUnhealthy', node='@1'}", "1"),
         ("ALERTS{alertname='GpuMissing'}", "1"),
     ] {
