@@ -4,7 +4,7 @@ use gpufarm_report::results;
 
 use super::{run_or_latest, run_to_read};
 use crate::config::Context;
-use crate::exit::{Exit, Result};
+use crate::exit::{Exit, Failure, Result};
 use crate::output::print;
 use crate::select::Hosts;
 
@@ -46,25 +46,28 @@ enum Format {
 }
 
 impl Format {
-    fn write(self, chunk: &[CaseResult], is_first: bool, is_last: bool) -> String {
-        let objects = chunk.iter().map(|result| serde_json::json!(results::json(result)));
+    fn write(
+        self,
+        chunk: &[CaseResult],
+        is_first: bool,
+        is_last: bool,
+    ) -> serde_json::Result<String> {
+        let (mut text, is_array) = (String::new(), self == Self::Json);
         match self {
-            Self::Text if is_first && chunk.is_empty() => "The run has no such result.\n".into(),
-            Self::Text => results::table(chunk, is_first),
-            Self::Jsonl => objects.map(|object| format!("{object}\n")).collect(),
-            Self::Json => {
-                let comma = |index| if is_first && index == 0 { "" } else { "," };
-                let body: String = objects
-                    .enumerate()
-                    .map(|(i, object)| format!("{}\n{object}", comma(i)))
-                    .collect();
-                format!(
-                    "{}{body}{}",
-                    if is_first { "[" } else { "" },
-                    if is_last { "\n]\n" } else { "" }
-                )
+            Self::Text if is_first && chunk.is_empty() => text += "The run has no such result.\n",
+            Self::Text => text = results::table(chunk, is_first),
+            Self::Json | Self::Jsonl => {
+                text.extend((is_array && is_first).then_some("["));
+                for (index, result) in chunk.iter().enumerate() {
+                    let before = if is_first && index == 0 { "\n" } else { ",\n" };
+                    text.extend(is_array.then_some(before));
+                    text += &serde_json::to_string(&results::json(result))?;
+                    text.extend((!is_array).then_some("\n"));
+                }
+                text.extend((is_array && is_last).then_some("\n]\n"));
             }
         }
+        Ok(text)
     }
 }
 
@@ -88,7 +91,8 @@ impl Results {
         loop {
             let chunk = results.next_few(CHUNK).await?;
             let is_last = chunk.len() < CHUNK;
-            if !print(&self.format.write(&chunk, is_first, is_last))? || is_last {
+            let text = self.format.write(&chunk, is_first, is_last).map_err(Failure::input)?;
+            if !print(&text)? || is_last {
                 return Ok(Exit::Pass);
             }
             is_first = false;
