@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use gpufarm_model::{
     Attempt, Better, BoardReading, CaseSpec, Catalogue, Device, Family, Gauge, Hello, Labels,
-    Level, LinkRate, LinkState, Mismatch, Mismatches, Observation, Outcome, PciAddress, Record,
-    Setup, Shard, ShardEnd, SpoolId, Spooled, Task, TelemetrySnapshot, Trace,
+    Level, LinkRate, LinkState, Mismatch, Mismatches, Observation, Outcome, PciAddress, PortName,
+    PortOutcome, PortResult, Record, Setup, Shard, ShardEnd, SpoolId, Spooled, Task,
+    TelemetrySnapshot, Trace,
 };
 use gpufarm_sim::{FakeNode, News, Script, Step};
 use gpufarm_wire::{Wire, pb};
@@ -161,8 +162,29 @@ impl Node {
         let (duration, is_load) = (self.duration(task)?, spec.family == Family::Hardware);
         self.loaded[gpu] += if is_load { duration.as_secs_f64() } else { 0.0 };
         let setup = Setup::new(&self.devices[gpu], shard.backend, "simulated");
-        let attempt = shard.attempt(task, Some(spec), setup, self.observe(spec, gpu));
+        let seen = match spec.name.as_str() {
+            "fabric/pair" => {
+                Observation::of_ports(shard.ports.iter().map(|port| self.carry(port)).collect())
+            }
+            "fabric/collective/inter-node" => {
+                let metrics = [("all_reduce_bytes_per_second".into(), 370e9)].into();
+                Observation { metrics, ..Observation::pass() }
+            }
+            _ => self.observe(spec, gpu),
+        };
+        let attempt = shard.attempt(task, Some(spec), setup, seen);
         Some(Attempt { duration, telemetry: is_load.then(|| self.trace(spec, gpu)), ..attempt })
+    }
+
+    /// A few ports are slow although their links are sound.
+    fn carry(&self, port: &PortName) -> PortResult {
+        let is_slow = self.number % 200 == 16 && port.as_str() == "mlx5_3:1";
+        let rate = if is_slow { 31e9 } else { 48e9 + 1e9 * chance((self.number, port)) };
+        PortResult {
+            bytes_per_second: Some(rate),
+            latency_seconds: Some(2e-6),
+            ..PortResult::new(port.clone(), PortOutcome::Pass, "")
+        }
     }
 
     fn observe(&self, spec: &CaseSpec, gpu: usize) -> Observation {
