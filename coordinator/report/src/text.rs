@@ -8,7 +8,7 @@ use anstyle::{AnsiColor, Style};
 use gpufarm_model::text::printable;
 use gpufarm_model::{
     Counts, DeviceId, DeviceKind, Health, Labels, Outcome, Timestamp, Verdict, format_duration,
-    format_number,
+    format_quantity,
 };
 use tabwriter::TabWriter;
 
@@ -124,15 +124,8 @@ pub(crate) fn ago(then: Timestamp, now: Timestamp) -> String {
     format!("{} ago", format_duration(Duration::from_secs(now.since(then).as_secs().max(1))))
 }
 
-/// As in `2.9 TB/s`, or `18.2G keys/s`.
 pub(crate) fn with_unit(value: f64, unit: &str) -> String {
-    let (figure, unit) = (format_number(value), safe(unit));
-    let digits = figure.trim_end_matches(char::is_alphabetic);
-    if unit.len() <= 4 || unit.starts_with(char::is_uppercase) {
-        format!("{digits} {}{unit}", &figure[digits.len()..])
-    } else {
-        format!("{figure} {unit}")
-    }
+    format_quantity(value, &safe(unit))
 }
 
 /// A share of some speed, as the change from it.

@@ -26,7 +26,9 @@ pub use auth::credential::{
 };
 pub use case::catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
 pub use case::limits::{Floor, Limits};
-pub use case::params::{ParamError, ParamKind, ParamSpec, Params, format_bytes, format_number};
+pub use case::params::{
+    ParamError, ParamKind, ParamSpec, Params, format_bytes, format_number, format_quantity,
+};
 pub use case::pattern::Pattern;
 pub use case::profile::{Profile, ProfileEntry};
 pub use case::selection::{CaseRequest, ProfileSource, SelectError, Selection};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
-use gpufarm_model::{Backend, Better, DeviceKind, Likeness, format_number};
+use gpufarm_model::{Backend, Better, DeviceKind, Likeness, format_quantity};
 use serde::{Deserialize, Serialize};
 use typed_index_collections::TiVec;
 
@@ -75,13 +75,13 @@ impl Baselines {
 
     pub fn describe_slowness(&self, measure: &Measure) -> String {
         let (series, baseline) = &self[measure.series];
-        let (value, unit, peers) = (format_number(measure.value), &series.unit, baseline.peers);
+        let (value, peers) = (format_quantity(measure.value, &series.unit), baseline.peers);
         if let Some(nominal) = baseline.nominal.filter(|_| baseline.is_below_nominal(measure.value))
         {
             let percent = measure.value / nominal * 100.0;
-            return format!("{value} {unit}, at {percent:.0}% of the nominal rate");
+            return format!("{value}, at {percent:.0}% of the nominal rate");
         }
         let percent = baseline.relative(measure.value, series.better).unwrap_or(1.0) * 100.0;
-        format!("{value} {unit}, at {percent:.0}% of the median speed of {peers} peers")
+        format!("{value}, at {percent:.0}% of the median speed of {peers} peers")
     }
 }

@@ -98,7 +98,7 @@ fn faults(ports: &Ports<'_>) -> Markup {
     );
     bad.sort_by_key(|(_, reason)| std::cmp::Reverse(reason.state));
     html! {
-        table.history {
+        table {
             (header(&["Node", "State", "Why", "What to do"]))
             @for (node, reason) in bad.iter().take(FAULTS_SHOWN) {
                 tr {

@@ -83,6 +83,17 @@ pub fn format_number(value: f64) -> String {
     format!("{digits}{prefix}")
 }
 
+/// As in `2.9 TB/s`, or `18.2G keys/s`.
+pub fn format_quantity(value: f64, unit: &str) -> String {
+    let figure = format_number(value);
+    let digits = figure.trim_end_matches(char::is_alphabetic);
+    if unit.len() <= 4 || unit.starts_with(char::is_uppercase) {
+        format!("{digits} {}{unit}", &figure[digits.len()..])
+    } else {
+        format!("{figure} {unit}")
+    }
+}
+
 /// A parameter that a case takes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ParamSpec {

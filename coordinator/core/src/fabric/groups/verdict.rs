@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gpufarm_model::{BadPath, Cause, Observation, Outcome, PortOutcome, format_number};
+use gpufarm_model::{BadPath, Cause, Observation, Outcome, PortOutcome, format_quantity};
 
 use super::{FAILURES_TO_BLAME, Groups, Standings};
 use crate::fabric::roster::{NodeIndex, Roster};
@@ -111,8 +111,8 @@ fn reason(groups: &Groups, number: usize) -> String {
     match failed.min_by_key(|seen| seen.cause != Some(Cause::BadLink)) {
         Some(seen) => seen.message.clone(),
         None => format!(
-            "all-reduce fell far behind, at {} B/s",
-            format_number(trial.rate().unwrap_or(0.0))
+            "all-reduce fell far behind, at {}",
+            format_quantity(trial.rate().unwrap_or(0.0), "B/s")
         ),
     }
 }
