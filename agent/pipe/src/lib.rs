@@ -54,6 +54,7 @@ pub fn system_root() -> PathBuf {
 
 /// The first line of a worker's standard input. The worker ends when that input does.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each process")]
 pub enum WorkerRequest {
     /// Answers with [`Enumeration`].
     Enumeration { node: NodeName, backend: Backend },

@@ -50,7 +50,7 @@ pub(crate) fn port_json(port: &Port, is_brief: bool) -> PortJson<'_> {
         link: port.state,
         kind: port.kind,
         rate_gbps: port.rate.map(LinkRate::gigabits),
-        details: (!is_brief).then(|| PortDetails {
+        details: (!is_brief).then_some(PortDetails {
             pci: port.pci,
             pcie: port.pcie,
             model: port.model.as_deref(),

@@ -66,11 +66,11 @@ pub(super) fn conclude(
                 .map(unresolved)
                 .or(passes[node].map(|(_, seen)| seen.clone()));
         }
-        let against = standings
-            .suspects
-            .contains_key(&node)
-            .then(|| groups.evidence_against(node, standings))
-            .unwrap_or_default();
+        let against = if standings.suspects.contains_key(&node) {
+            groups.evidence_against(node, standings)
+        } else {
+            Vec::new()
+        };
         let last = against.last().or(failures.get(&node)).copied()?;
         let has_sound_likes =
             standings.sound.iter().any(|&other| groups.kinds[other] == groups.kinds[node]);

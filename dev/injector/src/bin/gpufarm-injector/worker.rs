@@ -22,6 +22,7 @@ const LONG_CASE: Duration = Duration::from_secs(1);
 
 /// A line of the worker's standard output.
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "all but the first are large")]
 pub enum Message {
     /// The worker has the GPU to itself.
     Started,
