@@ -1,14 +1,10 @@
-//! `make catches`: plants each kind of fault on one device of a farm of real processes, runs `quick`
-//! once, and tabulates what failed and who was blamed. Arguments pick faults by a part of their name.
+//! Faults of one device, each under one run of `quick`.
 
-#![allow(clippy::unwrap_used)]
-
-use std::collections::BTreeSet;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use gpufarm_testkit::{Cell, Farm, Fault, Runtimes};
-use serde_json::Value;
+
+use super::{FARMCTL, Wanted, is_blamed, items, list, text};
 
 const NODES: [&str; 3] = ["@1", "@2", "@3"];
 /// The second device of the second node.
@@ -43,25 +39,8 @@ fn faults() -> [(&'static str, Option<Fault>, [&'static str; 3]); 10] {
     ]
 }
 
-fn items(value: &Value) -> impl Iterator<Item = &Value> + Clone {
-    value.as_array().unwrap().iter()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap()
-}
-
-fn list<'a>(words: impl Iterator<Item = &'a str>) -> String {
-    let words = Vec::from_iter(words.collect::<BTreeSet<_>>());
-    if words.is_empty() { "-".into() } else { words.join(", ") }
-}
-
-fn is_blamed(subject: &Value) -> bool {
-    ["unhealthy", "degraded"].contains(&text(&subject["state"]))
-}
-
 fn farm() -> Farm {
-    let mut farm = Farm::start(env!("CARGO_BIN_EXE_farmctl"), "");
+    let mut farm = Farm::start(FARMCTL, "");
     NODES.iter().for_each(|node| farm.add(node, Runtimes::pocl(2), "--include-cpu"));
     farm
 }
@@ -113,23 +92,22 @@ fn trial(fault: Option<Fault>, expected: [&str; 3]) -> ([String; 6], bool) {
     (cells, is_exact)
 }
 
-fn main() -> ExitCode {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let mut faults = Vec::from(faults());
-    faults.retain(|(name, ..)| wanted.is_empty() || wanted.iter().any(|part| name.contains(part)));
-    assert!(!faults.is_empty(), "no fault's name holds any of {wanted:?}");
-
+/// Prints the table, and says of each row whether its blame was exact.
+pub fn tabulate(wanted: &Wanted) -> Vec<bool> {
+    let faults = Vec::from_iter(faults().into_iter().filter(|(name, ..)| wanted.has(name)));
+    if faults.is_empty() {
+        return Vec::new();
+    }
     // PoCL finishes compiling a kernel in its first launch, which would pass for slowness.
     eprintln!("Compiling the kernels.");
     farm().ctl(&format!("{SUBMIT} --nodes {}", VICTIM.0)).exits(0);
 
     println!("| Fault | Caught by | Verdict | Class | The device | Finding | The other five |");
     println!("{}|", "| --- ".repeat(7));
-    let mut all_exact = true;
-    for (name, fault, expected) in faults {
+    let row = |(name, fault, expected)| {
         let (cells, is_exact) = trial(fault, expected);
         println!("| {name} | {} |", cells.join(" | "));
-        all_exact &= is_exact;
-    }
-    if all_exact { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+        is_exact
+    };
+    faults.into_iter().map(row).collect()
 }
