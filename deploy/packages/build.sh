@@ -73,7 +73,7 @@ lay_out() {
         put "$prefix/share/gpufarm/${file#deploy/}" <"$file"
     done
     chmod 755 "$prefix"/share/gpufarm/*/*.sh
-    for file in README.md LICENSE-* docs/*.md docs/images/*; do
+    for file in README.md LICENSE-* CONTRIBUTING.md CHANGELOG.md docs/*/*; do
         put "$prefix/share/doc/gpufarm/$file" <"$file"
     done
     put "$prefix/share/doc/gpufarm/THIRD-PARTY.txt.gz" <"$work/notices.gz"

@@ -1,6 +1,6 @@
 //! The config file, and the defaults beneath it. Flags and the environment rank above both.
 //!
-//! `docs/config.md` is made from these tables. A key with no comment is described by its flag.
+//! `docs/reference/config.md` is made from these tables. A key with no comment is described by its flag.
 
 use std::env;
 use std::path::{Path, PathBuf};

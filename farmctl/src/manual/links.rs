@@ -57,7 +57,7 @@ fn the_readme_leads_to_every_page() {
 
 #[test]
 fn every_path_on_the_architectures_page_exists() {
-    let page = read("docs/architecture.md");
+    let page = read("docs/contributing/architecture.md");
     let paths = Parser::new(&page).filter_map(|event| match event {
         Event::Code(code) if code.contains('/') && !code.contains(' ') => Some(code.into_string()),
         _ => None,

@@ -36,7 +36,7 @@ fn files(folder: impl AsRef<Path>, extensions: &[&str]) -> Vec<PathBuf> {
 }
 
 fn pages() -> Vec<PathBuf> {
-    [vec!["README.md".into()], files("docs", &["md"])].concat()
+    [vec!["README.md".into(), "CONTRIBUTING.md".into()], files("docs", &["md"])].concat()
 }
 
 fn cli() -> clap::Command {

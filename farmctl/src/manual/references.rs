@@ -20,17 +20,17 @@ fn assert_current(page: &str, reference: &str) {
 
 #[test]
 fn the_commands_are_current() {
-    assert_current("docs/commands.md", &commands::reference());
+    assert_current("docs/reference/commands.md", &commands::reference());
 }
 
 #[test]
 fn the_keys_are_current() {
-    assert_current("docs/config.md", &keys::reference());
+    assert_current("docs/reference/config.md", &keys::reference());
 }
 
 #[test]
 fn the_api_is_current() {
-    assert_current("docs/api.md", &api::reference());
+    assert_current("docs/reference/api.md", &api::reference());
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn the_finding_codes_are_current() {
         [format!("`{code}`"), state, remedy, code.meaning().into()]
     };
     let header = ["Code", "State", "Remedy", "Meaning"];
-    assert_current("docs/health.md", &table(header, FindingCode::ALL.iter().map(row)));
+    assert_current("docs/reference/health.md", &table(header, FindingCode::ALL.iter().map(row)));
 }
 
 #[test]
@@ -63,5 +63,8 @@ fn the_rules_of_telemetry_are_current() {
     };
     let gauges = table(["Gauge", "Kind", "Rule"], Gauge::ALL.iter().map(gauge));
     let xids = table(["Xid", "Meaning", "Finding"], XIDS.iter().map(xid));
-    assert_current("docs/telemetry.md", &format!("### Gauges\n\n{gauges}\n### Xids\n\n{xids}"));
+    assert_current(
+        "docs/reference/telemetry.md",
+        &format!("### Gauges\n\n{gauges}\n### Xids\n\n{xids}"),
+    );
 }

@@ -1,4 +1,4 @@
-//! Types the sessions of `docs/walkthrough.md` into a shell, and expects what the page shows.
+//! Types the sessions of `docs/guides/accept-a-delivery.md` into a shell, and expects what the page shows.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,7 +9,7 @@ use regex_lite::{Captures, Regex};
 
 use super::*;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/walkthrough.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/guides/accept-a-delivery.md");
 const DEVICE: &str = "cpu-[0-9a-f]{12}";
 /// What differs from run to run: times, durations, seeds, results' ids, data and digests.
 const VOLATILE: &str =

@@ -27,7 +27,7 @@ fn await_agent(host: &Container) {
     eventually("the agent", || is_connected().then_some(()));
 }
 
-/// The steps of docs/install.md, with the examples of the config file in use. The sweep is given
+/// The steps of docs/reference/install.md, with the examples of the config file in use. The sweep is given
 /// a label that no node has, or it would keep the device busy.
 fn set_up(host: &Container) {
     host.sh("sed -i -E '/^#store/! s/^#([^#])/\\1/' /etc/gpufarm/config.toml

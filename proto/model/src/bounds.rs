@@ -1,4 +1,4 @@
-//! The most that the farm takes of anything. Each is far above real use, and `docs/reliability.md`
+//! The most that the farm takes of anything. Each is far above real use, and `docs/reference/reliability.md`
 //! states them all.
 
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! The rule for every gauge, or the reason why it has none. `docs/telemetry.md` is made from this.
+//! The rule for every gauge, or the reason why it has none. `docs/reference/telemetry.md` is made from this.
 //!
 //! The limits on retired pages, remapped rows and NVLink's CRC errors are DCGM's.
 

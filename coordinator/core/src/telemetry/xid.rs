@@ -1,4 +1,4 @@
-//! NVIDIA's Xid catalogue, with our finding for each entry. `docs/telemetry.md` is made from this.
+//! NVIDIA's Xid catalogue, with our finding for each entry. `docs/reference/telemetry.md` is made from this.
 
 use gpufarm_model::FindingCode::{self, *};
 
