@@ -19,6 +19,9 @@ use super::transport::Transport;
 const LOGINS_AT_ONCE: usize = 8;
 /// A login that takes longer is probably to a dead node, and gives up its place.
 const LOGIN_TURN: Duration = Duration::from_secs(3);
+/// How ssh begins to say that sshd turned it away before the login, as a busy one does.
+const TURNED_AWAY: &str = "kex_exchange_identification";
+const MAX_LOGINS: u32 = 5;
 /// To log in, copy the binary, find the GPUs and connect.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 /// For the workers to give their GPUs back.
@@ -79,30 +82,43 @@ impl Launcher {
         mut dismissal: watch::Receiver<()>,
     ) {
         let tell = async |what| _ = news.send((node.clone(), what)).await;
+        for login in 1..=MAX_LOGINS {
+            let Some(why) = self.visit(&node, &news, &mut dismissal).await else { return };
+            if login == MAX_LOGINS || !why.contains(TURNED_AWAY) {
+                return tell(News::Ended(why)).await;
+            }
+            tokio::select! { () = sleep(LOGIN_TURN * login) => {}, _ = dismissal.changed() => return }
+        }
+    }
+
+    /// One login. Returns why it ended, unless that was asked for.
+    async fn visit(
+        &self,
+        node: &NodeName,
+        news: &mpsc::Sender<(NodeName, News)>,
+        dismissal: &mut watch::Receiver<()>,
+    ) -> Option<String> {
         let turn = tokio::select! {
             turn = self.logins.0.acquire() => turn,
-            _ = dismissal.changed() => return,
+            _ = dismissal.changed() => return None,
         };
         let program = self.transport.program();
-        let mut child = match self.transport.shell_on(&node, &self.arguments).spawn() {
+        let mut child = match self.transport.shell_on(node, &self.arguments).spawn() {
             Ok(child) => child,
-            Err(error) => return tell(News::Ended(format!("cannot run {program}: {error}"))).await,
+            Err(error) => return Some(format!("cannot run {program}: {error}")),
         };
-        let (Some(mut input), Some(output), Some(errors)) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
-            return;
-        };
+        let (mut input, output, errors) =
+            (child.stdin.take()?, child.stdout.take()?, child.stderr.take()?);
         let (mut output, last_words) = (BufReader::new(output), tokio::spawn(last_lines(errors)));
         let attend = async {
             let deadline = Instant::now() + START_TIMEOUT;
             input.write_all(self.binary.script.as_bytes()).await?;
             timeout(LOGIN_TURN, output.fill_buf()).await.ok();
             drop(turn);
-            timeout_at(deadline, self.invite(&node, &mut input, &mut output)).await??;
+            timeout_at(deadline, self.invite(node, &mut input, &mut output)).await??;
             let listen = async {
                 timeout_at(deadline, next_message(&mut output)).await??;
-                tell(News::Connected).await;
+                news.send((node.clone(), News::Connected)).await.ok();
                 tokio::io::copy(&mut output, &mut tokio::io::sink()).await.map(drop)
             };
             tokio::select! { ended = listen => ended, ended = keep_alive(&mut input) => ended }
@@ -114,17 +130,16 @@ impl Launcher {
         drop(input);
         let status = timeout(STOP_TIMEOUT, child.wait()).await;
         drop(child);
-        let Some(ended) = ended else { return };
+        let ended = ended?;
         let last_words = timeout(HEARTBEAT, last_words).await.ok().and_then(Result::ok);
-        let why = match (last_words.filter(|words| !words.is_empty()), ended, status) {
+        Some(match (last_words.filter(|words| !words.is_empty()), ended, status) {
             (_, Err(error), _) if error.kind() == io::ErrorKind::TimedOut => {
                 format!("its agent was not ready after {}", format_duration(START_TIMEOUT))
             }
             (Some(words), ..) => words,
             (.., Ok(Ok(status))) => format!("{program} ended with {status}"),
             _ => format!("{program} does not end"),
-        };
-        tell(News::Ended(why)).await;
+        })
     }
 
     /// Sends the binary if the node asks for it, and certifies the guest's key.

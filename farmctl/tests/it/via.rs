@@ -12,6 +12,9 @@ use super::*;
 const SSH: &str = r#"#!/bin/sh
 while test "$1" != --; do shift; done
 case $2 in *down) echo "ssh: connect to host $2 port 22: No route to host" >&2; exit 255;; esac
+if mkdir "$2.was-busy" 2>/dev/null && test -e busy; then
+    echo "kex_exchange_identification: Connection closed by remote host" >&2; exit 255
+fi
 echo "Welcome to $2"
 rm -f only-here
 mkdir -p "$2.tmp" && echo $$ >"$2.id"
@@ -110,4 +113,11 @@ fn a_node_that_is_lost_does_not_hold_up_the_run() {
     kill(guest.trim().parse().unwrap());
     run.wait().exits(3).says("agent was lost during the run");
     assert!(is_clean(&farm, "@1"));
+}
+
+#[test]
+fn a_login_that_a_busy_sshd_turns_away_is_tried_again() {
+    let farm = cluster();
+    farm.write("busy", "");
+    start(&farm, "--nodes @1 --suite rng/raw").wait().exits(0);
 }
