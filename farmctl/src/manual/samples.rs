@@ -118,8 +118,10 @@ fn complaints(sample: &str) -> Option<String> {
     fn complaint<T>(loaded: Result<T, impl std::fmt::Debug>) -> Option<String> {
         loaded.err().map(|error| format!("{error:?}"))
     }
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, sample).unwrap();
+    let [file, webhook] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    fs::write(&webhook, "https://hooks.example/secret\n").unwrap();
+    let own = sample.replace("/etc/gpufarm/webhook", webhook.path().to_str().unwrap());
+    fs::write(&file, own).unwrap();
     let config = Context::load(None, None, Some(file.path()));
     let site_test = |text: &str| SiteTest::parse("site/sample".parse().unwrap(), text);
     let all = [
