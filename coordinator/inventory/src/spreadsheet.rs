@@ -7,17 +7,21 @@ const GUARDED: [char; 5] = ['=', '+', '-', '@', '\''];
 
 /// One line of CSV.
 pub fn line(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let cell = |text: &str| {
-        let text = printable(text.trim());
-        let guard = if text.starts_with(GUARDED) { "'" } else { "" };
-        // Where semicolons separate cells, one that is left bare could start a formula.
-        if text.contains([',', ';', '"']) {
-            format!("\"{guard}{}\"", text.replace('"', "\"\""))
-        } else {
-            format!("{guard}{text}")
+    let mut format = csv::WriterBuilder::new();
+    // Where semicolons separate cells, one that is left bare could start a formula. The writer
+    // quotes each cell that holds its mark for comments.
+    let mut writer = format.comment(Some(b';')).buffer_capacity(512).from_writer(Vec::new());
+    let write = || {
+        for cell in cells {
+            match printable(cell.as_ref().trim()) {
+                text if text.starts_with(GUARDED) => writer.write_field(format!("'{text}")).ok()?,
+                text => writer.write_field(&*text).ok()?,
+            }
         }
+        writer.write_record(None::<&[u8]>).ok()?;
+        String::from_utf8(writer.into_inner().ok()?).ok()
     };
-    cells.into_iter().map(|text| cell(text.as_ref())).collect::<Vec<_>>().join(",") + "\n"
+    write().expect("text can be written to memory")
 }
 
 /// A cell without the apostrophe that [`line`] put before it.

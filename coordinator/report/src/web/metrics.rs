@@ -1,145 +1,168 @@
-//! Prometheus's text format. A node has thirteen series at most, however many parts it has, and one
-//! for each kind of finding.
+//! Prometheus's metrics. A node has thirteen series at most, however many parts it has, and one for
+//! each kind of finding.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
 use std::time::Duration;
 
 use gpufarm_model::{
-    Counts, FindingCode, Health, NodeHealth, Outcome, PortHealth, RunState, RunSummary, StrEnum,
-    Timestamp,
+    CaseResult, FindingCode, Health, NodeHealth, Outcome, PortHealth, RunState, RunSummary,
+    StrEnum, Timestamp,
 };
+use prometheus::core::Collector;
+use prometheus::proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::{Histogram, HistogramOpts, IntCounterVec, Opts, TextEncoder};
 
 use super::fleet::Member;
 use crate::text::safe;
 
 pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// What the coordinator has done since it began to lead, and has yet to do.
-#[derive(Debug)]
-pub struct CoordinatorStats {
-    pub results: Counts,
-    pub queue_depth: usize,
-    pub commits: u64,
-    pub commit_time: Duration,
-    /// How many commits took no longer than each number of seconds.
-    pub commits_within: Vec<(f64, u64)>,
+/// What the coordinator has committed since it began to lead. Clones share their counts.
+#[derive(Clone)]
+pub struct Commits {
+    results: IntCounterVec,
+    seconds: Histogram,
 }
 
-#[derive(Default)]
-struct Exposition {
-    text: String,
-    family: &'static str,
+impl Default for Commits {
+    fn default() -> Self {
+        let help = "Results stored since this coordinator began to lead.";
+        let results = IntCounterVec::new(Opts::new("gpufarm_results_total", help), &["outcome"]);
+        let help = "The time to write and sync a batch.";
+        let seconds = HistogramOpts::new("gpufarm_commit_duration_seconds", help)
+            .buckets(vec![0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0]);
+        let results = results.expect("the names are valid");
+        // An outcome that has not occurred is a zero, and no gap.
+        Outcome::ALL
+            .iter()
+            .for_each(|outcome| results.with_label_values(&[outcome.word()]).reset());
+        Self { results, seconds: Histogram::with_opts(seconds).expect("the bounds ascend") }
+    }
 }
+
+impl Commits {
+    pub fn count(&self, results: &[CaseResult], took: Duration) {
+        self.seconds.observe(took.as_secs_f64());
+        for &outcome in Outcome::ALL {
+            let count = results.iter().filter(|it| it.attempt.outcome() == outcome).count();
+            self.results.with_label_values(&[outcome.word()]).inc_by(count as u64);
+        }
+    }
+}
+
+fn sample<'a>(labels: impl IntoIterator<Item = (&'a str, &'a str)>, value: u64) -> Metric {
+    let pair = |(name, value): (&str, &str)| {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.into());
+        pair.set_value(value.into());
+        pair
+    };
+    let mut gauge = Gauge::default();
+    gauge.set_value(value as f64);
+    let mut metric = Metric::from_gauge(gauge);
+    metric.set_label(labels.into_iter().map(pair).collect());
+    metric
+}
+
+/// One sample for each of `words`.
+fn each<W: StrEnum>(label: &str, words: &[W], count: impl Fn(W) -> usize) -> Vec<Metric> {
+    words.iter().map(|&word| sample([(label, word.word())], count(word) as u64)).collect()
+}
+
+/// Each family is encoded at once, so that a scrape holds only one.
+#[derive(Default)]
+struct Exposition(String);
 
 impl Exposition {
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
-        self.family = name;
-        // Writing to memory cannot fail.
-        _ = writeln!(self.text, "# HELP gpufarm_{name} {help}\n# TYPE gpufarm_{name} {kind}");
-        self
+    fn add(&mut self, mut families: Vec<MetricFamily>) {
+        families.retain(|family| !family.get_metric().is_empty());
+        let encoded = TextEncoder.encode_utf8(&families, &mut self.0);
+        encoded.expect("each family has a name and a sample");
     }
 
-    fn gauge(&mut self, name: &'static str, help: &str) -> &mut Self {
-        self.family(name, "gauge", help)
-    }
-
-    /// `rest` is what follows the family's name: a suffix, labels, or both.
-    fn sample(&mut self, rest: impl Display, value: impl Display) {
-        _ = writeln!(self.text, "gpufarm_{}{rest} {value}", self.family);
-    }
-
-    fn each<W: StrEnum, V: Display>(&mut self, label: &str, words: &[W], value: impl Fn(W) -> V) {
-        for &word in words {
-            self.sample(format_args!("{{{label}=\"{}\"}}", word.word()), value(word));
-        }
-    }
-
-    fn per_node<V: Display>(&mut self, fleet: &[Member], value: impl Fn(&Member) -> Option<V>) {
-        for member in fleet {
-            if let Some(value) = value(member) {
-                self.sample(format_args!("{{node=\"{}\"}}", member.0.name), value);
-            }
-        }
+    fn gauge(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Metric>) {
+        let mut family = MetricFamily::default();
+        family.set_name(format!("gpufarm_{name}"));
+        family.set_help(help.into());
+        family.set_field_type(MetricType::GAUGE);
+        family.set_metric(samples.into_iter().collect());
+        self.add(vec![family]);
     }
 
     fn of_coordinator(leads: bool) -> Self {
-        let mut out = Self::default();
-        out.gauge("build_info", "The coordinator's version.")
-            .sample(concat!("{version=\"", env!("CARGO_PKG_VERSION"), "\"}"), 1);
-        out.gauge("leader", "Whether this coordinator leads. A standby has no other metric.")
-            .sample("", u8::from(leads));
+        let (mut out, version) = (Self::default(), ("version", env!("CARGO_PKG_VERSION")));
+        out.gauge("build_info", "The coordinator's version.", [sample([version], 1)]);
+        let help = "Whether this coordinator leads. A standby has no other metric.";
+        out.gauge("leader", help, [sample([], leads.into())]);
         out
     }
 }
 
 pub fn of_standby() -> String {
-    Exposition::of_coordinator(false).text
+    Exposition::of_coordinator(false).0
 }
 
 pub fn of_leader(
     fleet: &[Member],
     active: &[RunSummary],
-    load: &CoordinatorStats,
+    commits: &Commits,
+    queue_depth: usize,
     now: Timestamp,
 ) -> String {
     let mut out = Exposition::of_coordinator(true);
     nodes(&mut out, fleet, now);
     findings_and_labels(&mut out, fleet);
     totals(&mut out, fleet);
-    out.gauge("runs", "Runs that have not ended.").each(
-        "state",
-        &[RunState::Queued, RunState::Running],
-        |state| active.iter().filter(|run| run.state == state).count(),
-    );
-    out.family("results_total", "counter", "Results stored since this coordinator began to lead.")
-        .each("outcome", Outcome::ALL, |outcome| load.results[outcome]);
-    out.gauge("queue_depth", "Messages that wait for the scheduler. At 256, agents wait too.")
-        .sample("", load.queue_depth);
-    out.family("commit_duration_seconds", "histogram", "The time to write and sync a batch.");
-    for (bound, count) in &load.commits_within {
-        out.sample(format_args!("_bucket{{le=\"{bound}\"}}"), count);
-    }
-    out.sample("_bucket{le=\"+Inf\"}", load.commits);
-    out.sample("_sum", load.commit_time.as_secs_f64());
-    out.sample("_count", load.commits);
-    out.text
+    let count = |state| active.iter().filter(|run| run.state == state).count();
+    let runs = each("state", &[RunState::Queued, RunState::Running], count);
+    out.gauge("runs", "Runs that have not ended.", runs);
+    let help = "Messages that wait for the scheduler. At 256, agents wait too.";
+    out.gauge("queue_depth", help, [sample([], queue_depth as u64)]);
+    out.add(commits.results.collect());
+    out.add(commits.seconds.collect());
+    out.0
+}
+
+fn node_label(node: &NodeHealth) -> (&str, &str) {
+    ("node", node.name.as_str())
 }
 
 fn nodes(out: &mut Exposition, fleet: &[Member], now: Timestamp) {
-    out.gauge("node_state", "1 for the node's state of health, and 0 for the three others.");
-    for (node, _) in fleet {
-        for state in Health::ALL {
-            let labels = format_args!("{{node=\"{}\",state=\"{state}\"}}", node.name);
-            out.sample(labels, u8::from(node.state == *state));
-        }
-    }
-    let age = |then: Option<Timestamp>| Some(now.since(then?).as_secs());
-    out.gauge("node_connected", "Whether the node's agent is connected.")
-        .per_node(fleet, |(node, _)| Some(u8::from(node.connected)));
-    out.gauge("node_held", "Whether an operator has put the node on hold.")
-        .per_node(fleet, |(node, _)| Some(u8::from(node.hold.is_some())));
+    let states = fleet.iter().flat_map(|(node, _)| {
+        Health::ALL.iter().map(move |&state| {
+            sample([node_label(node), ("state", state.word())], (node.state == state).into())
+        })
+    });
     out.gauge(
-        "node_gpus_expected",
-        "The boards that the inventory gives the node, or that it has had.",
-    )
-    .per_node(fleet, |(_, gpu_counts)| Some(gpu_counts.expected));
-    out.gauge("node_gpus_seen", "The boards that the node's agent last listed.")
-        .per_node(fleet, |(_, gpu_counts)| Some(gpu_counts.seen));
-    let ports = |node: &NodeHealth, counts: fn(&&PortHealth) -> bool| {
-        (!node.ports.is_empty()).then(|| node.ports.iter().filter(counts).count())
+        "node_state",
+        "1 for the node's state of health, and 0 for the three others.",
+        states,
+    );
+
+    let mut per_node = |name, help, value: &dyn Fn(&Member) -> Option<u64>| {
+        let samples = fleet.iter().filter_map(|it| Some(sample([node_label(&it.0)], value(it)?)));
+        out.gauge(name, help, samples);
     };
-    out.gauge("node_ports_expected", "The network ports that are up, or should be.")
-        .per_node(fleet, |(node, _)| ports(node, |it| it.is_used));
-    out.gauge("node_ports_up", "The network ports that are up.")
-        .per_node(fleet, |(node, _)| ports(node, |it| it.port.is_active()));
-    out.gauge(
-        "node_last_pass_age_seconds",
-        "The longest that a device of the node has gone without a pass.",
-    )
-    .per_node(fleet, |(_, gpu_counts)| age(gpu_counts.last_pass));
-    out.gauge("node_last_contact_age_seconds", "The time since the node was last connected.")
-        .per_node(fleet, |(node, _)| age(node.last_seen));
+    let age = |then: Option<Timestamp>| Some(now.since(then?).as_secs());
+    let ports = |node: &NodeHealth, counts: fn(&&PortHealth) -> bool| {
+        (!node.ports.is_empty()).then(|| node.ports.iter().filter(counts).count() as u64)
+    };
+    let help = "Whether the node's agent is connected.";
+    per_node("node_connected", help, &|(node, _)| Some(node.connected.into()));
+    let help = "Whether an operator has put the node on hold.";
+    per_node("node_held", help, &|(node, _)| Some(node.hold.is_some().into()));
+    let help = "The boards that the inventory gives the node, or that it has had.";
+    per_node("node_gpus_expected", help, &|(_, gpus)| Some(gpus.expected as u64));
+    let help = "The boards that the node's agent last listed.";
+    per_node("node_gpus_seen", help, &|(_, gpus)| Some(gpus.seen as u64));
+    let help = "The network ports that are up, or should be.";
+    per_node("node_ports_expected", help, &|(node, _)| ports(node, |it| it.is_used));
+    let help = "The network ports that are up.";
+    per_node("node_ports_up", help, &|(node, _)| ports(node, |it| it.port.is_active()));
+    let help = "The longest that a device of the node has gone without a pass.";
+    per_node("node_last_pass_age_seconds", help, &|(_, gpus)| age(gpus.last_pass));
+    let help = "The time since the node was last connected.";
+    per_node("node_last_contact_age_seconds", help, &|(node, _)| age(node.last_seen));
 }
 
 /// Each code among the node's reasons and notices, with the worst state that it has.
@@ -149,62 +172,46 @@ fn codes(node: &NodeHealth) -> BTreeMap<FindingCode, Health> {
 }
 
 fn findings_and_labels(out: &mut Exposition, fleet: &[Member]) {
-    out.gauge("node_finding", "1 for each code among the reasons for the node's state.");
-    for (node, _) in fleet {
-        for (code, state) in codes(node).into_iter().filter(|&(_, state)| state > Health::Healthy) {
-            out.sample(
-                format_args!("{{node=\"{}\",code=\"{code}\",state=\"{state}\"}}", node.name),
-                1,
-            );
-        }
-    }
-    out.gauge("node_service", "1 if the node is drained or should be: drained, awaits_pass, drain_withheld or drain_failed.");
-    for (node, service) in fleet.iter().filter_map(|(node, _)| Some((node, node.service.as_ref()?)))
-    {
-        out.sample(format_args!("{{node=\"{}\",state=\"{}\"}}", node.name, service.state), 1);
-    }
-    out.gauge(
-        "node_labels",
-        "Always 1. Each of the node's labels is a label_KEY, to join other series with.",
-    );
-    for (node, _) in fleet {
-        let name = |key: &String| key.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        let labels = BTreeMap::from_iter(node.labels.iter().map(|(key, value)| (name(key), value)));
-        let pair = |(key, value): (String, &String)| {
-            format!(",label_{key}=\"{}\"", safe(value).replace('\\', r"\\").replace('"', "\\\""))
-        };
-        out.sample(
-            format_args!(
-                "{{node=\"{}\"{}}}",
-                node.name,
-                String::from_iter(labels.into_iter().map(pair))
-            ),
-            1,
-        );
-    }
+    let nodes = || fleet.iter().map(|(node, _)| node);
+    let findings = nodes().flat_map(|node| {
+        let reasons = codes(node).into_iter().filter(|&(_, state)| state > Health::Healthy);
+        reasons.map(|(code, state)| {
+            sample([node_label(node), ("code", code.word()), ("state", state.word())], 1)
+        })
+    });
+    out.gauge("node_finding", "1 for each code among the reasons for the node's state.", findings);
+
+    let services = nodes().filter_map(|node| {
+        Some(sample([node_label(node), ("state", node.service.as_ref()?.state.word())], 1))
+    });
+    let help = "1 if the node is drained or should be: drained, awaits_pass, drain_withheld or drain_failed.";
+    out.gauge("node_service", help, services);
+
+    let labels = nodes().map(|node| {
+        let name =
+            |key: &str| format!("label_{}", key.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+        let own = BTreeMap::from_iter(node.labels.iter().map(|(key, it)| (name(key), safe(it))));
+        let own = own.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        sample([node_label(node)].into_iter().chain(own), 1)
+    });
+    let help = "Always 1. Each of the node's labels is a label_KEY, to join other series with.";
+    out.gauge("node_labels", help, labels);
 }
 
 fn totals(out: &mut Exposition, fleet: &[Member]) {
     let nodes = || fleet.iter().map(|(node, _)| node);
-    out.gauge("nodes", "Nodes by state of health.")
-        .each("state", Health::ALL, |state| nodes().filter(|node| node.state == state).count());
-    out.gauge("devices", "Devices by state of health.").each("state", Health::ALL, |state| {
-        nodes().flat_map(|node| &node.devices).filter(|device| device.state == state).count()
-    });
-    out.gauge("ports", "Network ports in use, by state of health.").each(
-        "state",
-        Health::ALL,
-        |state| {
-            nodes()
-                .flat_map(|node| &node.ports)
-                .filter(|it| it.is_used && it.state == state)
-                .count()
-        },
-    );
+    let mut by_state = |name, help, states: Vec<Health>| {
+        let count = |state| states.iter().filter(|&&it| it == state).count();
+        out.gauge(name, help, each("state", Health::ALL, count));
+    };
+    by_state("nodes", "Nodes by state of health.", nodes().map(|it| it.state).collect());
+    let devices = nodes().flat_map(|node| &node.devices);
+    by_state("devices", "Devices by state of health.", devices.map(|it| it.state).collect());
+    let ports = nodes().flat_map(|node| &node.ports).filter(|it| it.is_used).map(|it| it.state);
+    by_state("ports", "Network ports in use, by state of health.", ports.collect());
+
     let found: Vec<_> = nodes().flat_map(|node| codes(node).into_keys()).collect();
-    out.gauge("nodes_with_finding", "Nodes that have a finding of each code.").each(
-        "code",
-        FindingCode::ALL,
-        |code| found.iter().filter(|&&c| c == code).count(),
-    );
+    let counts =
+        each("code", FindingCode::ALL, |code| found.iter().filter(|&&c| c == code).count());
+    out.gauge("nodes_with_finding", "Nodes that have a finding of each code.", counts);
 }

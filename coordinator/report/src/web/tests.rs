@@ -108,16 +108,23 @@ fn a_large_fleet_has_every_mark_in_few_bytes_and_few_series_a_node() {
     assert_eq!(["healthy eight", "<i></i>"].map(|mark| page.matches(mark).count()), [2499, 8]);
     assert!(page.len() < 2500 * 120, "{}", page.len());
 
-    let load = metrics::CoordinatorStats {
-        results: Counts::default(),
-        queue_depth: 0,
-        commits: 0,
-        commit_time: Default::default(),
-        commits_within: vec![],
-    };
-    let series =
-        |nodes| metrics::of_leader(&fleet(nodes), &[], &load, Timestamp(0)).lines().count();
+    let scrape =
+        |nodes| metrics::of_leader(&fleet(nodes), &[], &Default::default(), 0, Timestamp(0));
+    let series = |nodes| scrape(nodes).lines().count();
     assert_eq!(series(200) - series(100), 10 * 100);
+}
+
+#[test]
+fn a_scrape_escapes_labels_and_spells_its_series_as_users_rules_do() {
+    let fleet = [node("n1", r#"a"b\"#, &[None])];
+    let scrape = metrics::of_leader(&fleet, &[], &Default::default(), 0, Timestamp(0));
+    for line in [
+        r#"gpufarm_node_labels{node="n1",label_rack="a\"b\\"} 1"#,
+        r#"gpufarm_commit_duration_seconds_bucket{le="1"} 0"#,
+        r#"gpufarm_results_total{outcome="fail"} 0"#,
+    ] {
+        assert!(scrape.lines().any(|it| it == line), "{line} is not in {scrape}");
+    }
 }
 
 #[test]

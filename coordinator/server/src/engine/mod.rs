@@ -13,6 +13,7 @@ use std::time::Duration;
 use gpufarm_core::access::{Change, Registry};
 use gpufarm_core::{Batch, Effects, Event, Farm, FleetSnapshot};
 use gpufarm_model::{Actor, AuditEvent, Denial, Hello, NodeName, Refusal, RunId, Timestamp, Wait};
+use gpufarm_report::web::metrics::Commits;
 use gpufarm_report::wording;
 use gpufarm_store::Store;
 use parking_lot::{Mutex, RwLock};
@@ -21,7 +22,7 @@ use tonic::Status;
 
 use crate::access::AccessControl;
 use crate::access::gate::denied;
-use crate::engine::committer::{Committer, Held, Progress, Stats};
+use crate::engine::committer::{Committer, Held, Progress};
 use crate::engine::sessions::{ConnectedNodes, Session, SessionId, Sessions};
 use crate::transport::framing::Permit;
 use crate::{Error, now, stopped};
@@ -59,7 +60,7 @@ type Draft = dyn FnOnce(&Registry, Timestamp) -> Result<Option<Change>, Denial> 
 #[derive(Clone)]
 pub struct Engine {
     commands: mpsc::Sender<Command>,
-    stats: Arc<Mutex<Stats>>,
+    pub commits: Commits,
     pub fleet: Arc<RwLock<FleetSnapshot>>,
     pub progress: watch::Receiver<Progress>,
     pub connected: ConnectedNodes,
@@ -75,9 +76,9 @@ impl Engine {
     ) -> (Self, impl Future<Output = Error>) {
         let (commands, queue) = mpsc::channel(QUEUE);
         let (batches, work) = sync_channel(0);
-        let (stats, progress, slow_sessions) = Default::default();
+        let (commits, progress, slow_sessions) = Default::default();
         let committer =
-            Committer { store, fleet: Arc::new(fleet.into()), stats, progress, slow_sessions };
+            Committer { store, fleet: Arc::new(fleet.into()), commits, progress, slow_sessions };
         let core = Core {
             farm,
             access,
@@ -87,7 +88,7 @@ impl Engine {
         };
         let engine = Self {
             commands,
-            stats: committer.stats.clone(),
+            commits: committer.commits.clone(),
             fleet: committer.fleet.clone(),
             progress: committer.progress.subscribe(),
             connected: core.sessions.connected.clone(),
@@ -107,10 +108,6 @@ impl Engine {
             }
         };
         (engine, running)
-    }
-
-    pub fn stats(&self) -> Stats {
-        self.stats.lock().clone()
     }
 
     /// The commands that wait for the scheduler.

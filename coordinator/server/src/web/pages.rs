@@ -15,7 +15,6 @@ use gpufarm_store::Store;
 
 use super::dashboard::RenderPermit;
 use super::{Dashboard, Refusal};
-use crate::engine::committer::Stats;
 use crate::now;
 
 const EVENTS_PER_DEVICE: usize = 100;
@@ -164,18 +163,12 @@ pub async fn metrics(
 ) -> Result<impl IntoResponse, Refusal> {
     let turn = dashboard.scrapes.enter().await?;
     let (nodes, knowledge) = dashboard.nodes(NodeFilter::default()).await?;
-    let Stats { results, commits, commit_time, commits_within } = dashboard.engine.stats();
-    let load = web::metrics::CoordinatorStats {
-        results,
-        queue_depth: dashboard.engine.queue_depth(),
-        commits,
-        commit_time,
-        commits_within: Stats::BOUNDS.into_iter().zip(commits_within).collect(),
-    };
+    let queue_depth = dashboard.engine.queue_depth();
     let reader = dashboard.reader.clone();
     let text = turn.work(&reader, move |store| {
         let fleet = dashboard.members(&nodes, &knowledge);
-        Ok(web::metrics::of_leader(&fleet, &store.active_runs()?, &load, now()))
+        let (runs, commits) = (store.active_runs()?, &dashboard.engine.commits);
+        Ok(web::metrics::of_leader(&fleet, &runs, commits, queue_depth, now()))
     });
     Ok(([(header::CONTENT_TYPE, web::metrics::MEDIA_TYPE)], text.await?))
 }
