@@ -1,7 +1,7 @@
 //! Results go to standard output, and logs and progress to standard error.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use clap::{Args, ValueEnum};
 use serde::Serialize;
@@ -32,9 +32,9 @@ impl Output {
     ) -> Result<()> {
         match self.format {
             Format::Json => {
-                let text = serde_json::to_string_pretty(&json()).map_err(Failure::input)? + "\n";
-                // It has no colour to strip, and a fleet's is tens of megabytes.
-                write(io::stdout().lock(), &text)
+                let mut stdout = plain_stdout();
+                let written = serde_json::to_writer_pretty(&mut stdout, &json());
+                is_read(written.map_err(io::Error::from).and_then(|()| finish(stdout, b"\n")))
             }
             Format::Text => print(&text()),
         }
@@ -42,13 +42,28 @@ impl Output {
     }
 }
 
-/// Returns whether anybody still reads. A reader that has seen enough, like `head`, is no error.
+/// Returns whether anybody still reads.
 pub fn print(text: &str) -> Result<bool> {
-    write(anstream::stdout().lock(), text)
+    is_read(finish(anstream::stdout().lock(), text.as_bytes()))
 }
 
-fn write(mut stdout: impl Write, text: &str) -> Result<bool> {
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+/// Like [`print`], for what has no colour to strip.
+pub fn print_plain(text: &[u8]) -> Result<bool> {
+    is_read(finish(io::stdout().lock(), text))
+}
+
+/// For output that is too long to make whole first.
+pub fn plain_stdout() -> BufWriter<Stdout> {
+    BufWriter::with_capacity(64 << 10, io::stdout())
+}
+
+fn finish(mut stdout: impl Write, last: &[u8]) -> io::Result<()> {
+    stdout.write_all(last).and_then(|()| stdout.flush())
+}
+
+/// Whether a write to standard output had a reader. One that has seen enough, like `head`, is no error.
+pub fn is_read(written: io::Result<()>) -> Result<bool> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(Failure::input(format!("cannot write to standard output: {error}"))),
         Ok(()) => Ok(true),

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    Alarm, Backend, ByGauge, CaseName, CaseResult, Cause, Counters, DeviceId, DeviceKind, Gauge,
-    Group, Level, Mismatches, NodeName, Outcome, Params, PortName, PortResult, Purpose, ResultId,
-    RunId, Scope, Seed, Setup, Trace, format_duration, format_number,
+    Alarm, Backend, ByGauge, CaseName, CaseResult, Cause, Counters, DeviceId, DeviceKind, Group,
+    Level, Mismatches, NodeName, Outcome, Params, PortName, PortResult, Purpose, ResultId, RunId,
+    Scope, Seed, Setup, Trace, format_duration, format_number,
 };
 use serde::Serialize;
 
@@ -47,9 +47,9 @@ pub struct ResultJson<'a> {
 #[derive(Serialize)]
 struct TraceJson<'a> {
     samples: u32,
-    levels: BTreeMap<Gauge, LevelJson>,
+    levels: ByGauge<LevelJson>,
     counters: &'a ByGauge<u64>,
-    flags_ms: BTreeMap<Gauge, u64>,
+    flags_ms: ByGauge<u64>,
 }
 
 #[derive(Serialize)]

@@ -132,6 +132,9 @@ impl Store {
     ) -> Result<ResultPage> {
         let mut page = self.backend.results(run, filter.wants_only_problems(), after)?;
         page.results.retain(|result| filter.admits(result));
+        if filter.without_telemetry {
+            page.results.iter_mut().for_each(|result| result.attempt.telemetry = None);
+        }
         Ok(page)
     }
 

@@ -27,7 +27,7 @@ struct ArchiveJson<'a> {
 /// The first failure of each kind is kept even beyond this.
 const RESULTS_KEPT: usize = 2000;
 
-/// Write one archive of all that is known of a board or a node, for its return
+/// Write an archive about a GPU or a node, to send to the vendor for an RMA
 ///
 /// The board may have vanished, or have been replaced. A node's archive holds its boards' too.
 #[derive(Debug, Args)]
@@ -84,6 +84,7 @@ async fn gather(client: &Client, history: History) -> Result<evidence::Evidence>
         outcomes: [Outcome::Fail, Outcome::Timeout, Outcome::Crash].into(),
         include_late: true,
         only_cells: true,
+        without_telemetry: false,
     };
     for run in history.events.iter().filter_map(|event| event.run).collect::<BTreeSet<_>>() {
         let mut failures = client.results(run, filter.clone()).await?;

@@ -50,6 +50,9 @@ use crate::exit::{Exit, Failure, Result};
 use crate::output::{Output, note};
 use crate::stored::{Absent, Stored};
 
+/// So a million results cost no more memory than a thousand.
+const RESULTS_PER_WRITE: usize = 1000;
+
 /// A command that is marked `stored` takes `--data`. One that is `founding` may also make that store.
 macro_rules! commands {
     ($($variant:ident => $module:ident $(($stored:ident))?),+ $(,)?) => {

@@ -3,17 +3,15 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use gpufarm_model::{ResultFilter, RunId};
-use gpufarm_report::export::{Csv, Depth, Export, Junit, Ocp, RunTotals, html};
+use gpufarm_model::RunId;
+use gpufarm_report::export::{self, Export};
 
-use super::{run_or_latest, run_to_read};
+use super::{RESULTS_PER_WRITE, run_or_latest, run_to_read};
 use crate::config::Context;
 use crate::exit::{Exit, Failure, Result};
-use crate::output::print;
+use crate::output::print_plain;
 
-const CHUNK: usize = 1000;
-
-/// Write a run out, for a vendor, a spreadsheet or a CI server
+/// Export a run, for a vendor, a spreadsheet or a CI server
 ///
 /// Exits 0 whatever the verdict, which the report states.
 #[derive(Debug, Args)]
@@ -60,18 +58,19 @@ impl Report {
             format.ok_or_else(|| Failure::input("give a --format: junit, csv, ocp or html"))?;
         let client = context.client();
         let id = run_or_latest(&client, self.run).await?;
-        let export: Option<&mut dyn Export> = match format {
-            Format::Junit => Some(&mut Junit),
-            Format::Csv => Some(&mut Csv),
-            Format::Ocp => Some(&mut Ocp::default()),
-            Format::Html => None,
+        let format = match format {
+            Format::Junit => export::Format::Junit,
+            Format::Csv => export::Format::Csv,
+            Format::Ocp => export::Format::Ocp,
+            Format::Html => export::Format::Html,
         };
-        let depth = export.as_ref().map_or(Depth::Everything, |export| export.depth());
-        let run = run_to_read(&client, id).await?;
-        let mut digest = RunTotals::new(run, client.cases().await?).limited_to(depth);
-        let mut results = client.results(id, ResultFilter::default()).await?;
-        while let Some(result) = results.next().await? {
-            digest.add(&result);
+        let mut export =
+            Export::new(format, run_to_read(&client, id).await?, client.cases().await?);
+        if export.needs_tally() {
+            let mut results = client.results(id, Export::filter()).await?;
+            while let Some(result) = results.next().await? {
+                export.tally(&[result]);
+            }
         }
 
         let path = self.output.as_deref();
@@ -79,20 +78,15 @@ impl Report {
         let mut file = path.map(File::create).transpose().map_err(refuse)?;
         let mut write = |text: String| match &mut file {
             Some(file) => file.write_all(text.as_bytes()).map(|()| true).map_err(refuse),
-            None => print(&text),
+            None => print_plain(text.as_bytes()),
         };
-        let Some(export) = export else {
-            return write(html::document(&digest)).map(|_| Exit::Pass);
-        };
-        write(export.head(&digest))?;
-        let mut results = client.results(id, ResultFilter::default()).await?;
-        loop {
-            let chunk = results.next_few(CHUNK).await?;
-            let cells = chunk.iter().filter(|result| digest.covers(result));
-            let text = cells.map(|result| export.cell(&digest, result)).collect();
-            if !write(text)? || chunk.len() < CHUNK {
-                return write(export.tail(&digest)).map(|_| Exit::Pass);
-            }
+        write(export.head())?;
+        if export.has_rows() {
+            let mut results = client.results(id, Export::filter()).await?;
+            while let chunk @ [_, ..] = &results.next_few(RESULTS_PER_WRITE).await?[..]
+                && write(export.rows(chunk))?
+            {}
         }
+        write(export.tail()).map(|_| Exit::Pass)
     }
 }

@@ -1,17 +1,21 @@
+use std::io::{self, Write};
+
 use clap::{Args, ValueEnum};
 use gpufarm_model::{CaseResult, Outcome, ResultFilter, RunId};
 use gpufarm_report::results;
+use gpufarm_wire::{Items, pb};
+use serde::Serializer;
+use serde::ser::SerializeSeq;
 
-use super::{run_or_latest, run_to_read};
+use super::{RESULTS_PER_WRITE, run_or_latest, run_to_read};
 use crate::config::Context;
-use crate::exit::{Exit, Failure, Result};
-use crate::output::print;
+use crate::exit::{Exit, Result};
+use crate::output::{is_read, plain_stdout, print};
 use crate::select::Hosts;
 
-/// Results are written this many at a time, so a million cost no more memory than a thousand.
-const CHUNK: usize = 1000;
+type Stream = Items<CaseResult, pb::CaseResult>;
 
-/// List a run's results, with the attempts of triage
+/// List a run's results, including the retries of triage
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  farmctl results 12 --troubles\n  farmctl results 12 --format jsonl > 12.jsonl"
@@ -45,32 +49,6 @@ enum Format {
     Jsonl,
 }
 
-impl Format {
-    fn write(
-        self,
-        chunk: &[CaseResult],
-        is_first: bool,
-        is_last: bool,
-    ) -> serde_json::Result<String> {
-        let (mut text, is_array) = (String::new(), self == Self::Json);
-        match self {
-            Self::Text if is_first && chunk.is_empty() => text += "The run has no such result.\n",
-            Self::Text => text = results::table(chunk, is_first),
-            Self::Json | Self::Jsonl => {
-                text.extend((is_array && is_first).then_some("["));
-                for (index, result) in chunk.iter().enumerate() {
-                    let before = if is_first && index == 0 { "\n" } else { ",\n" };
-                    text.extend(is_array.then_some(before));
-                    text += &serde_json::to_string(&results::json(result))?;
-                    text.extend((!is_array).then_some("\n"));
-                }
-                text.extend((is_array && is_last).then_some("\n]\n"));
-            }
-        }
-        Ok(text)
-    }
-}
-
 impl Results {
     pub async fn run(self, context: &Context) -> Result {
         let filter = ResultFilter {
@@ -82,20 +60,56 @@ impl Results {
             },
             include_late: self.include_late,
             only_cells: self.troubles,
+            without_telemetry: self.format == Format::Text,
         };
         let client = context.client();
         let id = run_or_latest(&client, self.run).await?;
         run_to_read(&client, id).await?;
-        let mut results = client.results(id, filter).await?;
-        let mut is_first = true;
-        loop {
-            let chunk = results.next_few(CHUNK).await?;
-            let is_last = chunk.len() < CHUNK;
-            let text = self.format.write(&chunk, is_first, is_last).map_err(Failure::input)?;
-            if !print(&text)? || is_last {
-                return Ok(Exit::Pass);
-            }
-            is_first = false;
+        let stream = client.results(id, filter).await?;
+        match self.format {
+            Format::Text => print_table(stream).await,
+            Format::Json => print_array(stream).await,
+            Format::Jsonl => print_lines(stream).await,
+        }
+        .map(|_| Exit::Pass)
+    }
+}
+
+async fn print_table(mut stream: Stream) -> Result<bool> {
+    let first = stream.next_few(RESULTS_PER_WRITE).await?;
+    if first.is_empty() {
+        return print("The run has no such result.\n");
+    }
+    let mut has_reader = print(&results::table(&first, true))?;
+    while has_reader && let chunk @ [_, ..] = &stream.next_few(RESULTS_PER_WRITE).await?[..] {
+        has_reader = print(&results::table(chunk, false))?;
+    }
+    Ok(has_reader)
+}
+
+async fn print_array(mut stream: Stream) -> Result<bool> {
+    let mut stdout = plain_stdout();
+    let mut serializer = serde_json::Serializer::pretty(&mut stdout);
+    let mut array = match serializer.serialize_seq(None) {
+        Ok(array) => array,
+        Err(error) => return is_read(Err(error.into())),
+    };
+    while let Some(result) = stream.next().await? {
+        if let Err(error) = array.serialize_element(&results::json(&result)) {
+            return is_read(Err(error.into()));
         }
     }
+    let ended = array.end().map_err(io::Error::from);
+    is_read(ended.and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush()))
+}
+
+async fn print_lines(mut stream: Stream) -> Result<bool> {
+    let mut stdout = plain_stdout();
+    while let Some(result) = stream.next().await? {
+        let written = serde_json::to_writer(&mut stdout, &results::json(&result));
+        if !is_read(written.map_err(io::Error::from).and_then(|()| writeln!(stdout)))? {
+            return Ok(false);
+        }
+    }
+    is_read(stdout.flush())
 }

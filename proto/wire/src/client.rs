@@ -105,6 +105,7 @@ impl Client {
             outcomes: Vec::from_iter(filter.outcomes).to_wire(),
             include_late: filter.include_late,
             only_cells: filter.only_cells,
+            without_telemetry: filter.without_telemetry,
         };
         self.many(self.rpc().list_results(request).await)
     }

@@ -1,4 +1,4 @@
-//! The gRPC API, its client, and the pipe between an agent and its workers.
+//! The gRPC API and its client.
 //!
 //! Generated types stop at this boundary, since proto3 turns "unknown" into zero: [`Wire`] converts
 //! them to and from the model, and refuses what is malformed.

@@ -100,9 +100,9 @@ fn figures(totals: &RunTotals) -> Markup {
     let rows: Vec<_> = rows.collect();
     html! {
         @if !rows.is_empty() {
-            h2 { "Figures" }
+            h2 { "Metrics" }
             table {
-                (header(&["Case", "Figure", "Model", "Worst", "Best", "Median"]))
+                (header(&["Case", "Metric", "Model", "Worst", "Best", "Median"]))
                 @for row in rows { (row) }
             }
         }

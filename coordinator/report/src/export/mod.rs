@@ -1,40 +1,99 @@
 //! A run in the formats that other tools and other people read.
 //!
-//! The results pass twice: first into a [`RunTotals`], for what a format states up front, and then
-//! one by one through an [`Export`].
+//! A format that states totals up front has the results pass twice: see [`Export`].
 
 mod csv;
-pub mod html;
+mod html;
 mod junit;
 mod ocp;
 #[cfg(test)]
 pub(crate) mod tests;
 mod totals;
 
-use gpufarm_model::CaseResult;
+use gpufarm_model::{CaseResult, Catalogue, ResultFilter, RunSummary};
 
-pub use self::csv::Csv;
-pub use self::junit::Junit;
-pub use self::ocp::Ocp;
 pub(crate) use self::totals::median;
-pub use self::totals::{Depth, RunTotals};
+use self::totals::{Depth, RunTotals};
 use crate::parts::{counters, port_line};
 use crate::results::replay;
 use crate::text::safe;
 
-/// A format that is written as the results arrive.
-pub trait Export {
-    /// What it needs of its digest.
-    fn depth(&self) -> Depth {
-        Depth::Totals
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Junit,
+    Csv,
+    Ocp,
+    Html,
+}
+
+/// Writes one run. Give it all of the run's results in [`Self::tally`] if it
+/// [`Self::needs_tally`]. The text is then [`Self::head`], [`Self::rows`] of all the results if it
+/// [`Self::has_rows`], and [`Self::tail`].
+pub struct Export {
+    format: Format,
+    totals: RunTotals,
+    ocp: ocp::Sequence,
+}
+
+impl Export {
+    /// The summary must be taken before the results are, so that no verdict outruns them.
+    pub fn new(format: Format, run: RunSummary, catalogue: Catalogue) -> Self {
+        let depth = match format {
+            Format::Junit | Format::Csv => Depth::Totals,
+            Format::Ocp => Depth::Devices,
+            Format::Html => Depth::Everything,
+        };
+        Self { format, totals: RunTotals::new(run, catalogue, depth), ocp: Default::default() }
     }
 
-    fn head(&mut self, totals: &RunTotals) -> String;
+    /// The results to give it.
+    pub fn filter() -> ResultFilter {
+        ResultFilter { without_telemetry: true, ..ResultFilter::default() }
+    }
 
-    /// For each result that the digest [`covers`](Digest::covers).
-    fn cell(&mut self, totals: &RunTotals, result: &CaseResult) -> String;
+    pub fn needs_tally(&self) -> bool {
+        self.format != Format::Csv
+    }
 
-    fn tail(&mut self, totals: &RunTotals) -> String;
+    pub fn has_rows(&self) -> bool {
+        self.format != Format::Html
+    }
+
+    pub fn tally(&mut self, results: &[CaseResult]) {
+        results.iter().for_each(|result| self.totals.add(result));
+    }
+
+    pub fn head(&mut self) -> String {
+        match self.format {
+            Format::Junit => junit::head(&self.totals),
+            Format::Csv => csv::head(),
+            Format::Ocp => self.ocp.head(&self.totals),
+            Format::Html => html::document(&self.totals),
+        }
+    }
+
+    pub fn rows(&mut self, results: &[CaseResult]) -> String {
+        if !self.needs_tally() {
+            self.tally(results);
+        }
+        let Self { format, totals, ocp } = self;
+        let row = |result| match format {
+            Format::Junit => junit::row(totals, result),
+            Format::Csv => csv::row(totals, result),
+            Format::Ocp => ocp.step(totals, result),
+            Format::Html => String::new(),
+        };
+        results.iter().filter(|result| totals.covers(result)).map(row).collect()
+    }
+
+    pub fn tail(mut self) -> String {
+        match self.format {
+            Format::Junit => junit::TAIL.into(),
+            Format::Csv => csv::tail(&self.totals),
+            Format::Ocp => self.ocp.tail(&self.totals),
+            Format::Html => String::new(),
+        }
+    }
 }
 
 /// What shows a result to be what it is, a fact a line.

@@ -1,6 +1,6 @@
 use gpufarm_model::*;
 
-use super::{RunTotals, *};
+use super::*;
 
 pub(crate) fn result(id: u64, case: &str, outcome: Outcome) -> CaseResult {
     let setup = Setup {
@@ -44,12 +44,14 @@ fn exports(verdict: Option<Verdict>, result: &CaseResult) -> [String; 4] {
         "coverage": "every", "seed": "7", "nodes": 1, "devices": 1, "cpu_devices": 0,
         "created": 0, "deadline": 0, "notes": [], "inquiries": 0, "diagnoses": [],
     });
-    let mut totals = RunTotals::new(serde_json::from_value(run).unwrap(), Catalogue::default());
-    totals.add(result);
-    let all = |export: &mut dyn Export| {
-        export.head(&totals) + &export.cell(&totals, result) + &export.tail(&totals)
-    };
-    [all(&mut Junit), all(&mut Csv), all(&mut Ocp::default()), html::document(&totals)]
+    let (run, results) = (serde_json::from_value::<RunSummary>(run).unwrap(), [result.clone()]);
+    [Format::Junit, Format::Csv, Format::Ocp, Format::Html].map(|format| {
+        let mut export = Export::new(format, run.clone(), Catalogue::default());
+        if export.needs_tally() {
+            export.tally(&results);
+        }
+        export.head() + &export.rows(&results) + &export.tail()
+    })
 }
 
 #[test]

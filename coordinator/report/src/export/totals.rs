@@ -19,13 +19,13 @@ pub(super) struct Tested {
 /// Figures are alike if they agree in model, case, back end and name.
 pub(super) type Series = (String, CaseName, Option<Backend>, String);
 
-/// What a digest gathers beyond the totals. Each costs memory for every device, though none for
+/// What is gathered beyond the totals. Each costs memory for every device, though none for
 /// every result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
     Totals,
     Devices,
-    /// Also the troubles, and each device's figures.
+    /// Also the problems, and each device's metrics.
     Everything,
 }
 
@@ -47,24 +47,9 @@ pub struct RunTotals {
 }
 
 impl RunTotals {
-    /// The summary must be taken before the results are, so that no verdict outruns them.
-    pub fn new(run: RunSummary, catalogue: Catalogue) -> Self {
+    pub fn new(run: RunSummary, catalogue: Catalogue, depth: Depth) -> Self {
         let (counts, problems, devices, figures, attempts, last) = Default::default();
-        Self {
-            depth: Depth::Everything,
-            run,
-            catalogue,
-            counts,
-            problems,
-            devices,
-            figures,
-            attempts,
-            last,
-        }
-    }
-
-    pub fn limited_to(self, depth: Depth) -> Self {
-        Self { depth, ..self }
+        Self { depth, run, catalogue, counts, problems, devices, figures, attempts, last }
     }
 
     pub fn add(&mut self, result: &CaseResult) {

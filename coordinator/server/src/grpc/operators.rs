@@ -150,11 +150,14 @@ impl pb::operator_server::Operator for Operators {
             outcomes: outcomes.into_iter().collect(),
             include_late: request.include_late,
             only_cells: request.only_cells,
+            without_telemetry: request.without_telemetry,
         };
         let mut pages = self.reader.results(run, filter, ResultId::default());
         stream(|sink| async move {
-            while let Some(page) = pages.next().await? {
-                sink.send(page).await?;
+            let mut next = pages.next().await?;
+            while let Some(page) = next {
+                // A page takes as long to read as to send.
+                (next, ()) = tokio::try_join!(pages.next(), sink.send(page))?;
             }
             Ok(())
         })

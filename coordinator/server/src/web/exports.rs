@@ -9,8 +9,8 @@ use axum::body::Body;
 use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
-use gpufarm_model::{CaseResult, ResultFilter, ResultId, RunId, RunSummary};
-use gpufarm_report::export::{Csv, Depth, Export, Junit, Ocp, RunTotals, html};
+use gpufarm_model::{CaseResult, ResultId, RunId, RunSummary};
+use gpufarm_report::export::{Export, Format};
 use gpufarm_store::Store;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -21,17 +21,15 @@ use super::{Dashboard, Refusal};
 /// A client that takes nothing for this long loses its turn.
 const STALL: Duration = Duration::from_secs(30);
 
-type Format = Option<Box<dyn Export + Send>>;
-
 pub async fn export(
     Extension(dashboard): Extension<Arc<Dashboard>>,
     Path((id, file)): Path<(String, String)>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let (kind, format): (_, Format) = match &*file {
-        "report.html" => ("text/html; charset=utf-8", None),
-        "results.csv" => ("text/csv; charset=utf-8", Some(Box::new(Csv))),
-        "junit.xml" => ("application/xml", Some(Box::new(Junit))),
-        "ocp.jsonl" => ("application/jsonl", Some(Box::<Ocp>::default())),
+    let (kind, format) = match &*file {
+        "report.html" => ("text/html; charset=utf-8", Format::Html),
+        "results.csv" => ("text/csv; charset=utf-8", Format::Csv),
+        "junit.xml" => ("application/xml", Format::Junit),
+        "ocp.jsonl" => ("application/jsonl", Format::Ocp),
         _ => return Err(Refusal::not_found("There is no such export.")),
     };
     let turn = dashboard.exports.enter().await?;
@@ -71,24 +69,22 @@ fn write(
     out: &Out,
 ) -> io::Result<()> {
     let id = run.id;
-    let depth = format.as_ref().map_or(Depth::Everything, |format| format.depth());
     let catalogue = dashboard.reader.all_cases().map_err(io::Error::other)?;
-    let mut digest = RunTotals::new(run, catalogue).limited_to(depth);
-    for page in pages(dashboard, store, id) {
-        // Nothing is sent in this pass, so nothing else would notice that the client has gone.
-        if out.0.is_closed() {
-            return Err(io::ErrorKind::BrokenPipe.into());
+    let mut export = Export::new(format, run, catalogue);
+    if export.needs_tally() {
+        for page in pages(dashboard, store, id) {
+            // Nothing is sent in this pass, so nothing else would notice that the client has gone.
+            if out.0.is_closed() {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            export.tally(&page?);
         }
-        page?.iter().for_each(|result| digest.add(result));
     }
-    let Some(mut format) = format else { return out.send(html::document(&digest)) };
-    out.send(format.head(&digest))?;
-    for page in pages(dashboard, store, id) {
-        let page = page?;
-        let cells = page.iter().filter(|result| digest.covers(result));
-        out.send(cells.map(|result| format.cell(&digest, result)).collect())?;
+    out.send(export.head())?;
+    if export.has_rows() {
+        pages(dashboard, store, id).try_for_each(|page| out.send(export.rows(&page?)))?;
     }
-    out.send(format.tail(&digest))
+    out.send(export.tail())
 }
 
 /// They end with the term, since the next cannot begin while this one's store is held.
@@ -103,7 +99,7 @@ fn pages(
         if !dashboard.reader.is_current() {
             return Some(Err(io::ErrorKind::Interrupted.into()));
         }
-        let page = store.results(run, &ResultFilter::default(), cursor);
+        let page = store.results(run, &Export::filter(), cursor);
         Some(page.map_err(io::Error::other).map(|page| {
             after = (!page.is_last).then_some(page.cursor);
             page.results

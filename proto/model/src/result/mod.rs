@@ -148,6 +148,8 @@ pub struct ResultFilter {
     pub include_late: bool,
     /// Leaves out the attempts that are no cell of the run.
     pub only_cells: bool,
+    /// Leaves out each result's telemetry, which is most of its size.
+    pub without_telemetry: bool,
 }
 
 impl ResultFilter {
