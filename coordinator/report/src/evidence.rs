@@ -159,7 +159,7 @@ impl Evidence {
             None => say!(text, "\nLAST TELEMETRY: none"),
             Some(reading) => {
                 say!(text, "\nLAST TELEMETRY:");
-                for (gauge, &value) in &reading.gauges {
+                for (gauge, &value) in reading.gauges.iter() {
                     say!(text, "    {gauge} {}", format_number(value));
                 }
             }

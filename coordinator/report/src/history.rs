@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    BoardEvent, Device, DeviceId, EventKind, Gauge, History, NodeName, ResultId, RunId, hostlist,
+    BoardEvent, ByGauge, Device, DeviceId, EventKind, History, NodeName, ResultId, RunId, hostlist,
 };
 use serde::Serialize;
 
@@ -37,7 +37,7 @@ struct EventJson<'a> {
     message: &'a str,
     run: Option<RunId>,
     results: &'a [ResultId],
-    telemetry: Option<&'a std::collections::BTreeMap<Gauge, f64>>,
+    telemetry: Option<&'a ByGauge<f64>>,
 }
 
 /// The first history, with those of any GPUs that share its serial under `others`.

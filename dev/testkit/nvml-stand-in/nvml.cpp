@@ -158,13 +158,14 @@ PAIR(nvmlDeviceGetMigMode, unsigned)
 STRUCT(nvmlDeviceGetPciInfo_v3, nvmlPciInfo_t, &it->domain, &it->bus, &it->device)
 STRUCT(nvmlDeviceGetMemoryInfo, nvmlMemory_t, &it->used, &it->total)
 STRUCT(nvmlDeviceGetC2cModeInfoV, nvmlC2cModeInfo_v1_t, &it->isC2cEnabled)
-STRUCT(nvmlDeviceGetGpuFabricInfo, nvmlGpuFabricInfo_t, &it->state, &it->status)
+STRUCT(nvmlDeviceGetGpuFabricInfo, nvmlGpuFabricInfo_t, &it->state, &it->status, (unsigned *)it->clusterUuid, &it->cliqueId)
 STRUCT(nvmlDeviceGetUnrepairableMemoryFlag_v1, nvmlUnrepairableMemoryStatus_v1_t, &it->bUnrepairableMemory)
 
 VERSIONED(nvmlDeviceGetMarginTemperature, nvmlMarginTemperature_t, nvmlMarginTemperature_v1, &it->marginTemperature)
 VERSIONED(nvmlDeviceGetSramEccErrorStatus, nvmlEccSramErrorStatus_t, nvmlEccSramErrorStatus_v1, &it->bThresholdExceeded)
 VERSIONED(nvmlDeviceGetRepairStatus, nvmlRepairStatus_t, nvmlRepairStatus_v1, &it->bChannelRepairPending, &it->bTpcRepairPending)
-VERSIONED(nvmlDeviceGetGpuFabricInfoV, nvmlGpuFabricInfoV_t, nvmlGpuFabricInfo_v2, &it->state, &it->status, &it->healthMask)
+VERSIONED(nvmlDeviceGetGpuFabricInfoV, nvmlGpuFabricInfoV_t, nvmlGpuFabricInfo_v2, &it->state, &it->status, &it->healthMask,
+          (unsigned *)it->clusterUuid, &it->cliqueId)
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t gpu, nvmlMemoryErrorType_t kind, nvmlEccCounterType_t lifetime,
                                          unsigned long long *count) {

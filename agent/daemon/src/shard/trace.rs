@@ -33,7 +33,7 @@ impl Window {
     fn add(&mut self, reading: &BoardReading, at: Instant) {
         self.trace.samples += 1;
         self.on_since.retain(|&gauge, _| reading.shows(gauge));
-        for (&gauge, &value) in &reading.gauges {
+        for (&gauge, &value) in reading.gauges.iter() {
             match gauge.kind() {
                 GaugeKind::Level => {
                     let first = Level { min: value, mean: value, max: value };

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpufarm_model::{BoardReading, BoardState, Gauge, LibraryAttempt};
+use gpufarm_model::{BoardReading, BoardState, Gauge, LibraryAttempt, StrEnum};
 use gpufarm_pipe::{PortChoice, Sample};
 use parking_lot::Mutex;
 
@@ -101,7 +101,12 @@ impl BoardThread {
                     || gauge.rate().is_some()
             };
             let mut last = self.latest.clone()?;
-            last.iter_mut().for_each(|last| last.gauges.retain(|&gauge, _| !is_timed(gauge)));
+            if let Ok(last) = last.as_mut() {
+                Gauge::ALL
+                    .iter()
+                    .filter(|&&gauge| is_timed(gauge))
+                    .for_each(|it| last.gauges.remove(it));
+            }
             return Some(last);
         }
         Some(match self.latest.clone() {

@@ -39,7 +39,7 @@ pub struct Sheet<'a>(pub &'a mut BoardReading);
 impl Sheet<'_> {
     pub fn put(&mut self, gauge: Gauge, answer: Answer<impl Into<f64>>) {
         match answer.map(Into::into) {
-            Ok(value) if value.is_finite() => _ = self.0.gauges.insert(gauge, value),
+            Ok(value) if value.is_finite() => self.0.gauges.insert(gauge, value),
             Ok(_) => _ = self.0.unread.insert(gauge, Unread::UnknownFormat),
             Err(Miss::Unread(why)) => _ = self.0.unread.insert(gauge, why),
             Err(Miss::Unsupported) => {}

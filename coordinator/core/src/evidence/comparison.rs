@@ -17,18 +17,17 @@ impl EvidenceBook {
     pub fn compare_metrics(&mut self, run: &Run, fleet: &Fleet, cx: &mut Context) {
         let (id, limits) = (run.plan.id, &run.plan.criteria.limits);
         self.compared.insert(id, cx.now);
-        let mut fresh = Vec::new();
-        for (node, candidates) in &run.candidates {
-            for device in candidates.iter().map(|candidate| &candidate.device) {
-                let measures = self.of(node).of(device).measures.iter();
-                let new: Vec<_> = measures
-                    .filter(|it| it.run == id && it.mark == Mark::Uncompared)
-                    .copied()
-                    .collect();
-                fresh.extend((!new.is_empty()).then_some((node, device, new)));
-            }
-        }
-        if fresh.is_empty() {
+        let is_fresh = |measure: &&Measure| measure.run == id && measure.mark == Mark::Uncompared;
+        let devices = || {
+            run.candidates
+                .iter()
+                .flat_map(|(node, all)| all.iter().map(move |it| (node, &it.device)))
+        };
+        let measures = devices().flat_map(|(node, device)| &self.of(node).of(device).measures);
+        let mut series = BTreeSet::new();
+        // Collecting would list every measure of the fleet first.
+        series.extend(measures.filter(is_fresh).map(|measure| measure.series));
+        if series.is_empty() {
             return;
         }
         // A device's peers are all the others with such a metric, from whichever run.
@@ -36,13 +35,14 @@ impl EvidenceBook {
             let evidence = self.table.of(&node.name);
             node.present().flat_map(|device| &evidence.of(&device.id).measures)
         });
-        let series = fresh.iter().flat_map(|(.., measures)| measures).map(|it| it.series).collect();
         Arc::make_mut(&mut self.knowledge).baselines.renew(series, all);
 
         let baselines = &self.knowledge.baselines;
         let of =
             |measure: &Measure| (baselines[measure.series].1, baselines[measure.series].0.better);
-        for (node, device, mut measures) in fresh {
+        for (node, device) in devices() {
+            let own = &self.table.of(node).of(device).measures;
+            let mut measures = Vec::from_iter(own.iter().filter(is_fresh).copied());
             measures.retain(|it| {
                 of(it).0.median_under(limits).is_some() || of(it).0.is_below_nominal(it.value)
             });

@@ -367,6 +367,8 @@ impl Evidence {
         {
             self.measures.extract_if(.., |measure| may_go(measure)).next();
         }
+        // These are most of what is kept of a device, so they get no spare room.
+        self.measures.reserve_exact(1);
         self.measures.push(Measure { series, value, run: attempt.run, mark });
     }
 

@@ -93,6 +93,7 @@ pub(crate) struct EvidenceBook {
     /// When each run's metrics were last compared with their peers'.
     compared: HashMap<RunId, Timestamp>,
     are_norms_outdated: bool,
+    norms_counted: Timestamp,
 }
 
 impl EvidenceBook {
@@ -103,7 +104,14 @@ impl EvidenceBook {
         }
         let knowledge = stored.knowledge.take().unwrap_or_default();
         let (stored, compared) = (knowledge.clone(), HashMap::new());
-        Self { table, knowledge, stored, compared, are_norms_outdated: true }
+        Self {
+            table,
+            knowledge,
+            stored,
+            compared,
+            are_norms_outdated: true,
+            norms_counted: Timestamp::default(),
+        }
     }
 
     pub fn save(&mut self, batch: &mut Records) {
@@ -204,7 +212,10 @@ impl EvidenceBook {
 
     /// Does what only the passing of time calls for.
     pub fn tick(&mut self, fleet: &Fleet, runs: &Runs, cx: &mut Context) {
-        if std::mem::take(&mut self.are_norms_outdated) {
+        // A count takes a pass over the fleet, so a large one that is enrolling is counted less often.
+        let pause = || Duration::from_secs(fleet.records().count() as u64 / 1000);
+        if self.are_norms_outdated && cx.now.since(self.norms_counted) >= pause() {
+            (self.are_norms_outdated, self.norms_counted) = (false, cx.now);
             let nodes = || fleet.records().filter(|it| !it.is_retired());
             let norms = Norms::of(nodes().map(|it| &it.snapshot));
             let census = Census::of(nodes().map(|it| ballot(&it.snapshot, &it.labels)));

@@ -5,6 +5,8 @@ use std::ops::Index;
 use gpufarm_model::topology::{self, TIERS};
 use gpufarm_model::{Labels, NodeName, Seed, hostlist};
 
+use crate::NodeRecord;
+
 /// Many times the nodes under one leaf.
 const REACH: usize = 512;
 
@@ -19,6 +21,7 @@ pub(super) struct Node {
     pub name: NodeName,
     /// From the leaf up.
     pub switches: [Option<String>; TIERS.len()],
+    /// Set where NVLink joins several nodes, whose collectives are then faster than others.
     pub nvlink_domain: Option<String>,
     /// Drawn from the run's seed. It decides what the topology does not.
     pub lot: [u8; 8],
@@ -30,8 +33,12 @@ impl Node {
         let hash = blake3::hash(format!("{seed} {name}").as_bytes());
         let lot = std::array::from_fn(|byte| hash.as_bytes()[byte]);
         let switches = topology::switches(labels).map(|switch| switch.map(String::from));
-        let nvlink_domain = labels.get(topology::NVLINK_DOMAIN).cloned();
-        Self { name, switches, nvlink_domain, lot, is_available: true }
+        Self { name, switches, nvlink_domain: None, lot, is_available: true }
+    }
+
+    pub fn of(record: &NodeRecord, seed: Seed) -> Self {
+        let nvlink_domain = record.snapshot.boards.iter().find_map(|it| it.nvlink_domain.clone());
+        Self { nvlink_domain, ..Self::new(record.name.clone(), &record.labels, seed) }
     }
 
     /// Sorts nodes so that those under one switch are together.

@@ -61,11 +61,7 @@ impl Survey {
         let enter = |(mut member, cells): (Member, Option<Cells>)| {
             member.candidates.clear();
             member.components.push(Component::Host);
-            let node = Node::new(
-                member.node.clone(),
-                &view.fleet.record(&member.node).labels,
-                view.run.summary.seed,
-            );
+            let node = Node::of(view.fleet.record(&member.node), view.run.summary.seed);
             let (disqualified, is_lost, has_missed, partners) = Default::default();
             (node, Participant { member, cells, disqualified, is_lost, has_missed, partners })
         };

@@ -77,9 +77,11 @@ fn drives(parts: &Parts<'_>, host: &Host) -> Vec<Finding> {
             _ => Some(FindingCode::DriveFailed),
         };
         findings.extend(code.map(|code| finding(code, format!("its state is {}", drive.state))));
-        let place = drive.pci.map(|pci| format!(" at {pci}")).unwrap_or_default();
-        let place = format!("drive {}{place}", drive.name);
-        findings.into_iter().map(move |finding| at(&place, finding))
+        let place = |finding| match drive.pci {
+            Some(pci) => at(format_args!("drive {} at {pci}", drive.name), finding),
+            None => at(format_args!("drive {}", drive.name), finding),
+        };
+        Vec::from_iter(findings.into_iter().map(place))
     };
     host.drives.iter().zip(comparisons).flat_map(judge).collect()
 }

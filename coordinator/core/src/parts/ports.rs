@@ -138,7 +138,10 @@ fn why_wanted(
     let was_up = parts.history.ports.iter().any(|known| known.is(port));
     if port.is_named {
         let is_misspelt = port.state == LinkState::Absent && !was_up;
-        return Some((if is_misspelt { PortsUnseen } else { PortDown }, "--port names it".into()));
+        return Some((
+            if is_misspelt { PortsUnseen } else { PortDown },
+            "the agent is set to use it".into(),
+        ));
     }
     let is_declared = parts.ports_expected.is_some();
     let is_up_on_peers =

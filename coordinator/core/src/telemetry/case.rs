@@ -93,7 +93,7 @@ fn hot_memory(trace: &Trace, expected: &Expected) -> Option<Alarm> {
 
 fn links(trace: &Trace, limits: &Limits, expected: &Expected) -> Option<Alarm> {
     let up = trace.levels.get(&Gauge::LinksUp).filter(|_| !expected.links_excused)?;
-    let certain = expected.links.filter(|target| target.source != Source::FleetSnapshot);
+    let certain = expected.links.filter(|target| target.source != Source::Fleet);
     let wanted = limits.links.map(f64::from).or(certain.map(|target| target.value));
     let wanted = wanted.unwrap_or(0.0).max(up.max);
     let message = || format!("{} of {wanted} links were up", up.min);

@@ -30,7 +30,7 @@ pub(crate) enum Source {
     History,
     Model,
     Neighbours,
-    FleetSnapshot,
+    Fleet,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -47,7 +47,7 @@ impl fmt::Display for Target {
             Source::History => "it has had",
             Source::Model => "its model has",
             Source::Neighbours => "its neighbours have",
-            Source::FleetSnapshot => "most like nodes have",
+            Source::Fleet => "most like nodes have",
         };
         write!(f, "{source} {}", self.value)
     }
@@ -266,7 +266,7 @@ impl<'a> Surroundings<'a> {
         ]);
         // Like nodes are weaker evidence, and must not take the place of any of those.
         let is_short = |target: &Target| board.get(Gauge::LinksUp).unwrap_or(0.0) < target.value;
-        let of_fleet = highest([(Source::FleetSnapshot, self.fleet.links)]);
+        let of_fleet = highest([(Source::Fleet, self.fleet.links)]);
         known.filter(is_short).or(of_fleet.filter(is_short)).or(known)
     }
 
@@ -285,7 +285,7 @@ impl<'a> Surroundings<'a> {
                 Source::Neighbours,
                 usual(like.iter().filter_map(|other| other.get(Gauge::PcieWidth))),
             ),
-            (Source::FleetSnapshot, self.fleet.pcie_width),
+            (Source::Fleet, self.fleet.pcie_width),
         ])
     }
 
@@ -294,10 +294,7 @@ impl<'a> Surroundings<'a> {
         // One GPU that was raised above its default does not make the others low.
         let default = board.get(Gauge::DefaultPowerLimit).unwrap_or(f64::INFINITY);
         let of_neighbours = limits.reduce(f64::max).map(|max| max.min(default));
-        highest([
-            (Source::Neighbours, of_neighbours),
-            (Source::FleetSnapshot, self.fleet.power_limit),
-        ])
+        highest([(Source::Neighbours, of_neighbours), (Source::Fleet, self.fleet.power_limit)])
     }
 }
 
@@ -318,7 +315,7 @@ mod tests {
     }
 
     fn with(mut snapshot: TelemetrySnapshot, gauge: Gauge, value: f64) -> TelemetrySnapshot {
-        snapshot.boards.iter_mut().for_each(|board| _ = board.gauges.insert(gauge, value));
+        snapshot.boards.iter_mut().for_each(|board| board.gauges.insert(gauge, value));
         snapshot
     }
 

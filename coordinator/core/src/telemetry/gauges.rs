@@ -74,7 +74,7 @@ impl Rule {
             EccOff => on(Code::EccOff, "ECC is switched off"),
             MemoryErrorsOnHost => on(Code::NotChecked, "errors of its HBM reach the CPU as machine checks, and are not counted"),
 
-            PowerCapped => Unjudged("a sound board under load sits at its power limit"),
+            PowerCapped => Unjudged("a healthy board under load sits at its power limit"),
             ThermalSlowdown => Lasting { code: Code::ThermalSlowdown, text: "heat held the clocks down" },
             HardwareSlowdown => Lasting { code: Code::HardwareSlowdown, text: "the board slowed itself" },
             HardwareThermalSlowdown => on(Code::ThermalSlowdown, "heat has tripped the board's emergency slowdown"),

@@ -138,7 +138,7 @@ fn links(board: &BoardReading, expected: &Expected) -> Option<Finding> {
     // A board that claims to have no links has none up.
     let up = board.get(Gauge::LinksUp).or(is_read.then_some(0.0))?;
     let target = expected.links.filter(|target| up < target.value)?;
-    let is_weak = target.source == Source::FleetSnapshot;
+    let is_weak = target.source == Source::Fleet;
     let code = if is_weak { FindingCode::FewerLinks } else { FindingCode::LinkDown };
     Some(Finding::new(code, format!("{up} links are up, where {target}")))
 }

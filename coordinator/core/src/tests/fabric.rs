@@ -87,6 +87,8 @@ fn a_dead_port_marks_itself_alone_and_a_rerun_with_its_partners_lifts_that() {
         (sim.health("c").state, sim.states("c")),
         (Health::Unhealthy, vec!["unknown untested".into(); 2])
     );
+    let suite_of = |node| sim.health(node).devices[0].suites[0].outcome;
+    assert_eq!(["b", "c"].map(suite_of), [Outcome::Pass, Outcome::Fail]);
     let verdicts = Vec::from_iter(
         sim.qualify(suite("fabric").selection, None)
             .nodes

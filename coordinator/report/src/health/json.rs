@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    DeviceHealth, DeviceId, Finding, Gauge, Health, Host, Labels, MetricValue, NodeHealth,
+    ByGauge, DeviceHealth, DeviceId, Finding, Health, Host, Labels, MetricValue, NodeHealth,
     NodeName, Outcome, Service,
 };
 use serde::{Serialize, Serializer};
@@ -76,7 +76,7 @@ pub(crate) struct Device<'a> {
 struct Details<'a> {
     suites: Vec<Suite<'a>>,
     figures: &'a [MetricValue],
-    telemetry: Option<&'a BTreeMap<Gauge, f64>>,
+    telemetry: Option<&'a ByGauge<f64>>,
 }
 
 pub(crate) fn node(node: &NodeHealth, is_brief: bool) -> Node<'_> {

@@ -34,7 +34,7 @@ const NO_ROOM: &str =
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 
 /// What a stream may send unasked. The default would let a stalled fleet park ten gigabytes here.
-const WINDOW_BYTES: u32 = 32 << 10;
+const WINDOW_BYTES: u32 = 16 << 10;
 /// For a stream's last word to get out, before its connection is closed.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -300,3 +300,22 @@ fn the_two_gpus_that_share_a_serial_have_their_histories_and_evidence_together()
     let folders = BTreeSet::from_iter(listing.lines().map(|it| it.split('/').next()));
     assert_eq!(folders.len(), 2, "{listing}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nodes_that_nvlink_joins_are_known_without_a_label() {
+    let mut farm = Farm::start(FARMCTL, "");
+    for (name, kind, cluster) in [("@1", Gb200, 7), ("@2", Gb200, 8), ("@3", HgxH100, 0)] {
+        add(&mut farm, name, kind, 1, |system| {
+            system.answer(0, FABRIC, &format!("0 3 0 0 {cluster} 2"));
+        });
+    }
+    eventually("telemetry", || {
+        let nodes = farm.json("health --full")["nodes"].clone();
+        (0..3).all(|node| nodes[node]["devices"][0]["telemetry"].is_object()).then_some(())
+    });
+    let client = gpufarm_wire::Client::new(scripted::address(&farm));
+    let nodes = client.health(Default::default(), false).await.unwrap().collect().await.unwrap();
+    let readings = nodes.iter().map(|node| node.devices[0].reading.as_ref().unwrap());
+    let domains = Vec::from_iter(readings.map(|reading| reading.nvlink_domain.as_deref()));
+    assert_eq!(domains, [Some("00000007.2"), Some("00000008.2"), None]);
+}

@@ -5,9 +5,6 @@ use crate::Labels;
 /// The labels that name a node's switches, from the lowest tier up.
 pub const TIERS: [&str; 3] = ["leaf", "spine", "core"];
 
-/// The label that names the NVLink domain of a node whose NVLinks reach other nodes.
-pub const NVLINK_DOMAIN: &str = "nvidia.com/gpu.clique";
-
 /// The node's switch on each tier. Topograph's labels for Kubernetes will do too.
 pub fn switches(labels: &Labels) -> [Option<&str>; TIERS.len()] {
     std::array::from_fn(|tier| {

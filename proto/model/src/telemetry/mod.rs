@@ -35,13 +35,16 @@ pub struct BoardReading {
     pub vbios: Option<String>,
     pub driver: Option<String>,
     pub state: BoardState,
-    pub gauges: BTreeMap<Gauge, f64>,
+    pub gauges: ByGauge<f64>,
     /// The gauges that the board has, but that could not be read.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unread: BTreeMap<Gauge, Unread>,
     /// Its files under /dev, each with the address of the partition that it opens.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub device_files: BTreeMap<String, PciAddress>,
+    /// Set where NVLink joins several nodes. The GPUs that it joins have the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nvlink_domain: Option<String>,
 }
 
 impl BoardReading {
@@ -58,6 +61,7 @@ impl BoardReading {
             gauges,
             unread,
             device_files,
+            nvlink_domain: None,
         }
     }
 

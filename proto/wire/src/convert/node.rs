@@ -26,7 +26,7 @@ message!(LibraryAttempt => pb::LibraryAttempt { library, answer, hint = cure });
 message!(Runtime => pb::Runtime { backend, state, attempts });
 message!(DeviceList => pb::Inventory { devices, runtimes, masks, cpus_left_out });
 message!(BoardReading => pb::Reading {
-    pci, uuid, model, serial, vbios, driver, state, gauges, unread, device_files,
+    pci, uuid, model, serial, vbios, driver, state, gauges, unread, device_files, nvlink_domain,
 });
 message!(TelemetrySnapshot => pb::Vitals {
     boards, read_error = trouble, unnamed, not_checked, product = host, host = server,

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpufarm_model::{
-    Aspect, CaseName, Counter, Counts, DeviceId, Field, FindingCode, Gauge, Group, LinkRate,
-    MemberName, NodeName, Params, Pattern, PciAddress, PortName, Remedy, ResultId, RunId, Seed,
-    ServiceState, ShardId, SpoolId, Timestamp, WaitKind, hostlist,
+    Aspect, ByGauge, CaseName, Counter, Counts, DeviceId, Field, FindingCode, Gauge, Group,
+    LinkRate, MemberName, NodeName, Params, Pattern, PciAddress, PortName, Remedy, ResultId, RunId,
+    Seed, ServiceState, ShardId, SpoolId, Timestamp, WaitKind, hostlist,
 };
 
 use super::{Malformed, Wire};
@@ -140,3 +140,9 @@ macro_rules! keyed_by {
 }
 
 keyed_by!(Gauge, Counter, Aspect, PciAddress, PortName, NodeName);
+
+wire!(
+    ByGauge<f64> => BTreeMap<String, f64>,
+    |gauges| gauges.iter().map(|(gauge, &value)| (gauge.to_string(), value)).collect(),
+    |map| map.into_iter().filter_map(|(key, value)| Some((key.parse().ok()?, value))).collect()
+);

@@ -43,13 +43,8 @@ macro_rules! entry {
             }
 
             fn from_wire(entries: Vec<$entry>) -> Result<Self, Malformed> {
-                let mut known = Vec::with_capacity(entries.len());
-                for $entry { key, value } in entries {
-                    if let Some(gauge) = gauge(&key) {
-                        known.push((gauge, Wire::from_wire(value)?));
-                    }
-                }
-                Ok(known.into_iter().collect())
+                let known = entries.into_iter().filter_map(|it| Some((gauge(&it.key)?, it.value)));
+                known.map(|(gauge, value)| Ok((gauge, Wire::from_wire(value)?))).collect()
             }
         }
     };
@@ -65,7 +60,7 @@ entry!(
 entry!(Flag, std::time::Duration, #[prost(message, optional, tag = "2")] Option<prost_types::Duration>);
 
 fn gauge(key: &[u8]) -> Option<gpufarm_model::Gauge> {
-    gpufarm_model::Gauge::ALL.iter().copied().find(|gauge| gauge.word().as_bytes() == key)
+    str::from_utf8(key).ok()?.parse().ok()
 }
 
 #[cfg(test)]

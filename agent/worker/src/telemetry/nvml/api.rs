@@ -97,14 +97,15 @@ macro_rules! queries {
 }
 
 /// Declares the calls that fill in a struct of this version, and picks its fields.
+/// A field that is no number names the function that makes one of it.
 macro_rules! struct_queries {
-    ($($name:ident() -> $type:ty = $function:ident($struct:ident $(v $version:literal)?) { $($field:ident),+ };)+) => {$(
+    ($($name:ident() -> $type:ty = $function:ident($struct:ident $(v $version:literal)?) { $($field:ident $(by $reduce:ident)?),+ };)+) => {$(
         pub fn $name(&self) -> Reply<$type> {
             self.ask(stringify!($function), &[], || {
                 let mut value: sys::$struct = zeroed();
                 $(value.version = size_of_val(&value) as u32 | ($version << 24);)?
                 call!(self.library, $function(self.handle, (&raw mut value).cast()))?;
-                Ok([$(value.$field.into()),+])
+                Ok([$($($reduce)?(value.$field).into()),+])
             })
         }
     )+};
@@ -119,6 +120,11 @@ macro_rules! text_queries {
             })
         }
     )+};
+}
+
+/// Enough of a UUID to tell it from a site's others, and too little for a capture to give it away.
+fn digest(uuid: [u8; 16]) -> u32 {
+    uuid.as_chunks().0.iter().fold(0, |digest, &word| digest ^ u32::from_ne_bytes(word))
 }
 
 /// Only for NVML's structs.
@@ -250,8 +256,8 @@ impl Gpu {
         temperature_margin() -> [i32; 1] = nvmlDeviceGetMarginTemperature(nvmlMarginTemperature_v1_t v 1) { marginTemperature };
         sram_threshold() -> [u32; 1] = nvmlDeviceGetSramEccErrorStatus(nvmlEccSramErrorStatus_v1_t v 1) { bThresholdExceeded };
         repairs_pending() -> [u32; 2] = nvmlDeviceGetRepairStatus(nvmlRepairStatus_v1_t v 1) { bChannelRepairPending, bTpcRepairPending };
-        fabric() -> [u32; 3] = nvmlDeviceGetGpuFabricInfoV(nvmlGpuFabricInfo_v2_t v 2) { state, status, healthMask };
-        fabric_without_health() -> [u32; 2] = nvmlDeviceGetGpuFabricInfo(nvmlGpuFabricInfo_t) { state, status };
+        fabric() -> [u32; 5] = nvmlDeviceGetGpuFabricInfoV(nvmlGpuFabricInfo_v2_t v 2) { state, status, healthMask, clusterUuid by digest, cliqueId };
+        fabric_without_health() -> [u32; 4] = nvmlDeviceGetGpuFabricInfo(nvmlGpuFabricInfo_t) { state, status, clusterUuid by digest, cliqueId };
     }
 
     /// The mode in force, and the one after the next reset.

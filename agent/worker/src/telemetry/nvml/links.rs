@@ -87,9 +87,13 @@ fn links_up(gpu: &Gpu) -> Reply<Vec<u32>> {
 fn fabric(gpu: &Gpu, sheet: &mut Sheet<'_>) -> bool {
     const NOT_SUPPORTED: u32 = 0;
     const COMPLETED: u32 = 3;
-    let older = |status| gpu.fabric_without_health().map(|[a, b]| [a, b, 0]).map_err(|_| status);
-    let (state, outcome, health) = match gpu.fabric().or_else(older) {
-        Ok([state, status, health]) => (state, Status::check(status), health),
+    let older = |status| {
+        gpu.fabric_without_health().map(|[a, b, c, d]| [a, b, 0, c, d]).map_err(|_| status)
+    };
+    let (state, outcome, health, cluster, clique) = match gpu.fabric().or_else(older) {
+        Ok([state, status, health, cluster, clique]) => {
+            (state, Status::check(status), health, cluster, clique)
+        }
         Err(status) => {
             put(sheet, Gauge::FabricFailed, Err::<f64, _>(status));
             return false;
@@ -98,6 +102,8 @@ fn fabric(gpu: &Gpu, sheet: &mut Sheet<'_>) -> bool {
     if state == NOT_SUPPORTED || (state == COMPLETED && outcome == Err(Status::NOT_SUPPORTED)) {
         return false;
     }
+    // A fabric that ends at the node's own switches is of no cluster.
+    sheet.0.nvlink_domain = (cluster != 0).then(|| format!("{cluster:08x}.{clique}"));
     // In each field of the mask 0 is unsupported. Then 1 is true, or for the configuration, correct.
     let field = |shift: u32, width: u32| (health >> shift) & width;
     for (gauge, is_on) in [

@@ -87,7 +87,7 @@ pub(super) fn conclude(
             }
             cause if against.len() >= FAILURES_TO_BLAME => Observation::fail(
                 cause,
-                format!("{}, as it did beside other sound nodes", describe(last)),
+                format!("{}, as it did beside other good nodes", describe(last)),
             ),
             _ => unresolved(last),
         })

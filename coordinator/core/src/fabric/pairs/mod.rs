@@ -193,7 +193,8 @@ impl Method for Pairs {
 
     /// Its worker did not get as far as the ports.
     fn disqualifies(&self, seen: &Observation) -> Option<Observation> {
-        seen.ports.is_empty().then(|| Observation::new(Outcome::Error, seen.message.clone()))
+        let why = if seen.message.is_empty() { "its agent tested no port" } else { &seen.message };
+        seen.ports.is_empty().then(|| Observation::new(Outcome::Error, why))
     }
 
     fn take(&mut self, roster: &Roster, test: &Test, seen: &[Seen]) {

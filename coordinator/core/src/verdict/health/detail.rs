@@ -65,6 +65,9 @@ impl Judge<'_> {
             .iter()
             .chain(&host.faults)
             .for_each(|fault| note(fault.case, fault.outcome(), fault.at));
+        for test in host.port_tests.iter().filter(|it| it.is_fault()) {
+            note(test.case, Outcome::Fail, test.at);
+        }
         let status =
             |(suite, (outcome, at)): (&str, _)| SuiteStatus { suite: suite.into(), outcome, at };
         suites.into_iter().map(status).collect()

@@ -55,6 +55,17 @@ fn worst<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Health {
     findings.into_iter().map(|finding| finding.state).max().unwrap_or(Health::Healthy)
 }
 
+fn take_notices(findings: &mut Vec<Finding>) -> Vec<Finding> {
+    findings.extract_if(.., |finding| finding.is_notice()).collect()
+}
+
+/// With one finding of each code.
+fn worst_first(mut reasons: Vec<Finding>) -> Vec<Finding> {
+    reasons.sort_by_key(|reason| (Reverse(reason.state), reason.code));
+    reasons.dedup_by_key(|reason| reason.code);
+    reasons
+}
+
 impl<'a> Judge<'a> {
     pub fn new(policy: &'a Policy, knowledge: &'a Knowledge, now: Timestamp) -> Self {
         Self { knowledge, now, policy, required: RequiredCases::new(policy, knowledge, now) }
@@ -103,11 +114,15 @@ impl<'a> Judge<'a> {
 
     pub fn node(&self, facts: &NodeFacts, connected: bool, detail: Detail) -> NodeHealth {
         let record = &facts.record;
-        let judge = |device: &Device| self.device(facts, device, detail);
-        let devices: Vec<_> = record.devices().map(judge).collect();
+        let (mut devices, mut of_devices) = (Vec::new(), Vec::new());
+        for device in record.devices() {
+            let mut all = self.all_of_device(record, device, facts.evidence.of(&device.id));
+            of_devices.push((device, take_notices(&mut all)));
+            devices.push(self.device(facts, device, worst_first(all), detail));
+        }
         let parts = self.parts(facts, Exemptions::default());
-        let notices = self.notices(facts, &parts);
-        let mut findings = self.node_findings(facts, Exemptions::default());
+        let mut findings = self.all_of_node(facts, Exemptions::default());
+        let notices = self.join_notices(record, take_notices(&mut findings), of_devices, &parts);
         findings.extend(parts.host.into_iter().filter(|finding| !finding.is_notice()));
         let ports = Vec::from_iter(parts.ports.into_iter().map(|it| self.port(facts, it, detail)));
         let of_devices = devices.iter().flat_map(|device| &device.reasons);
@@ -129,17 +144,31 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The node's own notices, then its devices', and then its host's and ports'.
     pub(crate) fn notices(&self, facts: &NodeFacts, parts: &PartFindings) -> Vec<Finding> {
         let record = &facts.record;
-        let of_devices = record.devices().flat_map(|device| {
-            let slot = device.pci.map(|pci| PciAddress { function: 0, ..pci }.to_string());
-            let place = slot.unwrap_or_else(|| device.id.to_string());
-            let all = self.all_of_device(record, device, facts.evidence.of(&device.id));
-            all.into_iter().filter(Finding::is_notice).map(move |notice| (place.clone(), notice))
+        let of_devices = record.devices().map(|device| {
+            let evidence = facts.evidence.of(&device.id);
+            (device, take_notices(&mut self.all_of_device(record, device, evidence)))
         });
-        let mut notices = self.all_of_node(facts, Exemptions::default());
-        notices.retain(Finding::is_notice);
+        let own = take_notices(&mut self.all_of_node(facts, Exemptions::default()));
+        self.join_notices(record, own, of_devices.collect(), parts)
+    }
+
+    /// The node's own notices, then its devices', and then its host's and ports'.
+    fn join_notices(
+        &self,
+        record: &NodeRecord,
+        mut notices: Vec<Finding>,
+        of_devices: Vec<(&Device, Vec<Finding>)>,
+        parts: &PartFindings,
+    ) -> Vec<Finding> {
+        let place = |device: &Device| match device.pci {
+            Some(pci) => PciAddress { function: 0, ..pci }.to_string(),
+            None => device.id.to_string(),
+        };
+        let of_devices = of_devices.into_iter().flat_map(|(device, notices)| {
+            notices.into_iter().map(move |notice| (place(device), notice))
+        });
         notices.extend(telemetry::merged(of_devices, record.snapshot.boards.len()));
         notices.extend(parts.notices());
         self.worded(notices)
@@ -215,9 +244,14 @@ impl<'a> Judge<'a> {
         self.weighed(findings, host.incidents.iter().filter(|incident| !incident.is_of_part()))
     }
 
-    fn device(&self, facts: &NodeFacts, device: &Device, detail: Detail) -> DeviceHealth {
+    fn device(
+        &self,
+        facts: &NodeFacts,
+        device: &Device,
+        mut reasons: Vec<Finding>,
+        detail: Detail,
+    ) -> DeviceHealth {
         let (node, evidence) = (&facts.record, facts.evidence.of(&device.id));
-        let mut reasons = self.device_findings(node, device, evidence);
         // What is missing for `healthy` is beside the point while something is known to be wrong.
         let is_blind_spot = |it: &mut Finding| {
             it.code == FindingCode::TelemetryMissing && it.state == Health::Unknown
@@ -257,9 +291,7 @@ impl<'a> Judge<'a> {
     ) -> Vec<Finding> {
         let mut reasons = self.all_of_device(node, device, evidence);
         reasons.retain(|reason| !reason.is_notice());
-        reasons.sort_by_key(|reason| (Reverse(reason.state), reason.code));
-        reasons.dedup_by_key(|reason| reason.code);
-        reasons
+        worst_first(reasons)
     }
 
     fn all_of_device(
