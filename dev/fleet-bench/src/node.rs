@@ -1,4 +1,4 @@
-//! What a simulated node says: eight sound GPUs, whose figures scatter by a percent, and eight ports.
+//! What a simulated node says: eight sound GPUs, whose metrics scatter by a percent, and eight ports.
 //!
 //! The generator shares its cores with the coordinator, so what does not change is encoded once.
 //! Protobuf merges messages that are laid end to end.
@@ -7,9 +7,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use gpufarm_model::{
-    Backend, BackendAccess, BoardReading, CaseName, CaseSpec, Catalogue, Device, DeviceId, Gauge,
-    GaugeKind, Level, Observation, Params, PciAddress, Setup, Shard, ShardId, Spooled, StrEnum,
-    Task, TelemetrySnapshot, Trace,
+    Backend, BackendAccess, Better, BoardReading, CaseName, CaseSpec, Catalogue, Device, DeviceId,
+    Gauge, GaugeKind, Level, MetricSpec, Observation, Params, PciAddress, Setup, Shard, ShardId,
+    Spooled, StrEnum, Task, TelemetrySnapshot, Trace,
 };
 use gpufarm_sim::{FakeNode, Step, StepKind};
 use gpufarm_wire::{Wire, pb};
@@ -183,8 +183,12 @@ pub fn encode(
 /// An encoded attempt that has passed.
 fn pass(common: &Common, preamble: &[u8], task: &Task) -> Option<Vec<u8>> {
     let (spec, case) = common.cases.get(&task.case)?;
-    let figure = |name: &String| (name.clone(), 1e9 * (0.99 + 0.02 * fastrand::f64()));
-    let metrics = spec.metrics.iter().map(|metric| figure(&metric.name)).collect();
+    // Counts, such as a GPU's direct peers, decide which devices are compared, and do not scatter.
+    let value = |metric: &MetricSpec| match metric.better {
+        Better::Neither => f64::from(GPUS - 1),
+        Better::Higher | Better::Lower => 1e9 * (0.99 + 0.02 * fastrand::f64()),
+    };
+    let metrics = spec.metrics.iter().map(|metric| (metric.name.clone(), value(metric))).collect();
     let own = pb::Attempt {
         number: task.attempt,
         purpose: task.purpose.to_wire(),

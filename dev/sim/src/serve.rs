@@ -9,10 +9,15 @@ use anyhow::Result;
 use gpufarm_model::{Hello, Order, ShardId, TelemetrySnapshot};
 use gpufarm_wire::pb::agent_message::Kind;
 use gpufarm_wire::{DELIVERY_BYTES, Dialler, HEARTBEAT, Wire};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::connection::Encoded;
 use crate::{Connection, FakeNode, Step};
+
+/// A real agent has a machine to itself. These take turns, or thousands that are busy at once would
+/// keep their connections from answering pings.
+static TURNS: Semaphore = Semaphore::const_new(16);
 
 /// What a node's hardware does.
 pub trait Script {
@@ -87,13 +92,14 @@ impl<S: Script> Agent<S> {
             } else {
                 self.next_due().map_or(heartbeat, |(due, _)| due.min(heartbeat))
             };
-            let turn = async {
+            let room = async {
                 sleep_until(wake).await;
                 sender.reserve().await
             };
+            let owes_heartbeat = heartbeat <= Instant::now() && sender.capacity() > 0;
             tokio::select! {
                 biased;
-                order = connection.order() => {
+                order = connection.order(), if !owes_heartbeat => {
                     let order = order?;
                     match &order {
                         Order::Assign(shard) => {
@@ -108,11 +114,13 @@ impl<S: Script> Agent<S> {
                     }
                     self.node.obey(order);
                 }
-                turn = turn => {
-                    turn?.send(Encoded::delivery(self.deliver(&mut sent)));
+                room = room => {
+                    room?.send(Encoded::delivery(self.deliver(&mut sent)));
                     heartbeat = Instant::now() + HEARTBEAT;
                 }
             }
+            let _turn = TURNS.acquire().await?;
+            tokio::task::yield_now().await;
         }
     }
 
