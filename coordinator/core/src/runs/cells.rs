@@ -65,6 +65,9 @@ impl Run {
         let Some((target, backend, case)) = self.cell_of(node, attempt) else { return false };
         let had_fabric_test = self.has_fabric_test(node, case);
         self.close(target, backend, case, attempt.outcome(), cx);
+        if self.in_flight[target] > 0 {
+            self.provisional_load[target] += attempt.duration;
+        }
         if !had_fabric_test && self.has_fabric_test(node, case) {
             *self.summary.fabric_nodes.get_or_insert(0) += 1;
         }
@@ -216,6 +219,7 @@ impl Run {
         for (place, candidate) in cells.candidates.iter().enumerate() {
             let target = candidate.target;
             self.in_flight[target] -= 1;
+            self.provisional_load[target] = Duration::ZERO;
             let is_repeat =
                 cells.candidates[..place].iter().any(|earlier| earlier.target == target);
             let Some(queue) = self.queue_mut(target, cells.backend).filter(|_| !is_repeat) else {

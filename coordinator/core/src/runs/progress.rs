@@ -22,8 +22,9 @@ impl Run {
 
     fn progress(&self, duration: Duration, now: Timestamp) -> LoadProgress {
         let is_working = |target: TargetIndex| self.in_flight[target] > 0;
-        let left =
-            || self.unfinished.iter().map(|&it| duration.saturating_sub(self.targets[it].spent));
+        let spent =
+            |target: TargetIndex| self.targets[target].spent + self.provisional_load[target];
+        let left = || self.unfinished.iter().map(|&it| duration.saturating_sub(spent(it)));
         let all_left: Duration = left().sum();
         let working = self.unfinished.iter().filter(|&&it| is_working(it)).count() as u32;
         // Devices that wait their turn under a quota share the places of those at work.

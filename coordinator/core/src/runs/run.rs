@@ -81,6 +81,9 @@ pub(crate) struct Run {
     awaited: BTreeSet<TargetIndex>,
     /// For each target, the number of its candidates that jobs hold.
     pub(super) in_flight: TiVec<TargetIndex, u32>,
+    /// For each target, the time of the cases that its present job has finished. It stands in for
+    /// the time under load, which only the job's end tells.
+    pub(super) provisional_load: TiVec<TargetIndex, Duration>,
     pub(super) canaries: Canaries,
     /// The plan and the candidates have been in a batch.
     pub(super) is_stored: bool,
@@ -105,6 +108,7 @@ impl Run {
             unfinished: those(|target| !target.finished),
             awaited: those(|target| target.awaited && !target.finished),
             in_flight: ti_vec![0; targets.len()],
+            provisional_load: ti_vec![Duration::ZERO; targets.len()],
             canaries: Canaries::of(&targets),
             is_stored: false,
             progress_at: Timestamp::default(),

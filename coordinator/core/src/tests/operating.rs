@@ -113,6 +113,19 @@ fn a_burn_in_tells_its_time_done_its_waiting_nodes_and_its_end() {
 }
 
 #[test]
+fn a_burn_in_shows_progress_before_its_first_shard_ends() {
+    let mut sim = Sim::new(&[("a", 1)]);
+    let run = sim.submit(burn(300));
+    let (node, shard) = sim.take("a-0");
+    let mut records = records(&shard, all_pass);
+    records.pop();
+    sim.deliver(&node, records);
+    sim.now = sim.now + Duration::from_secs(5);
+    sim.step(Event::Tick);
+    assert_eq!(sim.summary(run).load.unwrap().done.as_secs(), shard.tasks.len() as u64);
+}
+
+#[test]
 fn nobody_waits_for_a_node_whose_agent_was_there_for_one_run() {
     let mut sim = Sim::new(&[]);
     ["a", "b", "c"]
