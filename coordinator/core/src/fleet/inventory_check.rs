@@ -8,12 +8,18 @@ use gpufarm_model::{
     RuntimeState, names_model,
 };
 
+/// A spreadsheet drops the leading zeros of a serial that looks like a number.
+fn is_same_serial(wanted: &str, actual: &str) -> bool {
+    let is_number = actual.bytes().all(|byte| byte.is_ascii_digit());
+    wanted.eq_ignore_ascii_case(actual) || (is_number && wanted == actual.trim_start_matches('0'))
+}
+
 /// Where the server's serial cannot be read, a notice says so already.
 pub(crate) fn chassis(expected: &ExpectedNode, host: Option<&Host>) -> Option<Finding> {
     let (wanted, actual) = expected.labels.get(CHASSIS_SERIAL).zip(host?.serial.as_ref())?;
     let message = format!("the chassis has the serial {actual}, and should have {wanted}");
     let finding = Finding::new(FindingCode::InventoryMismatch, message);
-    (!wanted.eq_ignore_ascii_case(actual)).then(|| finding.advising(Advice::FixNodeOrInventory))
+    (!is_same_serial(wanted, actual)).then(|| finding.advising(Advice::FixNodeOrInventory))
 }
 
 /// `present` are the devices that are there and not retired.
@@ -68,7 +74,9 @@ pub(crate) fn findings(
     check("VBIOS", &expected.vbios, |device| device.vbios.as_deref().unwrap_or_default(), &is_same);
 
     let is_here = |serial: &&String| {
-        boards.iter().any(|board| board.serial.as_ref().is_some_and(|own| is_same(serial, own)))
+        boards
+            .iter()
+            .any(|board| board.serial.as_ref().is_some_and(|own| is_same_serial(serial, own)))
     };
     let absent: Vec<_> =
         expected.serials.iter().filter(|serial| !is_here(serial)).map(String::as_str).collect();
@@ -137,6 +145,16 @@ mod tests {
         ] {
             assert_eq!(said(expected, &node), told);
         }
+    }
+
+    #[test]
+    fn a_serial_that_a_spreadsheet_took_for_a_number_still_matches() {
+        let serial = Some("0324218016512".into());
+        let node = inventory(vec![Device { serial, ..gpu("a") }]);
+        let list =
+            |it: &str| ExpectedNode { gpus: 1, serials: vec![it.into()], ..Default::default() };
+        assert_eq!(said(list("324218016512"), &node), "");
+        assert!(said(list("24218016512"), &node).starts_with("inventory_mismatch"));
     }
 
     #[test]
