@@ -80,7 +80,7 @@ impl From<gpufarm_pki::Error> for Failure {
 
 impl From<SelectError> for Failure {
     fn from(error: SelectError) -> Self {
-        Self::input(error)
+        Self::input(gpufarm_report::wording::selection(&error))
     }
 }
 

@@ -115,6 +115,8 @@ impl Occupancy {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("it took over {}", format_duration(DEADLINE)),
         };
-        Some(format!("the node counts as not idle, since {program} failed ({read_error}): mend it"))
+        Some(format!(
+            "the node counts as not idle, since {program} failed ({read_error}): fix that command"
+        ))
     }
 }

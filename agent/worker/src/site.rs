@@ -65,7 +65,7 @@ fn attempt(
     let mut child = process_tree::spawn(&mut command, site.tag).map_err(|error| {
         let program = command.get_program().display();
         io::Error::other(format!(
-            "cannot start {program} ({error}): mend the test's file on the node"
+            "cannot start {program} ({error}): fix the test's file on the node"
         ))
     })?;
     // It holds the writing end of the pipe.

@@ -25,7 +25,7 @@ pub struct Agent {
     /// Where results wait for the coordinator [default: ~/.local/share/gpufarm/agent]
     #[arg(long, value_name = "DIR", env = "FARM_DATA")]
     data: Option<PathBuf>,
-    /// Enrols with this token, or the one in this file, unless the node has sound credentials
+    /// Enrols with this token, or the one in this file, unless the node has valid credentials
     #[arg(long, value_name = "TOKEN|FILE", env = "FARM_JOIN", hide_env_values = true)]
     join: Option<PathBuf>,
     /// Tests CPU devices too

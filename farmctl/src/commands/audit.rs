@@ -17,7 +17,7 @@ pub struct Audit {
     /// Only what this person or node did
     #[arg(long, value_name = "NAME")]
     who: Option<MemberName>,
-    /// Only these acts
+    /// Only these actions
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(AuditAction::ALL.iter().map(|act| act.word())))]
     act: Vec<String>,
     /// How many to list. 0 lists all

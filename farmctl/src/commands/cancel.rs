@@ -7,7 +7,7 @@ use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::{Output, note};
 
-/// End a run. What has not run becomes not_run
+/// Cancel a run, and mark its remaining tests as not_run
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl cancel 12")]
 pub struct Cancel {

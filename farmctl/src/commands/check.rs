@@ -25,11 +25,11 @@ use crate::select;
 /// The wait for telemetry once the kernel's log has failed the node, whose driver may well hang.
 const AFTER_A_FAULT: Duration = Duration::from_secs(5);
 
-/// Judge this node from its telemetry, with no coordinator and without touching a GPU
+/// Check this node's GPUs, ports and host for faults, without running a test
 ///
-/// It exits with 1 for a fault of the hardware, so a scheduler may drain the node on that. With
-/// --active, a failed hardware test counts as one unless triage finds that two more of the node's
-/// GPUs fail alike, and none passes. A failed conformance test counts only if another GPU passes it.
+/// It needs no coordinator, and is safe beside a job. It exits with 1 for a hardware fault, so a
+/// scheduler can drain the node on that code. With --active, a failure that several GPUs share is
+/// blamed on the software, and exits with 3.
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  farmctl check --gpus 8 --ports 8\n  farmctl check --active --boards 2,3"
@@ -65,11 +65,12 @@ struct Tests {
     /// What to run
     #[arg(long, value_name = "NAME|FILE", default_value = "quick", requires = "active")]
     profile: String,
-    /// Tests only these GPUs, counted from 0 in the order of their PCI addresses. If that leaves
-    /// any out there is no triage
+    /// Tests only these GPUs, counted from 0 in the order of their PCI addresses. A failure is then
+    /// not tried on the other GPUs
     #[arg(long, value_name = "N", value_delimiter = ',', requires = "active")]
     boards: Vec<usize>,
-    /// The same by device file, as in /dev/nvidia3, or by its place among those from 0. An AMD
+    /// Tests only the GPUs with these device files, such as /dev/nvidia3. A number N means the Nth
+    /// file, from 0. An AMD
     /// partition has its own render node
     #[arg(long, value_name = "FILE", value_delimiter = ',', requires = "active")]
     device_files: Vec<String>,

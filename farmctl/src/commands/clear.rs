@@ -9,7 +9,7 @@ use crate::output::Output;
 /// Forget the findings of nodes or of a device, after a repair
 ///
 /// A device that is named, or that had a finding, loses its passes too, and is unknown until it
-/// passes again. A node's sound devices keep theirs. Results and histories stay.
+/// passes again. A node's healthy devices keep theirs. Results and histories stay.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl clear gpu017 --reason 'reseated the riser'")]
 pub struct Clear {

@@ -50,12 +50,12 @@ pub struct Coordinator {
     /// How long a pass keeps a device healthy [default: 7d]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     freshness: Option<Duration>,
-    /// How long a node may be away before a new run counts it absent, and its `once` work goes to
-    /// another [default: 15s]
+    /// How long a node may be away before a new run skips it, and another node takes its
+    /// `--coverage once` work [default: 15s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     lease: Option<Duration>,
-    /// Removes the results of runs that ended this long ago, but for failures and what a device's
-    /// standing rests on. A day at least, as in 90d [default: keeps all]
+    /// Removes the results of runs that ended this long ago, except failures and passes that still
+    /// count. At least 1d [default: keeps all]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     retention: Option<Duration>,
 }

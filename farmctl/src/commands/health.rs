@@ -24,7 +24,7 @@ pub struct Health {
     /// Prints only the nodes' names, as a hostlist
     #[arg(long, conflicts_with = "format")]
     hostlist: bool,
-    /// In JSON of the whole fleet, adds each device's suites, figures and telemetry, as a named
+    /// In JSON of the whole fleet, adds each device's suites, metrics and telemetry, as a named
     /// node has them
     #[arg(long)]
     full: bool,

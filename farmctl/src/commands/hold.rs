@@ -8,7 +8,7 @@ use crate::output::Output;
 
 /// Keep tests off nodes that are under repair
 ///
-/// What runs there is stopped, and whatever a run wanted of them is not_run.
+/// Running tests are stopped. Runs report these nodes as not_run until `farmctl release`.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl hold 'gpu[017-018]' --reason 'ticket 4711'")]
 pub struct Hold {

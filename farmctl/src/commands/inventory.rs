@@ -32,13 +32,13 @@ enum Action {
     ///
     /// The file is .xlsx, CSV or TOML. The columns are node (a name or a hostlist) and gpus. ports,
     /// model, driver, vbios and serials are checked where given, and any other column is a label.
-    /// Headings such as Hostname, GPU Qty and GPU0 SN will do too. A column that the file lacks stays
-    /// as it was, and an empty cell withdraws its value.
+    /// Headings such as Hostname, GPU Qty and GPU0 SN will do too. A column that the file lacks is
+    /// left unchanged. An empty cell erases the stored value.
     #[command(after_help = "Example:\n  farmctl inventory import delivery.xlsx --dry-run")]
     Import {
         /// The inventory
         file: PathBuf,
-        /// Withdraws the declarations of the nodes that the file leaves out
+        /// Also removes from the inventory the nodes that the file leaves out
         #[arg(long)]
         replace: bool,
         /// Checks the file and says what it would declare, but changes nothing

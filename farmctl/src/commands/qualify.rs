@@ -12,9 +12,9 @@ use crate::exit::Result;
 use crate::output::{self, Output, print};
 use crate::select::{self, Where};
 
-/// Judge every expected device against every required case, and exit with the verdict
+/// Say which nodes have passed all that a profile requires, and write the sign-off
 ///
-/// It runs nothing: it goes by the passes of all runs so far.
+/// It runs no test. It counts the passes of all runs so far, and exits with the verdict.
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  farmctl qualify --profile burn-in --duration 12h --since 14d\n  \

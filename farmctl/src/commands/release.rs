@@ -6,7 +6,7 @@ use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
 
-/// End a hold
+/// Let tests run again on nodes that are on hold
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl release 'gpu[017-018]'")]
 pub struct Release {

@@ -8,9 +8,9 @@ use crate::config::Context;
 use crate::exit::{Exit, Result};
 use crate::output::Output;
 
-/// Show a run as it stands
+/// Show a run's progress, its failures, and why it waits
 ///
-/// Exits 0 whatever the verdict. `watch` exits with that.
+/// Exits 0 whatever the verdict. Use `watch` to exit with the verdict.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl status 12 --format json")]
 pub struct Status {

@@ -10,7 +10,7 @@ use crate::output::print;
 
 /// Stop the tests on this node, and wait until their GPU memory is free
 ///
-/// It is for a job's prolog. What was cut off is run again once the node is idle. It exits with 1
+/// It is for a job's prolog. Stopped tests are run again once the node is idle. It exits with 1
 /// only if a test is still on a GPU at the end.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl vacate")]

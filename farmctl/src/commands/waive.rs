@@ -8,9 +8,9 @@ use crate::config::Context;
 use crate::exit::Result;
 use crate::output::Output;
 
-/// Excuse something from qualification, for a time
+/// Let a node or a GPU qualify despite a case or a finding, until a date
 ///
-/// With no --suite and no --code it excuses everything about its subject. Health is unchanged.
+/// With no --suite and no --code it excuses everything about that node or GPU. Health is unchanged.
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  farmctl waive gpu017 --suite transfer/peer --owner ops --reason 'no bridge' --expires 14d\n  farmctl waive --revoke 3"
@@ -25,7 +25,7 @@ pub struct Waive {
     /// Excuses the findings with this code
     #[arg(long, value_delimiter = ',')]
     code: Vec<FindingCode>,
-    /// Who answers for it
+    /// Who is responsible for the waiver
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
     /// Why, for the report of `qualify` and the audit log

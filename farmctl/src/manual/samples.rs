@@ -110,6 +110,21 @@ fn every_command_and_flag_that_a_page_or_a_message_mentions_exists() {
     assert_none(&unknown);
 }
 
+#[test]
+fn neither_the_model_nor_the_core_names_a_command_or_a_flag() {
+    let mention = Regex::new(r#"(?m)^[^/\n]*(`farmctl |[ "]--[a-z]).*"#).unwrap();
+    let sources = ["proto/model/src", "coordinator/core/src"].map(|it| files(it, &["rs"])).concat();
+    assert!(sources.len() > 100);
+    let mut found = Vec::new();
+    for file in sources.iter().filter(|file| !file.to_string_lossy().contains("tests")) {
+        let text = read(file);
+        let shipped = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let lines = mention.find_iter(shipped);
+        found.extend(lines.map(|line| format!("{}: {}", file.display(), line.as_str())));
+    }
+    assert_none(&found);
+}
+
 /// Why a sample is no config file, no profile, no site's test and no inventory. It may be a part of
 /// a profile or of a site's test.
 fn complaints(sample: &str) -> Option<String> {

@@ -79,6 +79,8 @@ fn a_slow_a_cut_and_a_corrupting_port_are_named_and_no_other() {
     println!("{}", farm.ctl(PAIR).exits(1).stdout);
     assert_eq!(blamed(farm), ["2 rail0 port_slow", "3 rail1 port_dead", "5 rail1 port_corrupt"]);
     println!("{}", farm.ctl("health @2").stdout);
+    let sign_off = farm.ctl("qualify --suite fabric/pair --format html").exits(1);
+    assert!(sign_off.stdout.contains("<td>rail0<") && !sign_off.stdout.contains("<td>the node<"));
 
     cap(2, 0, "200mbit");
     shell("for node in 3 5; do ip netns exec n$node nft flush ruleset; done");

@@ -195,11 +195,11 @@ macro_rules! number {
 
 number!(
     /// Counts up from 1 within a store.
-    RunId, "run id", "", "use a number from `farmctl runs`"
+    RunId, "run id", "", "use a run's number, such as 12"
 );
 number!(
     /// A result's place in the store's log.
-    ResultId, "result id", "res-", "use an id such as res-12, from `farmctl results`"
+    ResultId, "result id", "res-", "use an id such as res-12"
 );
 number!(
     /// The one source of a case's inputs.

@@ -59,7 +59,7 @@ pub fn require_all_units(trial: &mut Trial<'_>, units: &BTreeSet<u32>) -> Result
     let all_units = trial.device.info().compute_units as usize;
     if units.len() < all_units {
         return Err(Stop::Error(format!(
-            "only {} of {all_units} compute units were given work; lift any limit on them, as of MPS or a CU mask",
+            "only {} of {all_units} compute units were given work; remove any limit on them, as of MPS or a CU mask",
             units.len()
         )));
     }

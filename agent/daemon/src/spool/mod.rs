@@ -60,7 +60,7 @@ impl Spool {
         if unreadable > 0 {
             tracing::error!(
                 "the spool in {} is damaged or torn: {unreadable} bytes are unreadable, and {} \
-                 sound records are kept. Cases whose results were lost are run again",
+                 undamaged records are kept. Cases whose results were lost are run again",
                 data.display(),
                 waiting.len()
             );

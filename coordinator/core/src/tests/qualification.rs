@@ -68,7 +68,7 @@ fn a_pass_counts_only_for_its_board_node_driver_vbios_and_time() {
     let mut sim = Sim::new(&[("a", 1)]);
     sim.run(suite("sort"), all_pass);
     sim.wait(DAY);
-    assert_untested(&sim, suite("sort"), Some(sim.now), "before --since");
+    assert_untested(&sim, suite("sort"), Some(sim.now), "too long ago to count");
 }
 
 #[test]

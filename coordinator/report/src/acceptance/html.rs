@@ -2,8 +2,8 @@
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    DeviceQualification, Finding, FindingCode, Health, NodeHealth, NodeQualification, Verdict,
-    format_bit_rate, format_duration, hostlist,
+    DeviceQualification, Finding, FindingCode, Health, NodeHealth, NodeQualification, Port,
+    Verdict, format_bit_rate, format_duration, hostlist,
 };
 use maud::{Markup, PreEscaped, html};
 
@@ -103,18 +103,29 @@ impl Acceptance {
         }
     }
 
+    /// The port that one of a node's own findings is about.
+    fn port_of(&self, node: &NodeQualification, finding: &Finding) -> Option<&Port> {
+        let mut ports = self.nodes.get(&node.name)?.ports.iter().map(|it| &it.port);
+        ports.find(|port| finding.message.starts_with(&format!("port {}: ", port.name)))
+    }
+
     fn rejects(&self, medium: Medium, max_nodes: usize) -> Markup {
         let report = &self.report;
         let row = |node: &NodeQualification,
                    device: Option<&DeviceQualification>,
                    finding: &Finding| {
+            let (part, serial) = match (device, self.port_of(node, finding)) {
+                (Some(device), _) => (short(&device.id), device.serial.as_ref()),
+                (None, Some(port)) => (port.name.as_str(), port.serial.as_ref()),
+                (None, None) => ("the node", None),
+            };
             html! {
                 @if finding.state > Health::Unknown {
                     tr {
                         th scope="row" { (medium.node(&node.name)) }
                         td {
-                            (device.map_or("the node", |it| short(&it.id)))
-                            @if let Some(serial) = device.and_then(|it| it.serial.as_ref()) { small { "serial " (safe(serial)) } }
+                            (part)
+                            @if let Some(serial) = serial { small { "serial " (safe(serial)) } }
                         }
                         td { (finding.code.meaning()) small { (finding.code) @if let Some(class) = finding.triage { ", " (class) } } }
                         td { (prose(&finding.message)) @if let Some(id) = finding.result { " (" (medium.result(id)) ")" } }

@@ -88,7 +88,7 @@ fn marks(ports: &[(&NodeHealth, &PortHealth)], shows_all: bool) -> Markup {
             @let label = format!("{} {}: {}, {rate}", node.name, port.port.name, port.state);
             a.mark.(state) href={ "/nodes/" (node.name) } title=(label) aria-label=(label) {}
         }
-        @if !counted.is_empty() { small.faint { (counted.len()) " sound" } }
+        @if !counted.is_empty() { small.faint { (counted.len()) " healthy" } }
     }
 }
 

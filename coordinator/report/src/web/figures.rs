@@ -38,7 +38,7 @@ pub fn describe(group: &PeerGroup) -> (String, String) {
 /// The heads of the columns that [`cells`] fills.
 pub fn heads() -> Markup {
     html! {
-        th scope="col" { "Figure" }
+        th scope="col" { "Metric" }
         th.number scope="col" { "Median" }
         th.number scope="col" { "Peers" }
         th.plot scope="col" { (Spread::axis()) }

@@ -169,7 +169,7 @@ fn peers(node: &NodeHealth, group: &[Distribution]) -> Markup {
         }
     };
     let (model, conditions) = figures::describe(&group[0].group);
-    card("Figures against peers", &format!("every {model} on {conditions}"), &table)
+    card("Metrics against peers", &format!("every {model} on {conditions}"), &table)
 }
 
 fn burns(dossier: &NodePage, now: Timestamp) -> Markup {

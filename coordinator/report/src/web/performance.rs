@@ -44,12 +44,12 @@ pub fn page(all: &[Distribution], query: &Query) -> Page {
         }
         @if all.is_empty() {
             section.card.notice {
-                p { "No device has a figure yet. The hardware suites measure them:" }
+                p { "No device has a metric yet. The hardware suites measure them:" }
                 pre { "farmctl submit --profile standard" }
             }
         } @else {
             p.faint {
-                "Each device's latest figures, by speed against the median of its peers: the devices of "
+                "Each device's latest metrics, by speed against the median of its peers: the devices of "
                 "its model, driver and power limit. An outlier is slow once two more measurements agree."
             }
         }

@@ -18,15 +18,17 @@ pub(super) fn action(finding: &Finding) -> String {
             of_port(*culprit),
             match finding.code {
                 FindingCode::PortCorrupt => "`farmctl clear` the node",
-                _ => "run `farmctl submit --suite fabric` on it and two sound nodes",
+                _ => "run `farmctl submit --suite fabric` on it and two healthy nodes",
             }
         ),
-        StartAgent => "start the agent on it, under this name",
+        StartAgent => {
+            "see that it is up and can reach the coordinator, and start its agent under this name"
+        }
         StartAgentUnmasked => "start the agent without the mask",
         ReadTelemetryOrWaive => {
             "see why with `farmctl devices` on the node; `farmctl waive` excuses it"
         }
-        FixNodeOrInventory => "put the node right, or else the inventory",
+        FixNodeOrInventory => "fix the node, or correct the inventory",
         FindMissingGpu => {
             "look for the missing GPU with lspci, and reboot; reseat or return one that stays away"
         }
@@ -59,7 +61,7 @@ pub fn remedy(remedy: Remedy) -> &'static str {
     match remedy {
         Remedy::Watch => "watch it, and run a burn-in when the node is free",
         Remedy::Test => "test it with `farmctl submit`",
-        Remedy::MendSetup => "mend the node's set-up, which `farmctl devices` shows there",
+        Remedy::MendSetup => "fix the node's set-up, which `farmctl devices` shows there",
         Remedy::ResetGpu => "drain the node, reset the GPU, and test again",
         Remedy::Reboot => "drain and reboot the node, and test again",
         Remedy::CheckCooling => "check the cooling, and test again",
@@ -78,7 +80,7 @@ fn of_port(culprit: Culprit) -> &'static str {
             "its link counted errors, so clean or replace the cable and its transceivers"
         }
         Culprit::Switch => {
-            "its link is sound, so look at the switch's port, its VLAN or partition, and any firewall"
+            "its link is clean, so look at the switch's port, its VLAN or partition, and any firewall"
         }
     }
 }
@@ -87,7 +89,7 @@ fn of_failure(finding: &Finding) -> &'static str {
     use FindingCode::*;
     match (finding.code, finding.triage) {
         (_, Some(Class::Software)) => {
-            "peers fail alike, so mend the driver or the runtime, and test again"
+            "peers fail alike, so fix the driver or the runtime, and test again"
         }
         (WrongAnswer, Some(Class::Intermittent)) => {
             "drain the node and run a burn-in; return the GPU if that fails, or else \
@@ -168,10 +170,10 @@ fn of_signal(finding: &Finding) -> &'static str {
         AcsOn => "switch ACS off in the BIOS, or on those bridges at each boot",
         PortsUnseen => "load the RDMA driver, let the agent see /sys, or correct --port",
         SocketFallback => {
-            "install the library's RDMA provider or plug-in, and see to NCCL_NET and NCCL_IB_*"
+            "install the library's RDMA provider or plug-in, and check NCCL_NET and NCCL_IB_*"
         }
-        FabricSuspect => "run `farmctl submit --suite fabric` on it and two sound nodes",
-        BadPath => "have the switches and the cables between them looked at",
+        FabricSuspect => "run `farmctl submit --suite fabric` on it and two healthy nodes",
+        BadPath => "check those switches, and the cables between them",
         FailedBefore => "nothing, unless it fails again",
         PastErrors => "nothing, unless they go on",
         UnlikePeers => "nothing, if that is meant",

@@ -9,7 +9,7 @@ use gpufarm_model::{
 };
 
 pub(crate) use self::action::remedy;
-pub use self::refusal::{denial, refusal};
+pub use self::refusal::{denial, refusal, selection};
 
 pub const ENGLISH: Wording = Wording { reason, shortfall, triage, action: action::action };
 
@@ -61,7 +61,7 @@ pub fn reason(reason: &Reason) -> String {
             "the agent stopped during each of three attempts: see its log, and the node's"
         }
         CanariesFailed { failed, canaries } => &format!(
-            "{} of {} failed alike ({}): mend that, and use --rerun",
+            "{} of {} failed alike ({}): fix that, and use --rerun",
             failed.len(),
             counted(*canaries, "canary node"),
             hostlist::fold(failed)
@@ -75,7 +75,7 @@ pub fn reason(reason: &Reason) -> String {
             "no like node is selected with it, or --max-parallel admits none beside it"
         }
         NeedsHip => "NCCL and RCCL need the HIP back end",
-        PartnersFailed => "no partner could take part: mend theirs, and use --rerun",
+        PartnersFailed => "no partner could take part: fix the other nodes, and use --rerun",
         FailedEarlier => "it was left out, since it has failed another fabric case",
         Cancelled => "the run was cancelled",
         Expired => "the run's deadline passed before the case had run",

@@ -1,12 +1,22 @@
 //! Why a request was refused, and how to put it right.
 
 use gpufarm_model::text::counted;
-use gpufarm_model::{Denial, Refusal, Unmatched, hostlist};
+use gpufarm_model::{Denial, Refusal, SelectError, Unmatched, hostlist};
 
 use super::nearest;
 
 fn quoted(unmatched: &Unmatched) -> String {
     format!("{:?}{}", unmatched.name, nearest(unmatched.nearest.as_ref()))
+}
+
+pub fn selection(error: &SelectError) -> String {
+    use SelectError::*;
+    match error {
+        Pattern { .. } | UnknownParam { .. } => format!("{error}: `farmctl suites` lists them"),
+        Nothing { .. } => format!("{error}: leave out --profile or that --suite"),
+        Metric { .. } => format!("{error}: `farmctl suites --format json` lists the metrics"),
+        _ => error.to_string(),
+    }
 }
 
 pub fn refusal(refusal: &Refusal) -> String {
@@ -15,7 +25,7 @@ pub fn refusal(refusal: &Refusal) -> String {
         format!("no selected node has the labels {labels}: `farmctl nodes` lists each node's")
     };
     match refusal {
-        Selection(error) => error.to_string(),
+        Selection(error) => selection(error),
         LimitExceeded(error) => error.to_string(),
         Invalid(error) => error.to_string(),
         QueueFull(runs) => {

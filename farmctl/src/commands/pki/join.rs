@@ -7,7 +7,7 @@ use crate::exit::{Exit, Failure, Result};
 use crate::input::read_token;
 use crate::output::print;
 
-/// Trade a join token for your credentials as a viewer or an operator
+/// Get your credentials as a viewer or an operator, with a join token
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  farmctl pki join --coordinator head token.txt")]
 pub struct Join {

@@ -8,7 +8,7 @@ use crate::output::print;
 
 /// Revoke nodes, a person or a token, at once and with their open connections
 ///
-/// A name comes back by a token that is made afterwards, or a certificate that the site then issues.
+/// A revoked name can enrol again with a new token, or with a new certificate from the site's CA.
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("subject").required(true))]
 #[command(after_help = "Example:\n  farmctl pki revoke --nodes gpu017 --reason 'sent back'")]

@@ -49,7 +49,7 @@ impl Default for Limits {
     }
 }
 
-/// A bound on one model's figure, for when its peers are all slow too.
+/// A bound on one model's metric, for when its peers are all slow too.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Floor {
@@ -60,7 +60,7 @@ pub struct Floor {
     /// A suite, the start of a name, or a glob.
     #[serde(rename = "match")]
     pub cases: Pattern,
-    /// The figure's name, from `farmctl suites --format json`.
+    /// The metric's name, from `farmctl suites --format json`.
     pub metric: String,
     /// Below this, the case fails.
     #[serde(rename = "least")]

@@ -96,17 +96,13 @@ pub enum SelectError {
     Profile { name: String, hint: String, known: String },
     #[error("profile {name}: {error}")]
     Malformed { name: String, error: FileError },
-    #[error("no suite or case matches {pattern:?}{hint}: `farmctl suites` lists them")]
+    #[error("no suite or case matches {pattern:?}{hint}")]
     Pattern { pattern: String, hint: String },
-    #[error(
-        "profile {profile} holds none of the cases of {pattern:?}: leave out --profile or that --suite"
-    )]
+    #[error("profile {profile} holds none of the cases of {pattern:?}")]
     Nothing { profile: String, pattern: String },
-    #[error("no selected case takes the parameter {name:?}{hint}: `farmctl suites` lists them")]
+    #[error("no selected case takes the parameter {name:?}{hint}")]
     UnknownParam { name: String, hint: String },
-    #[error(
-        "no case under {pattern:?} reports {metric:?}{hint}: `farmctl suites --format json` lists the metrics"
-    )]
+    #[error("no case under {pattern:?} reports {metric:?}{hint}")]
     Metric { pattern: String, metric: String, hint: String },
     #[error("{case}: {error}")]
     BadParam { case: CaseName, error: ParamError },
@@ -115,7 +111,7 @@ pub enum SelectError {
          of terms for a case, so give each model a profile of its own"
     )]
     MixedTerms { case: CaseName, devices: DeviceFilter },
-    #[error("a case timeout under 1s would blame sound devices: give at least 1s")]
+    #[error("a case timeout under 1s would blame healthy devices: give at least 1s")]
     Timeout,
     #[error(transparent)]
     LimitExceeded(#[from] LimitExceeded),

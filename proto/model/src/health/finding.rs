@@ -68,7 +68,7 @@ finding_codes! {
     PowerBrake = "power_brake", Unhealthy, CheckPower, "The power supply held the clocks down";
     PowerFault = "power_fault", Unhealthy, CheckPower, "A board's power cable is not connected";
     HardwareSlowdown = "hardware_slowdown", Unhealthy, CheckPower, "The board held its clocks at half or less";
-    OutOfLimit = "out_of_limit", Unhealthy, CheckCooling, "A figure was outside the profile's limit";
+    OutOfLimit = "out_of_limit", Unhealthy, CheckCooling, "A metric was outside the profile's limit";
     LinkDown = "link_down", Unhealthy, Reseat, "An NVLink or xGMI link is down, or failed";
     FabricFailed = "fabric_failed", Unhealthy, Reboot, "The NVLink fabric or one of its switches has failed";
     BadLink = "bad_link", Unhealthy, Reseat, "Copies between two GPUs came out wrong";
@@ -82,9 +82,9 @@ finding_codes! {
     MachineCheck = "machine_check", Unhealthy, ReturnToVendor, "A CPU reported an error that could not be corrected";
     PcieError = "pcie_error", Unhealthy, Reseat, "A PCIe device reported an error that could not be corrected";
     DriveFailed = "drive_failed", Unhealthy, ReturnToVendor, "The driver has given up on an NVMe drive";
-    SiteTest = "site_test", Unhealthy, Watch, "A test of the site's failed on a GPU";
-    SiteNodeTest = "site_node_test", Unhealthy, Watch, "A node-wide test of the site's failed";
-    Slow = "slow", Degraded, CheckCooling, "A figure stays far behind the peers'";
+    SiteTest = "site_test", Unhealthy, Watch, "A site test failed on a GPU";
+    SiteNodeTest = "site_node_test", Unhealthy, Watch, "A node-wide site test failed";
+    Slow = "slow", Degraded, CheckCooling, "A metric stays far behind the peers'";
     InventoryMismatch = "inventory_mismatch", Degraded, MendSetup, "A model, serial, version or count differs from the inventory";
     RecurringHangs = "recurring_hangs", Degraded, Watch, "Hangs, crashes or resets keep returning";
     RepeatOffender = "repeat_offender", Degraded, ReturnToVendor, "A GPU has failed and been cleared three times in 180 days";
@@ -113,7 +113,7 @@ finding_codes! {
     AcsOn = "acs_on", Degraded, MendSetup, "On bare metal, ACS sends the traffic between a GPU and its adapter round by the CPU";
     EccOff = "ecc_off", Degraded, MendSetup, "ECC is switched off, so memory errors pass unseen";
     TelemetryBlocked = "telemetry_blocked", Degraded, Reboot, "Telemetry hangs or fails for the whole node";
-    SiteGroupTest = "site_group_test", Unknown, Test, "A test of the site's failed on several nodes, and any of them may be at fault";
+    SiteGroupTest = "site_group_test", Unknown, Test, "A site test failed on several nodes, and any of them may be at fault";
     FabricSuspect = "fabric_suspect", Unknown, Test, "A test between nodes failed, and it is not known which of them is at fault";
     DeviceUnreachable = "device_unreachable", Unknown, MendSetup, "The node's set-up keeps a GPU from being tested";
     TelemetryMissing = "telemetry_missing", Unknown, MendSetup, "A GPU's temperature or ECC counters cannot be read";
@@ -134,10 +134,10 @@ finding_codes! {
     PowerLimitLowered = "power_limit_lowered", Healthy, Watch, "The whole node has a power limit below the default";
     FailedBefore = "failed_before", Healthy, Watch, "A GPU has failed and been cleared in the last 180 days";
     PastErrors = "past_errors", Healthy, Watch, "A port or the host has counted or logged errors, which is no fault unless they go on";
-    BadPath = "bad_path", Healthy, Watch, "A port is sound, but a path from it through the switches is not";
+    BadPath = "bad_path", Healthy, Watch, "A port is healthy, but a path from it through the switches is not";
     UnlikePeers = "unlike_peers", Healthy, Watch, "A version or a setting differs from that of like nodes or like parts";
     HostSetting = "host_setting", Healthy, MendSetup, "GPUDirect, the IOMMU's mode or the locked-memory limit may slow NCCL";
-    Unrecognised = "unrecognised", Unknown, Watch, "A code that this version of farmctl does not know";
+    Unrecognised = "unrecognised", Unknown, Watch, "A code that this version does not know";
 }
 
 impl FindingCode {

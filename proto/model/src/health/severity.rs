@@ -90,7 +90,7 @@ impl TryFrom<BTreeMap<String, String>> for Severities {
                 (None, Ok(code)) if is_fixed(code) => {
                     return Err(format!(
                         "the severity of {code} is fixed, since a pass must be earned: remove \
-                         the key, and excuse a device with `farmctl waive`"
+                         the key, and waive the finding for a device instead"
                     ));
                 }
                 (None, Ok(code)) => severities.codes.insert(code, severity),

@@ -231,7 +231,7 @@ impl Observation {
         }
         const NAME: usize = 64;
         const VALUE: usize = 256;
-        const MARK: (&str, &str) = ("[cut]", "some figures or details were left out");
+        const MARK: (&str, &str) = ("[cut]", "some metrics or details were left out");
         clip(&mut self.message, MESSAGE_TEXT_BYTES);
         if let Some(Symptom { call, status, .. }) = &mut self.symptom {
             call.iter_mut().chain(status).for_each(|text| clip(text, VALUE));

@@ -228,7 +228,7 @@ impl Session {
         self.check_trace(trial, &first_voter.to_string(), *launch, first);
         let Some(&(voter, other)) = answers.iter().find(|&&(_, answer)| answer != first) else {
             return Stop::Error(format!(
-                "a vote needs {QUORUM} compute units, and fewer were given work; lift any limit on them"
+                "a vote needs {QUORUM} compute units, and fewer were given work; remove any limit on them"
             ));
         };
         let item = other.differing_items(first).next().unwrap_or(launch.first_traced);

@@ -336,7 +336,7 @@ impl Standard {
                 "passed on another driver or VBIOS"
             }
             Some(pass_set) if !self.is_recent(pass_set.since) => {
-                "passed before --since, or by a clock that was ahead"
+                "passed too long ago to count, or by a clock that was ahead"
             }
             Some(_) => "passed only with lighter parameters, or in an older version",
             None if evidence
