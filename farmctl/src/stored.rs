@@ -22,7 +22,7 @@ pub struct Stored<C: Args> {
     #[arg(long, value_name = "DIR", global = true, display_order = 900)]
     data: Option<PathBuf>,
     #[command(flatten)]
-    command: C,
+    pub command: C,
 }
 
 /// What to do if the folder holds no store.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use gpufarm_model::CHASSIS_SERIAL;
+use gpufarm_model::{CHASSIS_SERIAL, Declared};
 
 /// Before a heading, it makes a label of exactly that name.
 pub(crate) const LABEL: &str = "label:";
@@ -67,8 +67,15 @@ pub(crate) enum Column {
     Unnamed,
 }
 
+/// Whether a node is checked against this label.
+pub(crate) fn is_checked(key: &str) -> bool {
+    key == CHASSIS_SERIAL || Declared::LABELS.contains(&key)
+}
+
 /// A heading in lower case, with one space between its words and its numbers.
 fn words(heading: &str) -> String {
+    // `Node #` is a running number, where `# GPUs` is a count.
+    let heading = heading.strip_suffix('#').map_or(heading.into(), |rest| format!("{rest} no"));
     let plain: Vec<char> = heading.to_lowercase().replace("s/n", "sn").chars().collect();
     let kind = |c: &char| (c.is_alphabetic(), c.is_numeric());
     let runs = plain.chunk_by(|a, b| kind(a) == kind(b)).filter(|run| run[0].is_alphanumeric());
@@ -120,6 +127,7 @@ pub(crate) fn recognise(header: &[String]) -> Vec<Column> {
                 Column::Label(CHASSIS_SERIAL.into())
             }
             _ if heading.is_empty() => Column::Unnamed,
+            _ if is_checked(&words.replace(' ', "_")) => Column::Label(words.replace(' ', "_")),
             _ => Column::Label(Vec::from_iter(heading.to_lowercase().split_whitespace()).join(" ")),
         }
     };
@@ -138,18 +146,20 @@ pub(crate) fn problems(header: &[String], columns: &[Column]) -> Vec<String> {
         if !named.insert(column) && !may_repeat {
             problems.push(format!("two columns are named {heading:?}: keep one of them"));
         }
-        let is_chance_label = matches!(column, Column::Label(key) if key != CHASSIS_SERIAL)
+        let is_chance_label = matches!(column, Column::Label(key) if !is_checked(key))
             && explicit_label(heading).is_none();
         // A sheet with a row for each GPU has a column such as `GPU #`, and no count.
         let is_lacking =
             |known: Known| known == Known::Serials || !(has(known) || known == Known::Gpus);
         let meant =
             Known::ALL.into_iter().find(|&known| is_lacking(known) && resembles(heading, known));
-        if let Some(known) = meant.filter(|_| is_chance_label) {
-            let names = match known {
-                Known::Serials => "\"GPU SN\" or \"Chassis SN\"".into(),
-                _ => format!("{:?}", known.name()),
-            };
+        let names = meant.map(|known| match known {
+            Known::Serials => "\"GPU SN\" or \"Chassis SN\"".into(),
+            _ => format!("{:?}", known.name()),
+        });
+        let is_near = |label: &&str| strsim::levenshtein(&words(heading), &words(label)) <= 3;
+        let label = || Declared::LABELS.into_iter().find(is_near).map(|it| format!("{it:?}"));
+        if let Some(names) = names.or_else(label).filter(|_| is_chance_label) {
             problems.push(format!(
                 "the column {heading:?} would not be checked: name it {names}, or \"{LABEL}{}\" if it is a label",
                 heading.to_lowercase()

@@ -6,6 +6,7 @@ use gpufarm_model::file::FileError;
 use gpufarm_model::text::counted;
 use gpufarm_model::{Declaration, bounds, hostlist};
 
+use crate::columns::is_checked;
 use crate::row::{given, gpu_count};
 use crate::{MAX_PROBLEMS, Place, Row, Rows};
 
@@ -123,6 +124,11 @@ fn merge(rows: Vec<Row>) -> Result<Row, String> {
         agreed(name, rows.iter().map(|row| cell(row).as_ref()).collect())
     };
     let gpus = agreed("gpus", counts)?.filter(|count| !count.is_empty());
+    if gpus.is_none() && serials > 0 && rows.iter().any(|row| row.lacks_serial) {
+        return Err(format!(
+            "{node} lacks a serial, so its GPUs cannot be counted: fill that in, or add a column \"gpus\""
+        ));
+    }
     let mut merged = Row {
         node: node.clone(),
         gpus: gpus.or((serials > 0).then(|| serials.to_string())).unwrap_or_default(),
@@ -136,7 +142,8 @@ fn merge(rows: Vec<Row>) -> Result<Row, String> {
     // What differs from GPU to GPU, as a slot does, is no label of the node's.
     for key in rows.iter().flat_map(|row| row.labels.keys()) {
         let value = agreed(key, rows.iter().map(|row| row.labels.get(key)).collect());
-        merged.labels.extend(value.ok().flatten().map(|value| (key.clone(), value)));
+        let value = if is_checked(key) { value? } else { value.ok().flatten() };
+        merged.labels.extend(value.map(|value| (key.clone(), value)));
     }
     Ok(merged)
 }

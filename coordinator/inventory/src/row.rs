@@ -6,7 +6,9 @@ use std::ops::RangeInclusive;
 
 use gpufarm_model::file::FileError;
 use gpufarm_model::text::counted;
-use gpufarm_model::{Declaration, ExpectedNode, Field, Labels, bounds, hostlist};
+use gpufarm_model::{CHASSIS_SERIAL, Declaration, ExpectedNode, Field, Labels, bounds, hostlist};
+
+use crate::columns::is_checked;
 
 const MAX_GPUS: u32 = bounds::DEVICES_PER_NODE as u32;
 const MAX_PORTS: u32 = bounds::PORTS_PER_NODE as u32;
@@ -49,11 +51,14 @@ pub(crate) struct Row {
     pub driver: Option<String>,
     pub vbios: Option<String>,
     pub serials: Option<String>,
+    /// A cell that should hold a serial is empty, or says that there is none.
+    pub lacks_serial: bool,
     pub labels: Labels,
 }
 
 impl Row {
     pub fn add_serials(&mut self, cell: &str) {
+        self.lacks_serial |= given(cell).is_none();
         let all = format!("{} {cell}", self.serials.as_deref().unwrap_or_default());
         self.serials = Some(all.trim().into());
     }
@@ -64,7 +69,9 @@ impl Row {
 
     pub fn declaration(mut self) -> Result<Declaration, String> {
         let nodes = hostlist::expand(&self.node).map_err(|error| error.to_string())?;
-        let empty = self.labels.extract_if(.., |_, value| value.is_empty());
+        let empty = self.labels.extract_if(.., |key, value| {
+            value.is_empty() || (is_checked(key) && given(value).is_none())
+        });
         let mut blank: Vec<_> = empty.map(|(key, _)| Field::Label(key)).collect();
         let labels = self.labels.iter().flat_map(|(key, value)| [key, value]);
         let texts = [&self.model, &self.driver, &self.vbios].into_iter().flatten().chain(labels);
@@ -72,6 +79,10 @@ impl Row {
             return Err(format!("a value is longer than {MAX_VALUE_BYTES} bytes: shorten it"));
         }
         bounds::check_labels(&self.labels).map_err(|excess| excess.to_string())?;
+        // A server's serial may have short groups of digits, with spaces between.
+        if let Some(serial) = self.labels.get(CHASSIS_SERIAL).filter(|it| !it.contains(' ')) {
+            check_unmangled(serial)?;
+        }
         let gpus = gpu_count(&self.gpus)?;
         let mut value = |field, cell: Option<String>| {
             let value = given(&cell?);
@@ -126,14 +137,20 @@ pub(crate) fn is_mangled(serial: &str) -> bool {
     is_numeric && (serial.len() <= 3 || serial.contains(['.', '+', '\'']))
 }
 
-fn serials<N>(text: &str, gpus: u32, nodes: &BTreeSet<N>) -> Result<Vec<String>, String> {
-    let serials: Vec<_> = text.split(separates).filter_map(given).collect();
-    if serials.iter().any(|serial| is_mangled(serial)) {
-        Err(format!(
+fn check_unmangled(text: &str) -> Result<(), String> {
+    if text.split(separates).filter_map(given).any(|serial| is_mangled(&serial)) {
+        return Err(format!(
             "a spreadsheet has turned the serial {text:?} into a number: format the column as \
              text, and enter the serials again"
-        ))
-    } else if nodes.len() > 1 && !serials.is_empty() {
+        ));
+    }
+    Ok(())
+}
+
+fn serials<N>(text: &str, gpus: u32, nodes: &BTreeSet<N>) -> Result<Vec<String>, String> {
+    check_unmangled(text)?;
+    let serials: Vec<_> = text.split(separates).filter_map(given).collect();
+    if nodes.len() > 1 && !serials.is_empty() {
         Err("serials belong to one node: give each node a row of its own".into())
     } else if serials.len() > gpus as usize {
         let (serials, gpus) = (counted(serials.len(), "serial"), counted(gpus, "GPU"));

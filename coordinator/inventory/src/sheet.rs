@@ -10,6 +10,9 @@ use crate::{Place, Row, Rows};
 /// How far down the header is looked for.
 pub(crate) const TITLE_RECORDS: usize = 100;
 
+/// More than any file can fill. Short rows are padded, so a small file could still ask for more.
+const MAX_CELLS: usize = 4 << 20;
+
 /// A line that is not empty.
 pub(crate) struct Record {
     pub place: Place,
@@ -52,6 +55,13 @@ pub(crate) fn read(records: &[Record], header: usize, rows: &mut Rows) {
     let problems = columns::problems(&header.cells, &columns);
     rows.problems.extend(problems.into_iter().map(|why| (header.place.clone(), why)));
 
+    if columns.len() * records.len() > MAX_CELLS {
+        let why = format!(
+            "{} columns are too many for so many rows: remove those that are empty",
+            columns.len()
+        );
+        return rows.problems.push((header.place.clone(), why));
+    }
     // Sorting a sheet can move its header down among the rows.
     let is_row = |row: Row| gpu_count(&row.gpus).is_ok() && row.node.contains(char::is_numeric);
     for stray in titles.iter().filter(|title| title.row(&columns).is_ok_and(is_row)) {
@@ -62,10 +72,10 @@ pub(crate) fn read(records: &[Record], header: usize, rows: &mut Rows) {
     for record in body.iter().filter(|record| !record.is_comment()) {
         let place = record.place.clone();
         match record.row(&columns) {
-            Ok(row) if record.is_total(&row, !last_node.is_empty()) => {
-                let total = count("gpus", &row.gpus, 0..=u32::MAX).ok();
-                rows.totals.extend(total.map(|total| (place, rows.rows.len(), total)));
-            }
+            Ok(row) if record.is_total(&row, !last_node.is_empty()) => match total(&row) {
+                Ok(total) => rows.totals.extend(total.map(|it| (place, rows.rows.len(), it))),
+                Err(why) => rows.problems.push((place, why)),
+            },
             Ok(mut row) => {
                 // A cell that is merged down a node's rows has its name in the first alone.
                 if row.node.is_empty() && row.serials.as_deref().and_then(given).is_some() {
@@ -77,6 +87,18 @@ pub(crate) fn read(records: &[Record], header: usize, rows: &mut Rows) {
             Err(why) => rows.problems.push((place, why)),
         }
     }
+}
+
+/// The GPUs that a row of sums gives. A list with a row for each GPU has them under the serials.
+fn total(row: &Row) -> Result<Option<u32>, String> {
+    let Some(text) = given(&row.gpus) else {
+        return Ok(row.serials.as_ref().and_then(|cell| cell.parse().ok()));
+    };
+    let groups = || text.split([',', '.', ' ', '\'']);
+    let is_grouped = groups().skip(1).all(|digits| digits.len() == 3);
+    let plain = if is_grouped { groups().collect() } else { text.clone() };
+    let unread = |_| format!("the total is {text:?}: give a whole number, or remove the row");
+    count("gpus", &plain, 0..=u32::MAX).map(Some).map_err(unread)
 }
 
 impl Record {

@@ -53,7 +53,8 @@ pub(super) fn read(text: &str, rows: &mut Rows) -> Result<(), FileError> {
     for table in parse_toml::<File>(text)?.nodes {
         let line = breaks.partition_point(|&at| at < table.span().start) + 1;
         let Table { node, gpus, ports, model, driver, vbios, serials, labels } = table.into_inner();
-        let row = Row { node, gpus, ports, model, driver, vbios, serials, labels };
+        let row =
+            Row { node, gpus, ports, model, driver, vbios, serials, lacks_serial: false, labels };
         rows.rows.push((Place::line(line), row));
     }
     Ok(())

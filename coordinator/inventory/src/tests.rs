@@ -55,6 +55,14 @@ fn a_bad_row_is_named_by_its_line() {
         ("node,gpus\na[3-1],8", "line 2: \"a[3-1]\" is not a valid hostlist"),
         ("node,gpus\n,8", "line 2: \"\" is not a valid hostlist"),
         ("node,gpus\na,8\nTotal,16", "line 3: the total is 16 GPUs, but the rows above it have 8"),
+        ("node,gpus\na[1-127],8\nTotal,\"1,024\"", "line 3: the total is 1024 GPUs, but"),
+        ("node,gpus\na,8\nTotal,eight", "line 3: the total is \"eight\""),
+        ("node,GPU SN\na,S1\na,S2\nTotal,3", "line 4: the total is 3 GPUs, but"),
+        ("node,GPU #,GPU SN\na,0,S1\na,1,\na,2,S3", "line 2: a lacks a serial"),
+        ("node,GPU0 SN,GPU1 SN\na,n/a,S2", "line 2: a lacks a serial"),
+        ("node,gpus,Chassis SN\na,8,1.65E+12", "line 2: a spreadsheet has turned the serial"),
+        ("node,GPU SN,Chassis SN\na,S1,C1\na,S2,C2", "line 2: the rows of a give chassis_serial"),
+        ("node,gpus,expected_link\na,8,18", "line 1: the column \"expected_link\" would not be"),
         ("node,gpus,serials\na,1,x1234\nb,1,X1234", "line 3: a and b both have the serial X1234"),
         ("node,GPU SN,model\na,S1,H100\na,S2,A100", "line 2: the rows of a give model as both"),
         ("a1,8\nnode,gpus\nz1,8", "line 1: this row is above the header on line 2"),
@@ -101,6 +109,15 @@ fn packing_lists_read_as_vendors_send_them() {
     ] {
         assert_eq!(summary(&read(&text.replace('@', "165372402700")).unwrap()), DELIVERY, "{text}");
     }
+}
+
+#[test]
+fn a_running_number_is_no_name_and_checked_labels_read_as_people_write_them() {
+    let text = "Node #,Hostname,GPU Qty,Chassis SN,Expected PCIe Width\n1,g1,8,n/a,x16";
+    assert_eq!(
+        summary(&read(text).unwrap()),
+        r#"g1 8 -  {"expected_pcie_width": "x16", "node #": "1"}"#
+    );
 }
 
 /// It has a cover sheet, a hidden sheet, a title, merged cells, serials as numbers, and a formula.
@@ -156,6 +173,11 @@ fn a_small_file_that_spells_out_to_gigabytes_is_refused() {
     let values = format!(",{}", "v".repeat(500)).repeat(64);
     let error = read(&format!("node,gpus{header}\ng[1-100000],8{values}")).unwrap_err().0;
     assert!(error.starts_with("line 2: ") && error.contains("over 128 MiB"), "{error}");
+
+    let header: String = (0..2000).map(|column| format!(",k{column}")).collect();
+    let rows: String = (0..20_000).map(|node| format!("\ng{node},8")).collect();
+    let error = read(&format!("node,gpus{header}{rows}")).unwrap_err().0;
+    assert!(error.starts_with("line 1: 2002 columns are too many"), "{error}");
 }
 
 fn expectations() -> impl Strategy<Value = ExpectedNode> {

@@ -78,6 +78,11 @@ enum Action {
 }
 
 impl Inventory {
+    /// A packing list may be declared before the first run.
+    pub fn founds_store(&self) -> bool {
+        matches!(self.action, Action::Import { .. })
+    }
+
     pub async fn run(self, context: &Context) -> Result {
         match self.action {
             Action::Import { file, replace, dry_run, output } => {

@@ -75,9 +75,10 @@ macro_rules! commands {
     (@run $command:ident, $context:ident, stored) => {
         $command.serve($context, Absent::Refuse, async |it, context| it.run(context).await).await
     };
-    (@run $command:ident, $context:ident, founding) => {
-        $command.serve($context, Absent::Create, async |it, context| it.run(context).await).await
-    };
+    (@run $command:ident, $context:ident, founding) => {{
+        let absent = if $command.command.founds_store() { Absent::Create } else { Absent::Refuse };
+        $command.serve($context, absent, async |it, context| it.run(context).await).await
+    }};
 }
 
 use commands;

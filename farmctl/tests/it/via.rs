@@ -60,7 +60,9 @@ fn is_clean(farm: &Farm, node: &str) -> bool {
 fn a_cluster_is_tested_and_judged_with_nothing_installed_and_nothing_left() {
     let mut farm = cluster();
     farm.write("list.csv", "Hostname,GPU Qty\n@1,1\n@2,1\nTotal,2");
-    farm.ctl("health --data kept").exits(2).says("there is no store");
+    for command in ["inventory export", "health"] {
+        farm.ctl(&format!("{command} --data kept")).exits(2).says("there is no store");
+    }
     farm.ctl("inventory import list.csv --data kept").exits(0);
     start(&farm, "--nodes @[1-2],@down --suite rng/raw")
         .wait()

@@ -13,6 +13,8 @@ pub struct Declared {
 }
 
 impl Declared {
+    pub const LABELS: [&str; 3] = ["expected_links", "expected_pcie_width", "expected_power_limit"];
+
     pub fn of(labels: &Labels) -> Result<Self, Invalid> {
         let read = |key: &'static str| {
             let Some(text) = labels.get(key) else { return Ok(None) };
@@ -21,11 +23,8 @@ impl Declared {
             let number = bare.strip_suffix(".0").unwrap_or(bare).parse();
             number.map(Some).map_err(|_| Invalid::new(key, text, "give a whole number"))
         };
-        Ok(Self {
-            links: read("expected_links")?,
-            pcie_width: read("expected_pcie_width")?,
-            power_limit: read("expected_power_limit")?,
-        })
+        let [links, pcie_width, power_limit] = Self::LABELS.map(read);
+        Ok(Self { links: links?, pcie_width: pcie_width?, power_limit: power_limit? })
     }
 }
 
