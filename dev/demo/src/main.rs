@@ -19,6 +19,9 @@ struct Options {
     /// Each has eight GPUs, and 16 of them make a rack
     #[arg(long, default_value_t = 1000)]
     nodes: usize,
+    /// Their driver's version. Each version makes some cases a little faster or slower
+    #[arg(long, default_value = "580.0")]
+    driver: String,
 }
 
 #[tokio::main]
@@ -29,7 +32,7 @@ async fn main() -> Result<()> {
     let catalogue = Arc::new(gpufarm_suites::catalogue());
     for number in 0..options.nodes {
         let (connected, has_connected) = tokio::sync::oneshot::channel();
-        let node = Node::new(number, options.nodes, catalogue.clone(), connected)?;
+        let node = Node::new(number, options.nodes, &options.driver, catalogue.clone(), connected)?;
         let dialler = Coordinators::from(options.coordinator.clone()).dialler()?;
         tokio::spawn(gpufarm_sim::serve(node.fake()?, node, dialler));
         has_connected.await.ok();

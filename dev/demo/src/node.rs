@@ -53,6 +53,7 @@ impl Node {
     pub fn new(
         number: usize,
         fleet: usize,
+        driver: &str,
         catalogue: Arc<Catalogue>,
         connected: oneshot::Sender<()>,
     ) -> Result<Self> {
@@ -66,7 +67,7 @@ impl Node {
                 pci: Some(PciAddress { domain: 0, bus, device: 0, function: 0 }),
                 serial: Some(format!("SIM{number:06}{bus:03}")),
                 vbios: Some("96.00.74".into()),
-                driver: "580.0".into(),
+                driver: driver.into(),
                 memory_bytes: if is_new { 141 } else { 80 } << 30,
                 compute_units: 132,
                 ..gpufarm_sim::gpu(
@@ -216,6 +217,8 @@ impl Node {
             let scatter: f64 =
                 (0..4).map(|n| chance((&self.devices[gpu].id, &spec.name, n)) - 0.5).sum();
             let speed = speed * (1.0 + scatter * (0.01 + 0.025 * chance(&spec.name)));
+            let speed =
+                speed * (1.0 - 0.08 * chance((&self.devices[gpu].driver, &spec.name)).powi(24));
             let usual = match spec.name.suite() {
                 "compute" => 55e12,
                 "memory" => 2.9e12,
