@@ -2,7 +2,7 @@
 # The coordinator's on_change command, for Kubernetes. Its kubectl must be able to get and patch nodes.
 #
 # The cordon is applied server-side, so the API server knows whose it is, and giving ours up leaves
-# anybody else's standing.
+# anybody else's standing. It exits with 75 where it has changed nothing.
 set -eu
 action=$1 node=$2 reason=$4
 [ "$action" = note ] && exit 0
@@ -13,7 +13,7 @@ apply() {
 }
 
 # This also fails for a node that does not exist, which applying would create.
-cordoned=$(kubectl get node "$node" --output 'jsonpath={.spec.unschedulable}')
+cordoned=$(kubectl get node "$node" --output 'jsonpath={.spec.unschedulable}') || exit 75
 if [ "$action" = resume ]; then
     apply ''
     exec kubectl annotate node "$node" gpufarm/reason-
@@ -24,7 +24,7 @@ ours=$(kubectl get node "$node" --show-managed-fields \
 if [ "$cordoned" = true ] && [ -z "$ours" ]; then
     # Failing has the coordinator ask again, so the node is cordoned if that cordon is lifted.
     echo "somebody else has cordoned $node" >&2
-    exit 1
+    exit 75
 fi
 apply ', "spec": {"unschedulable": true}'
 exec kubectl annotate --overwrite node "$node" "gpufarm/reason=$reason"

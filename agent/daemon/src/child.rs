@@ -6,6 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use gpufarm_command::without_secrets;
 use gpufarm_model::{Backend, DeviceId, Observation};
 use gpufarm_pipe::{SCRATCH_VARIABLE, SUBCOMMAND, Tag, Work, WorkerRequest};
 use parking_lot::{Mutex, MutexGuard};
@@ -13,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -226,15 +227,6 @@ impl Worker {
         let tail = tail.ok().and_then(Result::ok).unwrap_or_default();
         Exit { status: status.ok(), last_line: last_line(&tail), tail }
     }
-}
-
-/// A command that inherits none of the farm's secrets.
-pub fn without_secrets(program: &str) -> Command {
-    let mut command = Command::new(program);
-    for name in gpufarm_wire::SECRET_VARIABLES {
-        command.env_remove(name);
-    }
-    command
 }
 
 /// Drains a worker's standard error, however much it floods, and keeps its end.

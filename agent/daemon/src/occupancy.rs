@@ -1,16 +1,14 @@
 //! Whether the node has other work. The site's command says so, as do the kubelet and being told
 //! to vacate.
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpufarm_model::format_duration;
+use gpufarm_command::without_secrets;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::child::without_secrets;
 use crate::kubelet;
 
 /// The kubelet calls no prolog, so only asking it often gets a test out of a pod's way.
@@ -103,20 +101,17 @@ impl Occupancy {
 
     async fn run_command(&self) -> Option<String> {
         let (program, arguments) = self.check.command.split_first()?;
-        let mut command = without_secrets(program);
-        command.args(arguments).kill_on_drop(true);
-        let status = timeout(DEADLINE, command.stdin(Stdio::null()).stdout(Stdio::null()).status());
-        let read_error = match status.await {
-            Ok(Ok(status)) if status.success() => return None,
-            Ok(Ok(status)) if status.code() == Some(1) => {
-                return Some("the node is not idle; --force tests it anyway".into());
-            }
-            Ok(Ok(status)) => status.to_string(),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("it took over {}", format_duration(DEADLINE)),
-        };
+        let why =
+            match gpufarm_command::run(without_secrets(program).args(arguments), DEADLINE).await {
+                Ok(status) if status.success() => return None,
+                Ok(status) if status.code() == Some(1) => {
+                    return Some("the node is not idle; --force tests it anyway".into());
+                }
+                Ok(status) => status.to_string(),
+                Err(error) => format!("it {error}"),
+            };
         Some(format!(
-            "the node counts as not idle, since {program} failed ({read_error}): fix that command"
+            "the node counts as not idle, since {program} failed ({why}): fix that command"
         ))
     }
 }

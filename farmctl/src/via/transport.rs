@@ -48,7 +48,7 @@ impl Transport {
 
     /// The user's `arguments` win over ours. In ssh the first value does, and in srun the last.
     pub fn shell_on(self, node: &NodeName, arguments: &[String]) -> Command {
-        let mut command = Command::new(self.program());
+        let mut command = gpufarm_command::without_secrets(self.program());
         match self {
             Self::Ssh => {
                 command.args(arguments).args(SSH_OPTIONS.iter().flat_map(|option| ["-o", option]));
@@ -58,7 +58,7 @@ impl Transport {
                 command.args(SRUN_FLAGS).args(arguments).arg(format!("--nodelist={node}"))
             }
         };
-        for name in JOB_SHAPE.into_iter().chain(gpufarm_wire::SECRET_VARIABLES) {
+        for name in JOB_SHAPE {
             command.env_remove(name);
         }
         // In a group of its own, so that Ctrl-C leaves it to us to end the run in order.

@@ -169,8 +169,8 @@ fn a_cordon_is_lifted_only_if_it_is_ours() {
     call("drain gpu1 unhealthy why").exits(0);
     run("kubectl uncordon gpu1").exits(0);
     run("kubectl cordon gpu1").exits(0);
-    call("drain gpu1 unhealthy why").exits(1).says("somebody else");
+    call("drain gpu1 unhealthy why").exits(75).says("somebody else");
     call("resume gpu1 healthy -").exits(0);
     assert_eq!(node(), (true, String::new()));
-    call("drain stranger unhealthy why").exits(1).says("not found");
+    call("drain stranger unhealthy why").exits(75).says("not found");
 }

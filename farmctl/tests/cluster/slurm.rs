@@ -151,6 +151,8 @@ fn the_health_check_drains_for_hardware_alone_and_keeps_another_reason() {
     cluster.configure();
     cluster
         .await_node(&format!("drained farmctl check: [uncorrectable_error] {}", System::slot(1)));
+    // For the manual's guide.
+    print!("{}", cluster.ask("sinfo --noheader --Node --format %N|%T|%E").stdout);
     cluster.ask("scontrol update NodeName=@1 State=DRAIN Reason=mine");
     cluster.await_call("health-check.sh");
     assert_eq!(cluster.node(), "drained mine\n");
@@ -235,10 +237,10 @@ fn the_coordinator_drains_and_resumes_but_leaves_anothers_hold() {
     call("drain @1 unhealthy a\"$(id);State=DOWN").exits(0);
     assert_eq!(cluster.node(), "drained gpufarm: a\"$(id);State=DOWN\n");
     cluster.ask("scontrol update NodeName=@1 State=DRAIN Reason=mine");
-    call("drain @1 unhealthy why").exits(1).says("somebody else");
+    call("drain @1 unhealthy why").exits(75).says("somebody else");
     call("resume @1 healthy").exits(0);
     assert_eq!(cluster.node(), "drained mine\n");
-    call("drain stranger unhealthy why").exits(1).says("does not know");
+    call("drain stranger unhealthy why").exits(75).says("does not know");
 }
 
 #[test]

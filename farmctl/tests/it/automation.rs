@@ -161,6 +161,19 @@ fn neither_a_dry_run_nor_a_call_that_failed_counts_as_done() {
 }
 
 #[test]
+fn a_drain_that_failed_takes_a_place_in_the_share_unless_it_changed_nothing() {
+    for (code, tried) in [(1, 1), (75, 2)] {
+        let mut farm =
+            farm_with_config(&RECORDER.replace("test ! -e refuse", &format!("exit {code}")));
+        add_sick_node(&mut farm, "@1");
+        farm.coordinator().await_log("trying again in a minute");
+        add_sick_node(&mut farm, "@2");
+        await_call(&farm, if tried == 1 { "note|@2|unhealthy|" } else { "drain|@2|" });
+        assert_eq!(drains(&farm), tried);
+    }
+}
+
+#[test]
 fn a_sweep_comes_back_to_the_nodes_that_it_is_for() {
     let mut farm = Farm::idle(FARMCTL);
     farm.write("one.toml", "[[cases]]\nmatch = 'rng/raw'");

@@ -28,9 +28,6 @@ pub use error::ClientError;
 /// For gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The variables that may hold a join token or the database's password. No child process inherits them.
-pub const SECRET_VARIABLES: [&str; 3] = ["FARM_JOIN", "FARM_STORE", "PGPASSWORD"];
-
 /// An agent says something at least this often.
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 

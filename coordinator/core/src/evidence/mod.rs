@@ -214,7 +214,9 @@ impl EvidenceBook {
     pub fn tick(&mut self, fleet: &Fleet, runs: &Runs, cx: &mut Context) {
         // A count takes a pass over the fleet, so a large one that is enrolling is counted less often.
         let pause = || Duration::from_secs(fleet.records().count() as u64 / 1000);
-        if self.are_norms_outdated && cx.now.since(self.norms_counted) >= pause() {
+        if self.are_norms_outdated
+            && !(self.norms_counted..self.norms_counted + pause()).contains(&cx.now)
+        {
             (self.are_norms_outdated, self.norms_counted) = (false, cx.now);
             let nodes = || fleet.records().filter(|it| !it.is_retired());
             let norms = Norms::of(nodes().map(|it| &it.snapshot));

@@ -66,3 +66,17 @@ fn a_node_is_resumed_when_all_that_stands_against_it_is_the_softwares() {
     sim.run(with_triage(suite("sort/a")), all_fail);
     assert_eq!([drain(&mut sim), drain(&mut sim)], [Some(Action::Resume), None]);
 }
+
+#[test]
+fn probation_keeps_a_later_failure_after_every_gpu_has_failed() {
+    let mut sim = Sim::new(&[("a", 8)]);
+    let (policy, mut probation) =
+        (DrainPolicy { drain_degraded: false, max_drained_share: 1.0 }, None);
+    for (case, outcome, kept) in [("sort/a", Outcome::Fail, 8), ("sort/b", Outcome::Timeout, 16)] {
+        sim.run(suite(case), |_, _| outcome);
+        let health = sim.health("a");
+        let state = DrainState::new(&sim.stored.nodes[&name("a")], &health, sim.now);
+        probation = policy.probation(state, probation.as_ref(), &health, sim.now);
+        assert_eq!(probation.as_ref().unwrap().failures(&health).len(), kept);
+    }
+}

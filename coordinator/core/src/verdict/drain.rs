@@ -12,7 +12,8 @@ use crate::{HookState, NodeFacts};
 /// How long a drain waits to hear whether a failure is the software's.
 const TRIAGE_WAIT: Duration = Duration::from_secs(900);
 
-const FAILURES_KEPT: usize = 8;
+/// Room for every GPU of a large node to fail several profiles.
+const FAILURES_KEPT: usize = 512;
 
 /// What a node must make good before it goes back into service.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +72,13 @@ pub struct DrainState {
     pub may_resume: bool,
 }
 
+impl HookState {
+    /// A call that failed or was cut off may have taken effect, so its node counts towards the share.
+    pub fn may_be_drained(self) -> bool {
+        self.drained || self.is_pending
+    }
+}
+
 impl DrainState {
     pub fn new(facts: &NodeFacts, health: &NodeHealth, now: Timestamp) -> Self {
         let reasons = health.reasons();
@@ -124,8 +132,7 @@ impl DrainPolicy {
                 probation.failures.push(result);
             }
         }
-        let HookState { drained, is_pending, .. } = drain_state.told;
-        (self.is_bad(drain_state) || drained || is_pending).then_some(probation)
+        (self.is_bad(drain_state) || drain_state.told.may_be_drained()).then_some(probation)
     }
 
     /// The action that is due, and what will then have been told. A node is resumed only if it was
@@ -136,9 +143,9 @@ impl DrainPolicy {
             (drain_state, self.is_bad(drain_state));
         let done = |drained| HookState { state, drained, is_pending: false };
         let may_be_in_service = !told.drained || told.is_pending;
-        if is_bad && may_be_in_service && (may_drain || told.drained) {
+        if is_bad && may_be_in_service && (may_drain || told.may_be_drained()) {
             Some((Action::Drain, done(true)))
-        } else if may_resume && (told.drained || told.is_pending) {
+        } else if may_resume && told.may_be_drained() {
             Some((Action::Resume, done(false)))
         } else {
             (state != told.state).then_some((Action::Note, HookState { state, ..told }))

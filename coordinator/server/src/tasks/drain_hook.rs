@@ -1,21 +1,20 @@
 //! Calls the site's command when a node's state changes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
-use std::process::Stdio;
 use std::slice;
 use std::time::{Duration, Instant};
 
+use gpufarm_command::{Error, without_secrets};
 use gpufarm_core::verdict::drain::{Action, DrainPolicy, DrainState, Probation};
 use gpufarm_core::verdict::health::Detail;
 use gpufarm_core::{Event, HookState, RunPlan};
 use gpufarm_model::text::{clip, printable};
 use gpufarm_model::{
     Actor, AuditAction, AuditEvent, NodeFilter, NodeHealth, NodeName, QualifyRequest, Selection,
-    Service, ServiceState, Verdict, format_duration,
+    Service, ServiceState, Verdict,
 };
-use tokio::process::Command;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tonic::Status;
 
 use crate::engine::Engine;
@@ -28,6 +27,8 @@ const RETRY: Duration = Duration::from_secs(60);
 /// The fleet is judged again after this long, so that no drain waits behind thousands of notes.
 const MAX_ROUND: Duration = Duration::from_secs(10);
 const MAX_REASON_BYTES: usize = 256;
+/// The exit code by which the command says that it has changed nothing: `EX_TEMPFAIL`.
+const DECLINED: i32 = 75;
 
 #[derive(Debug, Clone)]
 pub struct OnChange {
@@ -47,6 +48,27 @@ struct Judged {
     reason: String,
     /// What keeps it drained although it is healthy.
     unpassed: Option<String>,
+}
+
+/// A call that is due. The first in this order is made first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Due {
+    is_note: bool,
+    /// So that calls which keep failing cannot take every round from the others.
+    last_failure: Option<Instant>,
+    action: Action,
+    name: NodeName,
+}
+
+impl Due {
+    fn new(name: NodeName, action: Action, last_failure: Option<Instant>) -> Self {
+        Self { is_note: action == Action::Note, last_failure, action, name }
+    }
+}
+
+struct FailedCall {
+    why: String,
+    may_have_acted: bool,
 }
 
 struct DrainHook {
@@ -77,34 +99,33 @@ impl DrainHook {
         let fleet = self.look(NodeFilter::default()).await?;
         let judging = began.elapsed();
         let max = terms.most_drained(fleet.len());
-        let mut drained = fleet.iter().filter(|it| it.drain_state.told.drained).count();
+        let mut drained = fleet.iter().filter(|it| it.drain_state.told.may_be_drained()).count();
         let service = |it: &Judged| Some((it.name.clone(), self.service(it, drained >= max)?));
         self.reader.set_services(fleet.iter().filter_map(service).collect());
-        // A call that a crash cut off goes first, since its node may have taken its place already.
         let is_due = |Judged { name, drain_state, .. }| {
-            Some((terms.next(drain_state, true)?.0, !drain_state.told.is_pending, name))
+            let (action, last_failure) =
+                (terms.next(drain_state, true)?.0, self.failed.get(&name).copied());
+            let due = Due::new(name, action, last_failure);
+            last_failure.is_none_or(|when| when.elapsed() >= RETRY).then_some(due)
         };
-        let mut due: Vec<(Action, bool, NodeName)> = fleet.into_iter().filter_map(is_due).collect();
-        due.retain(|(.., name)| self.failed.get(name).is_none_or(|when| when.elapsed() >= RETRY));
-        due.sort();
+        let due: BTreeSet<Due> = fleet.into_iter().filter_map(is_due).collect();
 
         let mut withheld = 0;
-        for (first_thought, _, name) in due {
+        for Due { action: wanted, name, .. } in due {
             if began.elapsed() > judging + MAX_ROUND {
                 break;
             }
-            withheld += usize::from(first_thought == Action::Drain && drained >= max);
             // The calls before this one took time, so the node is judged afresh.
             let only = NodeFilter::named([name]);
             let Some(Judged { name, drain_state, reason, .. }) = self.look(only).await?.pop()
             else {
                 continue;
             };
-            if let Some((action, told)) = terms.next(drain_state, drained < max)
-                && self.drain(action, &name, (drain_state.told, told), &reason).await?
-            {
-                drained =
-                    drained + usize::from(told.drained) - usize::from(drain_state.told.drained);
+            let had_place = drain_state.told.may_be_drained();
+            withheld += usize::from(wanted == Action::Drain && drained >= max && !had_place);
+            if let Some((action, told)) = terms.next(drain_state, drained < max) {
+                let after = self.tell(action, &name, (drain_state.told, told), &reason).await?;
+                drained = drained + usize::from(after.may_be_drained()) - usize::from(had_place);
             }
         }
         if withheld > 0 && !self.is_at_limit {
@@ -121,7 +142,7 @@ impl DrainHook {
             (true, Some(_)) => ServiceState::AwaitsPass,
             (true, None) => ServiceState::Drained,
             _ if !self.config.terms.is_bad(node.drain_state) => return None,
-            _ if is_at_limit => ServiceState::DrainWithheld,
+            _ if is_at_limit && !node.drain_state.told.is_pending => ServiceState::DrainWithheld,
             _ => self.failed.get(&node.name).map(|_| ServiceState::DrainFailed)?,
         };
         (!self.config.dry_run).then(|| Service { state, profile: node.unpassed.clone() })
@@ -182,32 +203,32 @@ impl DrainHook {
         let failures = probation.failures(health);
         let plans = self.reader.read(move |store| {
             let results = failures.into_iter().filter_map(|id| store.result(id).transpose());
-            results
-                .filter_map(|it| it.and_then(|it| store.plan(it.attempt.run)).transpose())
-                .collect()
+            let runs = results.map(|result| Ok(result?.attempt.run));
+            let runs = runs.collect::<gpufarm_store::Result<BTreeSet<_>>>()?;
+            runs.into_iter().filter_map(|run| store.plan(run).transpose()).collect()
         });
         let plans: Vec<RunPlan> = plans.await?;
         Ok(plans.into_iter().map(|plan| since(plan.into_requirement().selection)).collect())
     }
 
-    /// Returns whether it now counts as told.
-    async fn drain(
+    /// Makes one call, and returns what is then stored of the node.
+    async fn tell(
         &mut self,
         action: Action,
         node: &NodeName,
         (before, told): (HookState, HookState),
         reason: &str,
-    ) -> Result<bool, Status> {
+    ) -> Result<HookState, Status> {
         let state = told.state.to_string();
         if self.config.dry_run {
             tracing::info!("dry run: would {action} {node} ({state}) {reason}");
             self.rehearsed.insert(node.clone(), told);
-            return Ok(true);
+            return Ok(told);
         }
         let store = |told| self.engine.request(Event::HookCalled(node.clone(), told));
         // A drain or a resume is repeated until it is known to have succeeded. A note never is.
-        store(if action == Action::Note { told } else { HookState { is_pending: true, ..before } })
-            .await?;
+        let pending = HookState { is_pending: true, ..before };
+        store(if action == Action::Note { told } else { pending }).await?;
         match (self.call([&action.to_string(), node.as_str(), &state, reason]).await, action) {
             (Ok(()), Action::Note) => {}
             (Ok(()), _) => {
@@ -218,31 +239,34 @@ impl DrainHook {
                 self.failed.remove(node);
                 tracing::info!("told the site to {action} {node} ({state}) {reason}");
             }
-            (Err(why), Action::Note) => {
+            (Err(FailedCall { why, .. }), Action::Note) => {
                 tracing::warn!("could not tell that {node} is {state}: {why}")
             }
-            (Err(why), _) => {
+            (Err(FailedCall { why, may_have_acted }), _) => {
+                let after = if may_have_acted { pending } else { before };
+                store(after).await?;
                 self.failed.insert(node.clone(), Instant::now());
                 tracing::warn!("could not {action} {node}: {why}; trying again in a minute");
-                return Ok(false);
+                return Ok(after);
             }
         }
-        Ok(true)
+        Ok(told)
     }
 
-    /// What it writes to standard error goes to the coordinator's own.
-    async fn call(&self, arguments: [&str; 4]) -> Result<(), String> {
-        let (program, own) = self.config.command.split_first().ok_or("there is no command")?;
-        let mut command = Command::new(program);
-        command.args(own).args(arguments).stdin(Stdio::null()).stdout(Stdio::null());
-        for name in gpufarm_wire::SECRET_VARIABLES {
-            command.env_remove(name);
-        }
-        match timeout(DEADLINE, command.kill_on_drop(true).status()).await {
-            Ok(Ok(status)) if status.success() => Ok(()),
-            Ok(Ok(status)) => Err(format!("{program} ended with {status}")),
-            Ok(Err(error)) => Err(format!("{program} cannot be started ({error})")),
-            Err(_) => Err(format!("{program} took over {}", format_duration(DEADLINE))),
+    async fn call(&self, arguments: [&str; 4]) -> Result<(), FailedCall> {
+        let failed = |why, may_have_acted| Err(FailedCall { why, may_have_acted });
+        let Some((program, own)) = self.config.command.split_first() else {
+            return failed("there is no command".into(), false);
+        };
+        let mut command = without_secrets(program);
+        match gpufarm_command::run(command.args(own).args(arguments), DEADLINE).await {
+            Ok(status) if status.success() => Ok(()),
+            Ok(status) => {
+                failed(format!("{program} ended with {status}"), status.code() != Some(DECLINED))
+            }
+            Err(error) => {
+                failed(format!("{program} {error}"), !matches!(error, Error::NotStarted(_)))
+            }
         }
     }
 }
@@ -257,4 +281,25 @@ fn reason(health: &NodeHealth) -> String {
     let mut reason = format!("[{}] {device}{}", worst.code, printable(&worst.message));
     clip(&mut reason, MAX_REASON_BYTES);
     reason
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_that_keep_failing_wait_for_those_that_were_never_tried() {
+        let (now, later) = (Instant::now(), Instant::now() + RETRY);
+        let calls = [
+            ("a", Action::Drain, Some(later)),
+            ("b", Action::Drain, Some(now)),
+            ("c", Action::Note, None),
+            ("d", Action::Resume, None),
+            ("e", Action::Drain, None),
+        ];
+        let due = BTreeSet::from(calls.map(|(name, action, last_failure)| {
+            Due::new(name.parse().unwrap(), action, last_failure)
+        }));
+        assert_eq!(String::from_iter(due.iter().map(|it| it.name.as_str())), "edbac");
+    }
 }
