@@ -56,7 +56,10 @@ impl End {
         let mut boxes = Vec::new();
         for _ in 0..devices {
             let (buffer, pattern) = (device.allocate(size)?, Pattern::random(&mut trial.random));
-            for sweep in [MemoryPass::leaving(pattern), MemoryPass::expecting(pattern)] {
+            // A stuck bit agrees with one of the two.
+            let passes =
+                [pattern, !pattern].map(|it| [MemoryPass::leaving(it), MemoryPass::expecting(it)]);
+            for sweep in passes.into_iter().flatten() {
                 trial.check.absorb(sweeper.sweep(slice::from_ref(&buffer), sweep)?);
             }
             boxes.push((buffer, device.new_stream()?));

@@ -1,6 +1,6 @@
 use gpufarm_kernels::Backend;
 use gpufarm_model::{Cause, Observation, Outcome};
-use gpufarm_testkit::{Fault, Runtimes, StandInFault};
+use gpufarm_testkit::{Cell, Fault, Runtimes, StandInFault};
 
 use crate::rig::{Rig, assert_basic_faults_fail, assert_passed, assert_wrong_answer, cases};
 
@@ -115,5 +115,19 @@ fn a_device_that_is_bad_by_itself_marks_no_link_and_no_neighbour() {
         faults.plant(1, Fault::WrongBit);
         rig.devices.pop();
         assert_eq!(outcomes(&rig), [Outcome::NotRun, Outcome::Fail]);
+    });
+}
+
+#[test]
+fn a_stuck_bit_marks_its_device_and_no_link_whichever_value_it_has() {
+    Runtimes::pocl(2).isolate_with_faults(|faults| {
+        let rig = Rig::open(Backend::OpenCl, &[("size", "2MiB"), ("samples", "8")]);
+        for value in [false, true] {
+            let cell = Cell { allocation: 0, offset: 0x12_3454 };
+            faults.plant(1, Fault::StuckBit { cell, bit: 9, value });
+            let [neighbour, own] = rig.run_on_all(PEER).try_into().expect("two devices");
+            assert_wrong_answer(&own);
+            assert_eq!(neighbour.outcome, Outcome::NotRun);
+        }
     });
 }
