@@ -140,7 +140,8 @@ pub(crate) fn recognise(header: &[String]) -> Vec<Column> {
 /// All that is wrong with a header.
 pub(crate) fn problems(header: &[String], columns: &[Column]) -> Vec<String> {
     let (mut problems, mut named) = (Vec::new(), HashSet::new());
-    let has = |known| columns.contains(&Column::Known(known));
+    let all: HashSet<_> = columns.iter().collect();
+    let has = |known| all.contains(&Column::Known(known));
     for (heading, column) in header.iter().zip(columns) {
         let may_repeat = matches!(column, Column::Unnamed | Column::Known(Known::Serials));
         if !named.insert(column) && !may_repeat {
