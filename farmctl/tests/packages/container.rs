@@ -16,13 +16,14 @@ pub fn base() -> &'static str {
     TAG
 }
 
-/// The base, with what a host would have before gpufarm is installed.
+/// The base, with what a host would have before gpufarm is installed, and what the .deb recommends.
 pub fn host_image() -> &'static str {
     const TAG: &str = "gpufarm-test-host";
     build(&format!(
         "echo 'FROM {}
         RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y \
-            --no-install-recommends systemd man-db rpm ocl-icd-libopencl1 pocl-opencl-icd' |
+            --no-install-recommends systemd man-db rpm ocl-icd-libopencl1 pocl-opencl-icd \
+            libibverbs1 ibverbs-providers' |
         docker build --quiet --tag {TAG} -",
         base()
     ));
