@@ -28,8 +28,8 @@ const AFTER_A_FAULT: Duration = Duration::from_secs(5);
 /// Check this node's GPUs, ports and host for faults, without running a test
 ///
 /// It needs no coordinator, and is safe beside a job. It exits with 1 for a hardware fault, so a
-/// scheduler can drain the node on that code. With --active, a failure that several GPUs share is
-/// blamed on the software, and exits with 3.
+/// scheduler can drain the node on that code. With --active, a failure that three GPUs share and
+/// none passes is blamed on the software, and exits with 3.
 #[derive(Debug, Args)]
 #[command(
     after_help = "Examples:\n  farmctl check --gpus 8 --ports 8\n  farmctl check --active --boards 2,3"
@@ -65,8 +65,8 @@ struct Tests {
     /// What to run
     #[arg(long, value_name = "NAME|FILE", default_value = "quick", requires = "active")]
     profile: String,
-    /// Tests only these GPUs, counted from 0 in the order of their PCI addresses. A failure is then
-    /// not tried on the other GPUs
+    /// Tests only these GPUs, counted from 0 in the order of their PCI addresses. If that leaves
+    /// any out, a failure is not tried on other GPUs
     #[arg(long, value_name = "N", value_delimiter = ',', requires = "active")]
     boards: Vec<usize>,
     /// Tests only the GPUs with these device files, such as /dev/nvidia3. A number N means the Nth
