@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Attempt, BoardEvent, CaseName, CaseResult, Catalogue, EventKind, HistoryKey, NodeName, Order,
+    Attempt, BoardEvent, CaseName, CaseResult, Catalogue, Happening, HistoryKey, NodeName, Order,
     Outcome, Severities, Timestamp, Wording,
 };
 
@@ -78,11 +78,11 @@ impl Context {
         &mut self,
         node: &NodeName,
         key: impl Into<HistoryKey>,
-        kind: EventKind,
-        message: String,
+        happening: Happening<'_>,
     ) -> &mut BoardEvent {
         self.counters.event += 1;
         let (at, node) = (self.now, node.clone());
+        let (kind, message) = (happening.kind(), (self.wording().happening)(happening));
         let (run, results, reading, measures) = Default::default();
         let event = BoardEvent { at, node, kind, message, run, results, reading, measures };
         &mut self.batch.events.push_mut((key.into(), self.counters.event, event)).2

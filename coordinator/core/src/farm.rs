@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 
 use gpufarm_model::{
-    Actor, AdminAction, Attempt, AuditEvent, Credential, Decided, Decision, Declaration,
-    DeviceList, Hello, NodeName, Order, Record, Refusal, RunId, RunRequest, ShardId, Spooled,
+    Actor, AdminAction, Attempt, Audited, Credential, Decided, Decision, Declaration, DeviceList,
+    Happening, Hello, NodeName, Order, Record, Refusal, RunId, RunRequest, ShardId, Spooled,
     TelemetrySnapshot, Timestamp, Wait,
 };
 
@@ -170,8 +170,8 @@ impl Farm {
     pub fn act(&mut self, now: Timestamp, actor: Actor, event: Event) -> Result<Effects, Refusal> {
         let draft = audit::Draft::of(&event, &self.runs, &self.cx);
         let effects = self.step(now, event)?;
-        if let Some(audit_event) = draft.and_then(|draft| draft.finish(&effects)) {
-            self.record(now, actor, audit_event, Vec::new());
+        if let Some(audited) = draft.and_then(|draft| draft.finish(&effects)) {
+            self.record(now, actor, &audited, Vec::new());
         }
         Ok(effects)
     }
@@ -181,10 +181,10 @@ impl Farm {
         &mut self,
         at: Timestamp,
         actor: Actor,
-        event: AuditEvent,
+        audited: &Audited,
         changed: Vec<Credential>,
     ) {
-        audit::append(&mut self.cx, at, actor, event, changed);
+        audit::append(&mut self.cx, at, actor, audited, changed);
     }
 
     /// All that has changed since the last batch. Runs that have ended are then forgotten.
@@ -279,8 +279,8 @@ impl Farm {
         let run = job.map_or(runs.get(attempt.run), |job| runs.issuer_of(job, attempt.run, cx));
         let (has_run, lenient) = (run.is_some(), Criteria::default());
         let criteria = run.map(|run| &*run.plan.criteria).or_else(|| scheduler.criteria_of(job?));
-        let severities = &cx.settings.policy.severities;
-        let alarms = criteria.unwrap_or(&lenient).judge(&mut attempt, device, expected, severities);
+        let policy = &cx.settings.policy;
+        let alarms = criteria.unwrap_or(&lenient).judge(&mut attempt, device, expected, policy);
 
         let is_counted = has_run && (!attempt.purpose.counts() || runs.count(node, &attempt, cx));
         let mut result = cx.number(Some(node.clone()), attempt);
@@ -329,7 +329,8 @@ impl Farm {
         let id = self.submit(sweep.request(&nodes), None, entropy)?;
         self.runs.mark_as_sweep(id, sweep.id(), sweep.title());
         self.fleet.note_sweep(&nodes, &sweep.id(), self.cx.now);
-        self.record(self.cx.now, Actor::default(), audit::of_sweep(id, sweep, &nodes), Vec::new());
+        let audited = Audited::Sweep { run: id, title: sweep.title(), nodes };
+        self.record(self.cx.now, Actor::default(), &audited, Vec::new());
         Ok(Some(id))
     }
 
@@ -427,8 +428,9 @@ impl Farm {
                 Signal::MayVacate(run, node) => {
                     scheduler.vacate_if_done(runs.get(run), &node, fleet, cx.now)
                 }
-                Signal::Tested { run, node, device, message } => {
-                    evidence.note_tested(run, &node, &device, message, cx)
+                Signal::Tested { run, node, device, title, counts } => {
+                    let tested = Happening::Tested { title: &title, counts: &counts };
+                    evidence.note_tested(run, &node, &device, tested, cx)
                 }
                 Signal::CellErred(result) => evidence.take_error(&result),
                 Signal::LoadEarned { node, device, run, family, time } => {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpufarm_model::{
-    Backend, BadPath, CaseName, CaseResult, DeviceId, Family, Group, NodeName, Observation,
+    Backend, BadPath, CaseName, CaseResult, Counts, DeviceId, Family, Group, NodeName, Observation,
     Purpose, ResultId, RunId, ShardEnd, ShardId, TelemetrySnapshot, Timestamp, TriageReason,
 };
 use serde::{Deserialize, Serialize};
@@ -68,7 +68,8 @@ pub(crate) enum Signal {
         run: RunId,
         node: NodeName,
         device: DeviceId,
-        message: String,
+        title: String,
+        counts: Counts,
     },
     /// No device judged the cell, and its outcome is `error`.
     CellErred(Box<CaseResult>),

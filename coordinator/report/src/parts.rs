@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Counters, Finding, Health, Host, LinkRate, LinkState, PciAddress, PcieLink, Port, PortHealth,
-    PortKind, PortName, PortResult, format_bit_rate, format_bytes,
+    BadPath, Counters, Finding, Health, Host, LinkRate, LinkState, PciAddress, PcieLink, Port,
+    PortHealth, PortKind, PortName, PortResult, format_bit_rate, format_bytes,
 };
 use serde::Serialize;
 
@@ -41,6 +41,8 @@ pub(crate) struct PortHealthJson<'a> {
     state: Health,
     in_use: bool,
     tested_gbps: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bad_path: Option<&'a BadPath>,
     reasons: &'a [Finding],
 }
 
@@ -62,13 +64,14 @@ pub(crate) fn port_json(port: &Port, is_brief: bool) -> PortJson<'_> {
 }
 
 pub(crate) fn port_health_json(health: &PortHealth, is_brief: bool) -> PortHealthJson<'_> {
-    let PortHealth { port, state, is_used, tested_rate, reasons } = health;
+    let PortHealth { port, state, is_used, tested_rate, bad_path, reasons } = health;
     let tested_gbps = tested_rate.map(|rate| rate * 8.0 / 1e9);
     PortHealthJson {
         port: port_json(port, is_brief),
         state: *state,
         in_use: *is_used,
         tested_gbps,
+        bad_path: bad_path.as_ref(),
         reasons,
     }
 }

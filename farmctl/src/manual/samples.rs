@@ -110,18 +110,34 @@ fn every_command_and_flag_that_a_page_or_a_message_mentions_exists() {
     assert_none(&unknown);
 }
 
-#[test]
-fn neither_the_model_nor_the_core_names_a_command_or_a_flag() {
-    let mention = Regex::new(r#"(?m)^[^/\n]*(`farmctl |[ "]--[a-z]).*"#).unwrap();
-    let sources = ["proto/model/src", "coordinator/core/src"].map(|it| files(it, &["rs"])).concat();
-    assert!(sources.len() > 100);
+/// The lines of these folders' shipped code that match, each with its file.
+fn shipped_lines(folders: &[&str], pattern: &str) -> Vec<String> {
+    let pattern = Regex::new(pattern).unwrap();
+    let sources = Vec::from_iter(folders.iter().flat_map(|it| files(it, &["rs"])));
+    assert!(sources.len() > 50);
     let mut found = Vec::new();
     for file in sources.iter().filter(|file| !file.to_string_lossy().contains("tests")) {
         let text = read(file);
-        let shipped = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-        let lines = mention.find_iter(shipped);
+        let shipped = text.split("mod tests {").next().unwrap();
+        let lines = pattern.find_iter(shipped);
         found.extend(lines.map(|line| format!("{}: {}", file.display(), line.as_str())));
     }
+    found
+}
+
+#[test]
+fn neither_the_model_nor_the_core_names_a_command_or_a_flag() {
+    let mention = r#"(?m)^[^/\n]*(`farmctl |[ "]--[a-z]).*"#;
+    assert_none(&shipped_lines(&["proto/model/src", "coordinator/core/src"], mention));
+}
+
+#[test]
+fn the_core_leaves_sentences_to_the_report() {
+    let mut found =
+        shipped_lines(&["coordinator/core/src"], r#"(?m)^[^/\n]*"[^"\n]*( [a-z]+){3}.*"#);
+    // These are for developers, or are the tables from which the manual is made.
+    let exempt = ["tracing::", "assert!", "telemetry/xid.rs", "telemetry/gauges.rs"];
+    found.retain(|line| !exempt.iter().any(|it| line.contains(it)));
     assert_none(&found);
 }
 

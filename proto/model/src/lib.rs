@@ -25,7 +25,7 @@ pub use auth::credential::{
     SecretHash, Token, TokenRequest,
 };
 pub use case::catalogue::{Better, CaseSpec, Catalogue, Family, MetricSpec, Scope};
-pub use case::limits::{Floor, Limits};
+pub use case::limits::{Breach, Floor, Limits};
 pub use case::params::{
     ParamError, ParamKind, ParamSpec, Params, format_bytes, format_number, format_quantity,
 };
@@ -37,6 +37,7 @@ pub use component::device::{Backend, BackendAccess, Device, DeviceKind, PciAddre
 pub use component::expected_node::{
     CHASSIS_SERIAL, Declaration, ExpectedNode, Field, Import, names_model,
 };
+pub use component::fact::{Fact, FactValue};
 pub use component::filter::{DeviceFilter, LabelFilter, NodeFilter};
 pub use component::host::{
     Aspect, Dimm, Drive, Hidden, Host, IommuMode, Lanes, NumaNode, PcieLink,
@@ -55,7 +56,7 @@ pub use health::chart::{
     Burn, Distribution, GpuCounts, Likeness, Peak, PeerGroup, Point, Rank, Trend, TrendPoint,
 };
 pub use health::decision::{AdminAction, Decided, Decision, Note, Waiver, WaiverTerms};
-pub use health::finding::{Finding, FindingCode, Remedy};
+pub use health::finding::{Finding, FindingCode, RawFinding, Remedy};
 pub use health::history::{BoardEvent, EventKind, History, HistoryKey, HistoryRequest};
 pub use health::qualification::{
     DeviceQualification, FloorUse, NodeQualification, Qualification, QualifyRequest,
@@ -70,7 +71,17 @@ pub use ids::{
     ShardId, SpoolId,
 };
 pub use reason::advice::Advice;
+pub use reason::audited::Audited;
+pub use reason::basis::evidence::{
+    EvidenceBasis, Slowness, SpeedReference, StandingFailure, WhyOpen,
+};
+pub use reason::basis::gpu::{ExpectedBy, ExpectedValue, GpuBasis, RecoveryAction};
+pub use reason::basis::node::{GpuCount, GpuProperty, NodeBasis};
+pub use reason::basis::parts::{Comparison, ErrorCount, HostBasis, Likes, PortBasis, WhyWanted};
+pub use reason::basis::{Basis, Locator, Subject};
+pub use reason::history::{Happening, Outage, ServerVersions};
 pub use reason::refusal::{Denial, Refusal, Unmatched};
+pub use reason::remark::{CollectiveBlame, CollectiveFault, PairFault, PairSpeed, Remark};
 pub use reason::wait::{Wait, WaitKind};
 pub use reason::{Reason, Shortfall, TargetSubject, TriageReason, Wording};
 pub use result::diagnosis::{Class, Diagnosis};

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use gpufarm_model::text::nearest;
 use gpufarm_model::{
-    AuditAction, AuditEvent, Claim, Credential, Denial, Grant, Identity, Member, NodeName, Proof,
-    Revocation, Role, SecretHash, Timestamp, Token, TokenRequest, hostlist,
+    Audited, Claim, Credential, Denial, Grant, Identity, Member, NodeName, Proof, Revocation, Role,
+    SecretHash, Timestamp, Token, TokenRequest, hostlist,
 };
 
-use super::{Change, Registry, describe, scope};
+use super::{Change, Registry};
 
 const MAX_TOKEN_LIFE: Duration = Duration::from_secs(366 * 86_400);
 
@@ -17,9 +17,8 @@ fn has_lapsed(member: &Member, now: Timestamp) -> bool {
 }
 
 impl Change {
-    fn of(act: AuditAction, member: Member, detail: String) -> Self {
-        let audit_event = AuditEvent::new(act, &member.identity, detail);
-        Self { audit_event, credentials: vec![Credential::Member(member)] }
+    fn of(member: Member, audited: Audited) -> Self {
+        Self { audited, credentials: vec![Credential::Member(member)] }
     }
 }
 
@@ -44,9 +43,9 @@ impl Registry {
             return None;
         }
         let proof = claim.key.clone().map_or(Proof::SiteCertificate, Proof::Key);
-        let (detail, expires) = (describe(&proof), claim.key.is_some().then_some(claim.until));
-        let member = Member { expires, ..self.with_proof(&claim.identity, proof, now) };
-        Some(Change::of(AuditAction::Admit, member, detail))
+        let expires = claim.key.is_some().then_some(claim.until);
+        let member = Member { expires, ..self.with_proof(&claim.identity, proof.clone(), now) };
+        Some(Change::of(member, Audited::Admit { who: claim.identity.clone(), proof }))
     }
 
     pub fn mint(
@@ -73,10 +72,10 @@ impl Registry {
         }
         let expires = now + lifetime;
         let token = Token { id, secret, grant, replace, created: now, expires, revoked: None };
-        let detail = format!("{} until {expires}", scope(&token));
-        let audit_event =
-            AuditEvent::new(AuditAction::Token, format!("token {}", token.id), detail);
-        Ok(Change { audit_event, credentials: vec![Credential::Token(token)] })
+        Ok(Change {
+            audited: Audited::Token(token.clone()),
+            credentials: vec![Credential::Token(token)],
+        })
     }
 
     fn proof_of(&self, identity: &Identity) -> Option<&Proof> {
@@ -115,30 +114,25 @@ impl Registry {
 
     /// For an [applicant](Self::applicant) that has been issued a certificate.
     pub fn enrol(&self, claim: &Claim, token: &str, now: Timestamp) -> Result<Change, Denial> {
-        self.certify(AuditAction::Enrol, claim, &format!(", by token {token}"), now)
+        let (member, proof) = self.certify(claim, now)?;
+        let (who, until, token) = (claim.identity.clone(), claim.until, token.into());
+        Ok(Change::of(member, Audited::Enrol { who, proof, until, token }))
     }
 
     /// For a holder that has been issued a later certificate.
     pub fn renew(&self, claim: &Claim, now: Timestamp) -> Result<Change, Denial> {
         self.admits(claim, now)?;
-        self.certify(AuditAction::Renew, claim, "", now)
+        let (member, proof) = self.certify(claim, now)?;
+        let (who, until) = (claim.identity.clone(), claim.until);
+        Ok(Change::of(member, Audited::Renew { who, proof, until }))
     }
 
-    fn certify(
-        &self,
-        act: AuditAction,
-        claim: &Claim,
-        by: &str,
-        now: Timestamp,
-    ) -> Result<Change, Denial> {
-        let Some(proof) = claim.key.clone().map(Proof::Key) else {
-            return Err(Denial::IssuedBySite);
-        };
-        let detail = format!("{} until {}{by}", describe(&proof), claim.until);
-        let member = self.with_proof(&claim.identity, proof, now);
+    fn certify(&self, claim: &Claim, now: Timestamp) -> Result<(Member, Proof), Denial> {
+        let proof = claim.key.clone().map(Proof::Key).ok_or(Denial::IssuedBySite)?;
+        let member = self.with_proof(&claim.identity, proof.clone(), now);
         // Bringing a lapsed key back uses up the token, as any other replacement does.
         let since = if has_lapsed(&member, now) { now } else { member.since };
-        Ok(Change::of(act, Member { since, expires: Some(claim.until), ..member }, detail))
+        Ok((Member { since, expires: Some(claim.until), ..member }, proof))
     }
 
     /// Replaces any password that the viewer had.
@@ -152,18 +146,18 @@ impl Registry {
             return Err(Denial::HasCertificate(viewer.clone()));
         }
         let member = self.with_proof(viewer, Proof::Password(password), now);
-        Ok(Change::of(AuditAction::Password, member, String::new()))
+        Ok(Change::of(member, Audited::Password(viewer.clone())))
     }
 
     pub fn revoke(&self, what: &Revocation, why: &str, now: Timestamp) -> Result<Change, Denial> {
-        let (subject, credentials) = match what {
+        let credentials = match what {
             Revocation::Token(id) => {
                 // The id is not repeated, since a whole token may have been given in its place.
                 let Some(token) = self.tokens.get(id).cloned() else {
                     return Err(Denial::NoSuchToken);
                 };
                 let token = Token { revoked: token.revoked.or(Some(now)), ..token };
-                (format!("token {id}"), vec![Credential::Token(token)])
+                vec![Credential::Token(token)]
             }
             Revocation::Members { role, names, unseen } => {
                 let revoke = |identity: Identity| {
@@ -177,10 +171,13 @@ impl Registry {
                 };
                 let members =
                     identities(*role, names).map_err(Denial::Invalid)?.into_iter().map(revoke);
-                (format!("{role} {names}"), members.collect::<Result<_, _>>()?)
+                members.collect::<Result<_, _>>()?
             }
         };
-        Ok(Change { audit_event: AuditEvent::new(AuditAction::Revoke, subject, why), credentials })
+        Ok(Change {
+            audited: Audited::Revoke { what: what.clone(), reason: why.into() },
+            credentials,
+        })
     }
 
     fn stranger(&self, who: Identity) -> Denial {

@@ -7,14 +7,14 @@ mod tests;
 use std::collections::BTreeMap;
 
 use gpufarm_model::{
-    AuditEvent, Claim, Credential, CredentialView, Denial, Identity, Member, Proof, SecretHash,
-    Timestamp, Token,
+    Audited, Claim, Credential, CredentialView, Denial, Identity, Member, Proof, SecretHash,
+    Timestamp, Token, Wording,
 };
 
 /// Records to store, and what the audit log is to say of them.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Change {
-    pub audit_event: AuditEvent,
+    pub audited: Audited,
     pub credentials: Vec<Credential>,
 }
 
@@ -68,7 +68,7 @@ impl Registry {
     }
 
     /// The members by role and name, and then the tokens.
-    pub fn list(&self, now: Timestamp) -> Vec<CredentialView> {
+    pub fn list(&self, now: Timestamp, wording: &Wording) -> Vec<CredentialView> {
         let state = |is_revoked, expires: Option<Timestamp>| match expires {
             _ if is_revoked => "revoked".to_owned(),
             Some(expires) if now > expires => "expired".to_owned(),
@@ -78,7 +78,7 @@ impl Registry {
             kind: member.identity.role.to_string(),
             name: member.identity.name.to_string(),
             state: state(member.proof.is_none(), member.expires),
-            detail: member.proof.as_ref().map(describe).unwrap_or_default(),
+            detail: (wording.credential)(&Credential::Member(member.clone())),
             since: member.since,
             expires: member.expires,
         });
@@ -86,22 +86,10 @@ impl Registry {
             kind: "token".into(),
             name: token.id.clone(),
             state: state(token.revoked.is_some(), Some(token.expires)),
-            detail: scope(token),
+            detail: (wording.credential)(&Credential::Token(token.clone())),
             since: token.revoked.unwrap_or(token.created),
             expires: Some(token.expires),
         });
         members.chain(tokens).collect()
     }
-}
-
-fn describe(proof: &Proof) -> String {
-    match proof {
-        Proof::Key(SecretHash(key)) => format!("key {}", key.get(..16).unwrap_or(key)),
-        Proof::SiteCertificate => "the site's certificate".into(),
-        Proof::Password(_) => "password".into(),
-    }
-}
-
-fn scope(token: &Token) -> String {
-    format!("{} {}", if token.replace { "replaces" } else { "enrols" }, token.grant)
 }

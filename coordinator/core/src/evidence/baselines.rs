@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
-use gpufarm_model::{Backend, Better, DeviceKind, Likeness, format_quantity};
+use gpufarm_model::{Backend, Better, DeviceKind, Likeness, Slowness, SpeedReference};
 use serde::{Deserialize, Serialize};
 use typed_index_collections::TiVec;
 
@@ -73,15 +73,17 @@ impl Baselines {
         }
     }
 
-    pub fn describe_slowness(&self, measure: &Measure) -> String {
-        let (series, baseline) = &self[measure.series];
-        let (value, peers) = (format_quantity(measure.value, &series.unit), baseline.peers);
-        if let Some(nominal) = baseline.nominal.filter(|_| baseline.is_below_nominal(measure.value))
-        {
-            let percent = measure.value / nominal * 100.0;
-            return format!("{value}, at {percent:.0}% of the nominal rate");
-        }
-        let percent = baseline.relative(measure.value, series.better).unwrap_or(1.0) * 100.0;
-        format!("{value}, at {percent:.0}% of the median speed of {peers} peers")
+    pub fn slowness(&self, &Measure { series, value, .. }: &Measure) -> Slowness {
+        let (series, baseline) = &self[series];
+        let (share, reference) = match baseline.nominal {
+            Some(nominal) if baseline.is_below_nominal(value) => {
+                (value / nominal, SpeedReference::NominalRate)
+            }
+            _ => (
+                baseline.relative(value, series.better).unwrap_or(1.0),
+                SpeedReference::MedianOfPeers(baseline.peers),
+            ),
+        };
+        Slowness { value, unit: series.unit.clone(), share, reference }
     }
 }

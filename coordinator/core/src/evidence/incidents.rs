@@ -1,6 +1,6 @@
 //! The lines of the kernel's log that stand against a device or a host, and what lifts them.
 
-use gpufarm_model::{Component, Device, EventKind, Health, LogLine, Remedy};
+use gpufarm_model::{Component, Device, Happening, Health, LogLine, Remedy};
 
 use super::{EvidenceBook, Incident, RequiredCases};
 use crate::context::Context;
@@ -19,11 +19,11 @@ impl EvidenceBook {
         if devices.is_empty() && is_own {
             let incident = Incident { slot: line.pci, ..incident.clone() };
             self.table.get_mut(&node.name, Component::Host).log_on_host(incident);
-            cx.record_event(&node.name, &node.name, EventKind::Logged, line.text.clone());
+            cx.record_event(&node.name, &node.name, Happening::Logged(&line.text));
         }
         for Device { id, .. } in devices {
             self.table.get_mut(&node.name, id).log(incident.clone(), is_notice);
-            cx.record_event(&node.name, id, EventKind::Logged, line.text.clone());
+            cx.record_event(&node.name, id, Happening::Logged(&line.text));
         }
     }
 

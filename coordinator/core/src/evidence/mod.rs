@@ -18,7 +18,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use gpufarm_model::{
-    Catalogue, Component, DeviceId, EventKind, Family, NodeName, Repair, RunId, Timestamp,
+    Catalogue, Component, DeviceId, Family, Happening, NodeName, Repair, RunId, Timestamp,
 };
 
 pub use self::component::Evidence;
@@ -167,11 +167,11 @@ impl EvidenceBook {
         run: RunId,
         node: &NodeName,
         device: &DeviceId,
-        message: String,
+        tested: Happening<'_>,
         cx: &mut Context,
     ) {
         let measures = self.of(node).of(device).measures.iter().filter(|it| it.run == run);
-        let event = cx.record_event(node, device, EventKind::Tested, message);
+        let event = cx.record_event(node, device, tested);
         event.run = Some(run);
         event.measures = measures.map(|it| (it.series.0, it.value as f32)).collect();
     }

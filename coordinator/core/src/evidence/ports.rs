@@ -1,7 +1,7 @@
 //! What the fabric cases have found of a node's ports.
 
 use gpufarm_model::{
-    CaseResult, Component, EventKind, NodeName, Observation, PortOutcome, PortResult, ResultId,
+    CaseResult, Component, Happening, NodeName, Observation, PortOutcome, PortResult, ResultId,
     Timestamp,
 };
 use serde::{Deserialize, Serialize};
@@ -55,9 +55,8 @@ impl EvidenceBook {
             let tests = &mut self.table.get_mut(node, Component::Host).port_tests;
             let new = PortTest { case, variant, id: result.id, at: result.at, found };
             if new.is_fault() {
-                let message =
-                    format!("{}: port {}: {}", attempt.case, new.found.port, new.found.message);
-                let event = cx.record_event(node, node, EventKind::Failed, message);
+                let failed = Happening::PortFailed { case: &attempt.case, found: &new.found };
+                let event = cx.record_event(node, node, failed);
                 (event.run, event.results) = (Some(attempt.run), vec![result.id]);
             }
             match tests.iter_mut().find(|it| (it.case, &it.found.port) == (case, &new.found.port)) {

@@ -2,7 +2,7 @@
 
 use gpufarm_model::{
     Attempt, Backend, Better, Burn, CaseResult, Cause, Class, Component, Device, DeviceId,
-    Diagnosis, EventKind, Family, FindingCode, Gauge, MetricSpec, NodeName, Outcome, Purpose,
+    Diagnosis, Family, FindingCode, Gauge, Happening, MetricSpec, NodeName, Outcome, Purpose,
     ResultId, Scope,
 };
 
@@ -143,8 +143,8 @@ impl EvidenceBook {
                 || is_the_hosts;
         }
         if is_news {
-            let message = format!("{name} on {backend}: {}: {}", seen.outcome, seen.message);
-            let event = cx.record_event(&node.name, &device.id, EventKind::Failed, message);
+            let failed = Happening::Failed { case: name, backend: *backend, seen };
+            let event = cx.record_event(&node.name, &device.id, failed);
             (event.run, event.results) = (Some(*run), vec![result.id]);
         }
     }
@@ -214,13 +214,13 @@ impl EvidenceBook {
         cx: &mut Context,
     ) -> Option<Diagnosis> {
         let Conclusion { run, node, device, case, kind, reason, attempts } = conclusion;
-        let (class, how) = (reason.class(), (cx.wording().triage)(reason));
+        let class = reason.class();
         let evidence = self.table.get_mut(&node, &device);
-        let (result, message) = match kind {
+        let (result, slowness) = match kind {
             TriageKind::Slowness { series } => {
                 let measure = evidence.measures.iter_mut().find(|it| it.series == series)?;
                 measure.mark = Mark::Slow;
-                (None, format!("{} {how}", self.knowledge.baselines.describe_slowness(measure)))
+                (None, Some(self.knowledge.baselines.slowness(measure)))
             }
             TriageKind::Failure { failure, signature } => {
                 let faults =
@@ -229,15 +229,12 @@ impl EvidenceBook {
                 if class == Class::Software {
                     self.knowledge_mut().software.insert(signature);
                 }
-                (Some(failure), how)
+                (Some(failure), None)
             }
         };
-        let event = cx.record_event(
-            &node,
-            &device,
-            EventKind::Diagnosed,
-            format!("{case}: {class}: {message}"),
-        );
+        let message = (cx.wording().triage)(reason, slowness.as_ref());
+        let diagnosed = Happening::Diagnosed { case: &case, class, message: &message };
+        let event = cx.record_event(&node, &device, diagnosed);
         (event.run, event.results) = (Some(run), attempts.clone());
         Some(Diagnosis { triage: class, node, device, case, message, result, attempts })
     }

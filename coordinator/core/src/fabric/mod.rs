@@ -141,7 +141,7 @@ fn begin(case: CaseIndex, view: &View<'_>, cx: &mut Context) -> Option<Survey> {
     helpers.retain(|it: &Member| scheduler::can_join(&it.node, run, fleet));
     helpers.truncate(MAX_HELPERS);
     let must_wait = may_be_joined && subjects.len() + helpers.len() < 2;
-    (!must_wait).then(|| Survey::new(case, subjects, helpers, view, cx.now))
+    (!must_wait).then(|| Survey::new(case, subjects, helpers, view, cx))
 }
 
 /// Why the node has no part in the case, whatever the others do.

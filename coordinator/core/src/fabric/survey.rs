@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use gpufarm_model::{
-    Attempt, Component, NodeName, Observation, Outcome, Reason, Scope, ShardEnd, ShardId, Timestamp,
+    Attempt, Component, NodeName, Observation, Outcome, Reason, Scope, ShardEnd, ShardId,
 };
 
 use super::groups::Groups;
@@ -55,7 +55,7 @@ impl Survey {
         subjects: Vec<Cells>,
         helpers: Vec<Member>,
         view: &View<'_>,
-        now: Timestamp,
+        cx: &Context,
     ) -> Self {
         let subjects = subjects.into_iter().map(|cells| (Member::from(cells.clone()), Some(cells)));
         let enter = |(mut member, cells): (Member, Option<Cells>)| {
@@ -76,9 +76,9 @@ impl Survey {
             Scope::Pair => {
                 let ports = records.iter().map(|record| {
                     let peers = view.knowledge.census.peers(&record.snapshot, &record.labels);
-                    (record.snapshot.product.as_deref(), record.judge_parts(peers, now).ports)
+                    (record.snapshot.product.as_deref(), record.judge_parts(peers, cx.now).ports)
                 });
-                Box::new(Pairs::new(ports.collect(), gap))
+                Box::new(Pairs::new(ports.collect(), gap, *cx.wording()))
             }
             _ => {
                 let kinds = records.iter().zip(&participants).map(|(record, it)| {
@@ -86,7 +86,7 @@ impl Survey {
                         it.member.components.iter().filter_map(|it| record.device(it.device()?));
                     Vec::from_iter(devices.map(|device| &device.model))
                 });
-                Box::new(Groups::new(kinds, gap))
+                Box::new(Groups::new(kinds, gap, *cx.wording()))
             }
         };
         Self { case, method, roster: Roster(nodes), participants, jobs: HashMap::new(), rounds: 0 }

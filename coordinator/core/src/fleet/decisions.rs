@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpufarm_model::{
-    AdminAction, Decided, Decision, DeviceId, EventKind, HistoryKey, NodeName, Note, Refusal,
+    AdminAction, Decided, Decision, DeviceId, Happening, HistoryKey, NodeName, Note, Refusal,
     Unmatched, Waiver, WaiverTerms, hostlist,
 };
 
@@ -88,15 +88,10 @@ impl Fleet {
             let ids = record.all_devices().map(|it| &it.id);
             let devices: Vec<_> =
                 ids.filter(|&id| device.is_none_or(|it| it == id)).cloned().collect();
-            let because = if note.reason.is_empty() { "" } else { ": " };
+            let decided = Happening::Decided { action: act, reason: &note.reason };
             let own = device.is_none().then(|| HistoryKey::from(name));
             for key in devices.iter().map(HistoryKey::from).chain(own) {
-                cx.record_event(
-                    name,
-                    key,
-                    EventKind::Decided,
-                    format!("{act}{because}{}", note.reason),
-                );
+                cx.record_event(name, key, decided);
             }
             if matches!(act, AdminAction::Hold | AdminAction::Retire) {
                 cx.emit(Signal::Withdrawn(name.clone(), devices));

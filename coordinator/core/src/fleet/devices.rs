@@ -1,6 +1,6 @@
 //! What happens to a node's boards, as their histories record it: they come, change, alarm and go.
 
-use gpufarm_model::{Device, DeviceList, EventKind, Gauge, NodeName, TelemetrySnapshot};
+use gpufarm_model::{Device, DeviceList, Gauge, Happening, NodeName, Outage, TelemetrySnapshot};
 
 use super::{Fleet, NodeRecord};
 use crate::context::Context;
@@ -25,25 +25,28 @@ impl Fleet {
         record.take_inventory(list, cx.now);
         let (name, list) = (&record.name, &record.inventory);
         for gone in before.iter().filter(|device| list.device(&device.id).is_none()) {
-            let message = "no runtime lists it any longer".into();
-            let event = cx.record_event(name, &gone.id, EventKind::Vanished, message);
+            let event = cx.record_event(name, &gone.id, Happening::BoardVanished);
             event.reading = record.snapshot.of(gone).cloned();
         }
         for device in &list.devices {
-            let (kind, message) = match before.iter().find(|known| known.id == device.id) {
-                None => (EventKind::Arrived, describe(device)),
-                Some(known) if describe(known) == describe(device) => continue,
-                Some(_) => (EventKind::Changed, format!("now {}", describe(device))),
+            let known = before.iter().find(|known| known.id == device.id);
+            let happening = match known {
+                None => Happening::BoardArrived(device),
+                Some(known) if has_changed(known, device) => Happening::BoardChanged(device),
+                Some(_) => continue,
             };
-            if kind == EventKind::Arrived
+            if known.is_none()
                 && let Some(from) = self.homes.insert(device.id.clone(), name.clone())
                 && from != *name
             {
-                let message = format!("its board {} is now in {name}", device.id);
-                cx.record_event(&from, &from, EventKind::Vanished, message);
+                cx.record_event(
+                    &from,
+                    &from,
+                    Happening::BoardMoved { device: &device.id, to: name },
+                );
                 cx.emit(Signal::BoardMoved { device: device.id.clone(), from, to: name.clone() });
             }
-            cx.record_event(name, &device.id, kind, message);
+            cx.record_event(name, &device.id, happening);
             cx.batch.records.boards.push((device.clone(), name.clone()));
         }
         cx.emit(Signal::DevicesListed(name.clone()));
@@ -73,7 +76,7 @@ impl Fleet {
             let mut readings = [snapshot.of(device), before.of(device)].into_iter().flatten();
             let reading = readings.find(|reading| !reading.gauges.is_empty());
             for finding in new {
-                let event = cx.record_event(name, &device.id, EventKind::Alarmed, finding.message);
+                let event = cx.record_event(name, &device.id, Happening::Alarmed(&finding));
                 event.reading = reading.cloned();
             }
         }
@@ -85,35 +88,22 @@ impl Fleet {
         Reboot { node, cases, devices, snapshot }: Reboot,
         cx: &mut Context,
     ) {
-        let cases: Vec<_> = cases.iter().map(|case| case.as_str()).collect();
-        let cases = if cases.is_empty() { "a test".into() } else { cases.join(", ") };
-        let what = format!("it went down while running {cases}{}", last_readings(&snapshot));
+        let values = |gauge| snapshot.boards.iter().filter_map(move |board| board.get(gauge));
+        let outage = Outage {
+            cases: &Vec::from_iter(&cases),
+            celsius: values(Gauge::Temperature).reduce(f64::max),
+            watts: values(Gauge::Power).reduce(|sum, watts| sum + watts),
+        };
         let record = self.record_mut(&node);
         for device in devices.iter().filter_map(|id| record.device(id)) {
-            let message = format!("the node rebooted; {what}");
-            let event = cx.record_event(&node, &device.id, EventKind::Alarmed, message);
+            let event = cx.record_event(&node, &device.id, Happening::Rebooted(&outage));
             event.reading = snapshot.of(device).cloned();
         }
-        record.reboot = Some((cx.now, what));
+        record.reboot = Some((cx.now, (cx.wording().outage)(&outage)));
     }
 }
 
-/// What a history says of a board's place and versions.
-fn describe(device: &Device) -> String {
-    let slot = device.pci.map(|pci| format!("in slot {pci} ")).unwrap_or_default();
-    let vbios =
-        device.vbios.as_ref().map(|vbios| format!(" and VBIOS {vbios}")).unwrap_or_default();
-    format!("{slot}with driver {}{vbios}", device.driver)
-}
-
-fn last_readings(snapshot: &TelemetrySnapshot) -> String {
-    let values = |gauge| snapshot.boards.iter().filter_map(move |board| board.get(gauge));
-    let hottest =
-        values(Gauge::Temperature).reduce(f64::max).map(|celsius| format!("up to {celsius:.0} °C"));
-    let power = values(Gauge::Power)
-        .reduce(|sum, watts| sum + watts)
-        .map(|watts| format!("{watts:.0} W in all"));
-    let readings =
-        hottest.into_iter().chain(power).reduce(|first, second| format!("{first} and {second}"));
-    readings.map(|readings| format!(", with its GPUs last at {readings}")).unwrap_or_default()
+/// Whether the board has another place or other versions.
+fn has_changed(known: &Device, now: &Device) -> bool {
+    (known.pci, &known.driver, &known.vbios) != (now.pci, &now.driver, &now.vbios)
 }

@@ -1,8 +1,8 @@
 //! What happens to a node's host and ports, as the node's own history records it.
 
-use std::collections::BTreeSet;
-
-use gpufarm_model::{Attempt, EventKind, Finding, FindingCode, NodeName, Port, TelemetrySnapshot};
+use gpufarm_model::{
+    Attempt, FindingCode, Happening, NodeName, RawFinding, ServerVersions, TelemetrySnapshot,
+};
 
 use super::{Fleet, NodeRecord};
 use crate::context::Context;
@@ -33,14 +33,14 @@ pub(super) fn record_changes(
     cx: &mut Context,
 ) {
     let (name, now) = (&record.name, record.judge_parts(Peers::default(), cx.now));
-    let mut note = |kind, message| _ = cx.record_event(name, name, kind, message);
-    match [before, &record.snapshot].map(describe) {
-        [None, Some(new)] => note(EventKind::Arrived, new),
-        [Some(old), Some(new)] if old != new => note(EventKind::Changed, format!("now {new}")),
+    let mut note = |happening: Happening<'_>| _ = cx.record_event(name, name, happening);
+    match [before, &record.snapshot].map(versions) {
+        [None, Some(new)] => note(Happening::ServerArrived(&new)),
+        [Some(old), Some(new)] if old != new => note(Happening::ServerChanged(&new)),
         _ => {}
     }
     for finding in news(&found.host, &now.host) {
-        note(EventKind::Alarmed, finding.message.clone());
+        note(Happening::Alarmed(finding));
     }
     for port in &now.ports {
         let earlier = found.ports.iter().find(|it| it.port.name == port.port.name);
@@ -50,32 +50,29 @@ pub(super) fn record_changes(
             continue;
         }
         for finding in news(known, &port.findings) {
-            note(EventKind::Alarmed, finding.message.clone());
+            note(Happening::Alarmed(finding));
         }
         if port.port.is_active() && earlier.is_some_and(|it| !it.port.is_active()) {
-            let rate = port.port.rate.map(|rate| format!(" at {rate}")).unwrap_or_default();
-            note(EventKind::Changed, format!("port {} is up{rate}", port.port.name));
+            note(Happening::PortCameUp(&port.port));
         }
     }
 }
 
-fn news<'a>(known: &'a [Finding], now: &'a [Finding]) -> impl Iterator<Item = &'a Finding> {
+fn news<'a>(
+    known: &'a [RawFinding],
+    now: &'a [RawFinding],
+) -> impl Iterator<Item = &'a RawFinding> {
     now.iter().filter(|it| !it.is_notice() && known.iter().all(|known| known.code != it.code))
 }
 
-/// What a history says of a server and its versions.
-fn describe(snapshot: &TelemetrySnapshot) -> Option<String> {
+fn versions(snapshot: &TelemetrySnapshot) -> Option<ServerVersions<'_>> {
     let host = snapshot.host.as_ref()?;
-    let firmware = |port: &Port| port.firmware.clone();
-    let adapters = Vec::from_iter(BTreeSet::from_iter(snapshot.ports.iter().filter_map(firmware)));
-    let facts = [
-        ("", snapshot.product.clone()),
-        ("serial ", host.serial.clone()),
-        ("BIOS ", host.bios.clone()),
-        ("kernel ", host.kernel.clone()),
-        ("", host.os.clone()),
-        ("adapter firmware ", Some(adapters.join(" and ")).filter(|all| !all.is_empty())),
-    ];
-    let facts = facts.into_iter().filter_map(|(what, value)| Some(format!("{what}{}", value?)));
-    Some(Vec::from_iter(facts).join(", "))
+    Some(ServerVersions {
+        product: snapshot.product.as_deref(),
+        serial: host.serial.as_deref(),
+        bios: host.bios.as_deref(),
+        kernel: host.kernel.as_deref(),
+        os: host.os.as_deref(),
+        adapter_firmware: snapshot.ports.iter().filter_map(|it| it.firmware.as_deref()).collect(),
+    })
 }

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Advice, CHASSIS_SERIAL, Device, DeviceList, ExpectedNode, Finding, FindingCode, Host,
-    RuntimeState, names_model,
+    Advice, CHASSIS_SERIAL, Device, DeviceList, ExpectedNode, FindingCode, GpuCount, GpuProperty,
+    Host, NodeBasis, RawFinding, RuntimeState, names_model,
 };
 
 /// A spreadsheet drops the leading zeros of a serial that looks like a number.
@@ -15,11 +14,14 @@ fn is_same_serial(wanted: &str, actual: &str) -> bool {
 }
 
 /// Where the server's serial cannot be read, a notice says so already.
-pub(crate) fn chassis(expected: &ExpectedNode, host: Option<&Host>) -> Option<Finding> {
+pub(crate) fn chassis(expected: &ExpectedNode, host: Option<&Host>) -> Option<RawFinding> {
     let (wanted, actual) = expected.labels.get(CHASSIS_SERIAL).zip(host?.serial.as_ref())?;
-    let message = format!("the chassis has the serial {actual}, and should have {wanted}");
-    let finding = Finding::new(FindingCode::InventoryMismatch, message);
-    (!is_same_serial(wanted, actual)).then(|| finding.advising(Advice::FixNodeOrInventory))
+    let basis = || NodeBasis::ChassisDiffers { actual: actual.clone(), wanted: wanted.clone() };
+    (!is_same_serial(wanted, actual)).then(|| mismatch(basis()))
+}
+
+fn mismatch(basis: NodeBasis) -> RawFinding {
+    RawFinding::new(FindingCode::InventoryMismatch, basis).advising(Advice::FixNodeOrInventory)
 }
 
 /// `present` are the devices that are there and not retired.
@@ -27,14 +29,10 @@ pub(crate) fn findings(
     expected: &ExpectedNode,
     inventory: &DeviceList,
     present: &[&Device],
-) -> Vec<Finding> {
+) -> Vec<RawFinding> {
     let mut findings = Vec::new();
-    let mismatch = |message: String| {
-        Finding::new(FindingCode::InventoryMismatch, message).advising(Advice::FixNodeOrInventory)
-    };
     let boards = Device::boards(present);
-    let counts =
-        format!("the node has {}, and should have {}", counted(boards.len(), "GPU"), expected.gpus);
+    let count = GpuCount { present: boards.len(), expected: expected.gpus };
     let is_short = boards.len() < expected.gpus as usize;
     // A mask or a broken runtime explains a shortfall, and neither is the hardware's fault.
     let has_answer =
@@ -45,33 +43,38 @@ pub(crate) fn findings(
         && (!present.is_empty() || (has_answer && inventory.cpus_left_out <= Some(0)));
     if is_short && is_certain {
         findings.push(
-            Finding::new(FindingCode::DeviceMissing, counts).advising(Advice::FindMissingGpu),
+            RawFinding::new(FindingCode::DeviceMissing, NodeBasis::GpuCount(count))
+                .advising(Advice::FindMissingGpu),
         );
     } else if is_short {
-        findings.push(Finding::new(
+        findings.push(RawFinding::new(
             FindingCode::DeviceUnreachable,
-            format!("{counts}, but its set-up may hide some"),
+            NodeBasis::GpusMayBeHidden(count),
         ));
     } else if (1..boards.len()).contains(&(expected.gpus as usize)) {
-        findings.push(mismatch(counts));
+        findings.push(mismatch(NodeBasis::GpuCount(count)));
     }
 
     let is_same = |wanted: &str, actual: &str| wanted.eq_ignore_ascii_case(actual);
-    let mut check = |what,
+    let mut check = |property,
                      wanted: &Option<String>,
                      actual: fn(&Device) -> &str,
                      agree: &dyn Fn(&str, &str) -> bool| {
         let Some(wanted) = wanted else { return };
         let others: BTreeSet<_> =
             boards.iter().map(|board| actual(board)).filter(|own| !agree(wanted, own)).collect();
-        let shown = |own: &str| if own.is_empty() { "unknown".to_owned() } else { own.to_owned() };
         findings.extend(others.into_iter().map(|own| {
-            mismatch(format!("a GPU's {what} is {}, and should be {wanted}", shown(own)))
+            mismatch(NodeBasis::GpuDiffers { property, actual: own.into(), wanted: wanted.clone() })
         }));
     };
-    check("model", &expected.model, |device| &device.model, &names_model);
-    check("driver", &expected.driver, |device| &device.driver, &is_same);
-    check("VBIOS", &expected.vbios, |device| device.vbios.as_deref().unwrap_or_default(), &is_same);
+    check(GpuProperty::Model, &expected.model, |device| &device.model, &names_model);
+    check(GpuProperty::Driver, &expected.driver, |device| &device.driver, &is_same);
+    check(
+        GpuProperty::Vbios,
+        &expected.vbios,
+        |device| device.vbios.as_deref().unwrap_or_default(),
+        &is_same,
+    );
 
     let is_here = |serial: &&String| {
         boards
@@ -79,9 +82,9 @@ pub(crate) fn findings(
             .any(|board| board.serial.as_ref().is_some_and(|own| is_same_serial(serial, own)))
     };
     let absent: Vec<_> =
-        expected.serials.iter().filter(|serial| !is_here(serial)).map(String::as_str).collect();
+        expected.serials.iter().filter(|serial| !is_here(serial)).cloned().collect();
     if !absent.is_empty() && !boards.is_empty() {
-        findings.push(mismatch(format!("no GPU here has the serial {}", absent.join(" or "))));
+        findings.push(mismatch(NodeBasis::SerialsAbsent(absent)));
     }
     findings
 }
@@ -95,7 +98,8 @@ mod tests {
 
     fn said(expected: ExpectedNode, inventory: &DeviceList) -> String {
         let findings = findings(&expected, inventory, &Vec::from_iter(&inventory.devices));
-        findings.iter().map(|finding| format!("{}: {}", finding.code, finding.message)).collect()
+        let findings = findings.into_iter().map(|it| it.worded(&gpufarm_report::wording::ENGLISH));
+        findings.map(|finding| format!("{}: {}", finding.code, finding.message)).collect()
     }
 
     #[test]

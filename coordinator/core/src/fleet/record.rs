@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::{
-    Declared, Device, DeviceId, DeviceKind, DeviceList, ExpectedNode, Finding, Health, Labels,
-    NodeFilter, NodeName, Note, PciAddress, Reason, RuntimeState, TelemetrySnapshot, Timestamp,
+    Declared, Device, DeviceId, DeviceKind, DeviceList, ExpectedNode, Health, Labels, NodeFilter,
+    NodeName, Note, PciAddress, RawFinding, Reason, RuntimeState, TelemetrySnapshot, Timestamp,
     Waiver,
 };
 use serde::{Deserialize, Serialize};
@@ -212,7 +212,7 @@ impl NodeRecord {
     }
 
     /// How the node differs from the operator's inventory.
-    pub(crate) fn inventory_check(&self) -> Vec<Finding> {
+    pub(crate) fn inventory_check(&self) -> Vec<RawFinding> {
         let expected = self.expected.as_ref().filter(|_| self.has_connected());
         let Some(expected) = expected else { return Vec::new() };
         let present = Vec::from_iter(self.present());

@@ -4,10 +4,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Aspect, Counter, Counters, Finding, FindingCode, Host, PciAddress, Slot, TelemetrySnapshot,
-    Timestamp, format_duration, rises,
+    Aspect, Counter, Counters, ErrorCount, FindingCode, Host, HostBasis, PciAddress, PortBasis,
+    RawFinding, Slot, TelemetrySnapshot, Timestamp, rises,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,32 +62,22 @@ impl Spell {
         (self.counter == Counter::Uncorrected || now.since(at) < STANDS).then_some(rise)
     }
 
-    fn finding(&self, now: Timestamp) -> Option<Finding> {
+    fn finding(&self, now: Timestamp) -> Option<RawFinding> {
         use FindingCode::*;
         let (rise, counter) = (self.standing(now)?, self.counter);
-        let window = format_duration(limit(counter)?.1);
-        let errors = || counted(rise, &format!("{counter} error"));
-        Some(match (&self.source, counter) {
-            (Source::Port(_), _) if counter.is_link_loss() => {
-                let times = counted(rise, "time");
-                finding(PortFlapping, format!("it lost its link {times} within {window}"))
+        let (window, is_corrected) = (limit(counter)?.1, counter != Counter::Uncorrected);
+        let errors = ErrorCount { counter, count: rise, window: is_corrected.then_some(window) };
+        let unless_corrected = |code| if is_corrected { HostErrors } else { code };
+        Some(match self.source.clone() {
+            Source::Port(_) if counter.is_link_loss() => {
+                finding(PortFlapping, PortBasis::Flapping { times: rise, window })
             }
-            (Source::Port(_), _) => {
-                finding(PortErrors, format!("{counter} rose by {rise} within {window}"))
+            Source::Port(_) => finding(PortErrors, PortBasis::Rose { counter, rise, window }),
+            Source::Pcie(pci) => {
+                finding(unless_corrected(PcieError), HostBasis::PcieErrors { pci, errors })
             }
-            (Source::Pcie(pci), Counter::Uncorrected) => {
-                finding(PcieError, format!("PCIe device {pci} counted {}", errors()))
-            }
-            (Source::Memory(part), Counter::Uncorrected) => {
-                finding(HostMemoryError, format!("host memory at {part} counted {}", errors()))
-            }
-            (Source::Pcie(pci), _) => finding(
-                HostErrors,
-                format!("PCIe device {pci} counted {} within {window}", errors()),
-            ),
-            (Source::Memory(part), _) => {
-                let message = format!("host memory at {part} counted {} within {window}", errors());
-                finding(HostErrors, message)
+            Source::Memory(part) => {
+                finding(unless_corrected(HostMemoryError), HostBasis::MemoryErrors { part, errors })
             }
         })
     }
@@ -170,13 +159,16 @@ impl ErrorLog {
         }
     }
 
-    pub(super) fn of_port(&self, slot: &Slot, now: Timestamp) -> impl Iterator<Item = Finding> {
+    pub(super) fn of_port(&self, slot: &Slot, now: Timestamp) -> impl Iterator<Item = RawFinding> {
         let is_own = move |it: &&Spell| matches!(&it.source, Source::Port(own) if own == slot);
         self.0.iter().filter(is_own).filter_map(move |spell| spell.finding(now))
     }
 
     /// The findings of memory and of PCIe devices, each of those with its address.
-    pub fn of_host(&self, now: Timestamp) -> impl Iterator<Item = (Option<PciAddress>, Finding)> {
+    pub fn of_host(
+        &self,
+        now: Timestamp,
+    ) -> impl Iterator<Item = (Option<PciAddress>, RawFinding)> {
         self.0.iter().filter_map(move |spell| match spell.source {
             Source::Port(_) => None,
             Source::Pcie(pci) => Some((Some(pci), spell.finding(now)?)),
@@ -237,15 +229,13 @@ fn risen(before: &TelemetrySnapshot, after: &TelemetrySnapshot) -> Vec<(Source, 
 }
 
 /// What a port's totals are worth saying.
-pub(super) fn notices(counters: &Counters) -> impl Iterator<Item = Finding> {
+pub(super) fn notices(counters: &Counters) -> impl Iterator<Item = RawFinding> {
     counters.iter().filter_map(|(&counter, &total)| {
         let (most, _) = limit(counter)?;
         if counter.ceiling() == Some(total) {
-            let message =
-                format!("{counter} has stopped at {total}, so more go unseen until it is reset");
-            return Some(finding(FindingCode::NotChecked, message));
+            return Some(finding(FindingCode::NotChecked, PortBasis::Saturated { counter, total }));
         }
         (total >= most)
-            .then(|| finding(FindingCode::PastErrors, format!("{counter} stands at {total}")))
+            .then(|| finding(FindingCode::PastErrors, PortBasis::Total { counter, total }))
     })
 }

@@ -1,68 +1,23 @@
-//! The facts by which nodes and their parts are compared.
+//! The facts that each kind of part has, and which of two values is behind.
 
 use std::cmp::Ordering;
-use std::fmt;
 
-use gpufarm_model::text::counted;
-use gpufarm_model::{Aspect, Drive, FindingCode, Host, Lanes, LinkRate, Port, Slot};
-use serde::{Deserialize, Serialize};
+use gpufarm_model::{Aspect, Drive, Fact, FactValue, FindingCode, Host, Port};
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Fact {
-    /// Those that are up.
-    Ports,
-    /// By slot, since a product's storage ports may be slower than the rest.
-    IsUp(Slot),
-    Rate(Slot),
-    AdapterLanes(Slot),
-    /// By the part's model.
-    Firmware(String),
-    DriveLanes(String),
-    Cores,
-    NumaNodes,
-    Memory,
-    Dimms,
-    DimmSpeed,
-    Drives,
-    Bios,
-    CpuModel,
-    ThreadsPerCore,
-    Kernel,
-    Os,
-    Iommu,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Value {
-    Count(u32),
-    Gibibytes(u64),
-    Rate(LinkRate),
-    Lanes(Lanes),
-    Version(String),
-    /// No one is better than another.
-    Setting(String),
-}
-
-impl Value {
-    pub fn memory(bytes: u64) -> Self {
-        Self::Gibibytes(bytes >> 30)
-    }
-
-    /// Whether it is fewer, slower or older.
-    pub fn is_behind(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Count(own), Self::Count(other)) => own < other,
-            // Firmware and the kernel keep some back. One DIMM of 48 is still more than that.
-            (Self::Gibibytes(own), Self::Gibibytes(other)) => {
-                other.saturating_sub(*own) > (other / 50).max(6)
-            }
-            (Self::Rate(own), Self::Rate(other)) => own < other,
-            (Self::Lanes(own), Self::Lanes(other)) => own.throughput() < other.throughput(),
-            (Self::Version(own), Self::Version(other)) => own != other && is_older(own, other),
-            _ => false,
+/// Whether `own` is fewer, slower or older.
+pub(super) fn is_behind(own: &FactValue, other: &FactValue) -> bool {
+    match (own, other) {
+        (FactValue::Count(own), FactValue::Count(other)) => own < other,
+        // Firmware and the kernel keep some back. One DIMM of 48 is still more than that.
+        (FactValue::Gibibytes(own), FactValue::Gibibytes(other)) => {
+            other.saturating_sub(*own) > (other / 50).max(6)
         }
+        (FactValue::Rate(own), FactValue::Rate(other)) => own < other,
+        (FactValue::Lanes(own), FactValue::Lanes(other)) => own.throughput() < other.throughput(),
+        (FactValue::Version(own), FactValue::Version(other)) => {
+            own != other && is_older(own, other)
+        }
+        _ => false,
     }
 }
 
@@ -76,102 +31,63 @@ fn is_older(own: &str, other: &str) -> bool {
         && runs(own).cmp(runs(other)) == Ordering::Less
 }
 
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Count(count) => write!(f, "{count}"),
-            Self::Gibibytes(size) => write!(f, "{size} GiB"),
-            Self::Rate(rate) => write!(f, "{rate}"),
-            Self::Lanes(lanes) => write!(f, "{lanes}"),
-            Self::Version(text) | Self::Setting(text) => f.write_str(text),
+/// The finding for a node that is behind in this.
+pub(super) fn code(fact: &Fact) -> FindingCode {
+    match fact {
+        Fact::Rate(_) | Fact::AdapterLanes(_) | Fact::DriveLanes(_) | Fact::DimmSpeed => {
+            FindingCode::SlowPart
         }
-    }
-}
-
-impl Fact {
-    /// What something has, when it has `value` of this.
-    pub fn phrase(&self, value: &Value) -> String {
-        let count = |noun| match value {
-            Value::Count(count) => counted(*count, noun),
-            other => other.to_string(),
-        };
-        match self {
-            Self::Ports | Self::IsUp(_) => count("port"),
-            Self::Cores => count("core"),
-            Self::NumaNodes => count("NUMA node"),
-            Self::Dimms => count("DIMM"),
-            Self::Drives => count("NVMe drive"),
-            Self::Rate(_) => format!("a rate of {value}"),
-            Self::AdapterLanes(_) | Self::DriveLanes(_) => format!("PCIe {value}"),
-            Self::Firmware(_) => format!("firmware {value}"),
-            Self::Memory => format!("{value} of memory"),
-            Self::DimmSpeed => format!("memory at {value} MT/s"),
-            Self::Bios => format!("BIOS {value}"),
-            Self::CpuModel | Self::Os => value.to_string(),
-            Self::ThreadsPerCore => format!("a thread count per core of {value}"),
-            Self::Kernel => format!("kernel {value}"),
-            Self::Iommu => format!("the IOMMU mode {value}"),
-        }
-    }
-
-    /// The finding for a node that is behind in this.
-    pub fn code(&self) -> FindingCode {
-        match self {
-            Self::Rate(_) | Self::AdapterLanes(_) | Self::DriveLanes(_) | Self::DimmSpeed => {
-                FindingCode::SlowPart
-            }
-            Self::Firmware(_) | Self::Bios => FindingCode::OldFirmware,
-            _ => FindingCode::FewerParts,
-        }
+        Fact::Firmware(_) | Fact::Bios => FindingCode::OldFirmware,
+        _ => FindingCode::FewerParts,
     }
 }
 
 fn present<const N: usize>(
-    facts: [(Fact, Option<Value>); N],
-) -> impl Iterator<Item = (Fact, Value)> {
+    facts: [(Fact, Option<FactValue>); N],
+) -> impl Iterator<Item = (Fact, FactValue)> {
     facts.into_iter().filter_map(|(fact, value)| Some((fact, value?)))
 }
 
 /// The facts that count a host's parts.
-pub(super) fn of_parts(host: &Host) -> impl Iterator<Item = (Fact, Value)> {
-    let count = |aspect, count: usize| host.shows(aspect).then_some(Value::Count(count as u32));
+pub(super) fn of_parts(host: &Host) -> impl Iterator<Item = (Fact, FactValue)> {
+    let count = |aspect, count: usize| host.shows(aspect).then_some(FactValue::Count(count as u32));
     present([
-        (Fact::Cores, host.cores.map(Value::Count)),
-        (Fact::Memory, host.memory_bytes.map(Value::memory)),
+        (Fact::Cores, host.cores.map(FactValue::Count)),
+        (Fact::Memory, host.memory_bytes.map(FactValue::memory)),
         (Fact::Dimms, count(Aspect::Dimms, host.dimms.len())),
         (Fact::Drives, count(Aspect::Drives, host.drives.len())),
     ])
 }
 
-pub(super) fn of_host(host: &Host) -> impl Iterator<Item = (Fact, Value)> {
+pub(super) fn of_host(host: &Host) -> impl Iterator<Item = (Fact, FactValue)> {
     let numa_nodes = Some(host.numa_nodes.len() as u32).filter(|&count| count > 0);
     of_parts(host).chain(present([
-        (Fact::NumaNodes, numa_nodes.map(Value::Count)),
-        (Fact::DimmSpeed, host.dimms.iter().filter_map(|it| it.speed).min().map(Value::Count)),
-        (Fact::Bios, host.bios.clone().map(Value::Version)),
-        (Fact::CpuModel, host.cpu_model.clone().map(Value::Setting)),
-        (Fact::ThreadsPerCore, host.threads_per_core.map(|it| Value::Setting(it.to_string()))),
-        (Fact::Kernel, host.kernel.clone().map(Value::Setting)),
-        (Fact::Os, host.os.clone().map(Value::Setting)),
-        (Fact::Iommu, host.iommu.map(|mode| Value::Setting(mode.to_string()))),
+        (Fact::NumaNodes, numa_nodes.map(FactValue::Count)),
+        (Fact::DimmSpeed, host.dimms.iter().filter_map(|it| it.speed).min().map(FactValue::Count)),
+        (Fact::Bios, host.bios.clone().map(FactValue::Version)),
+        (Fact::CpuModel, host.cpu_model.clone().map(FactValue::Setting)),
+        (Fact::ThreadsPerCore, host.threads_per_core.map(|it| FactValue::Setting(it.to_string()))),
+        (Fact::Kernel, host.kernel.clone().map(FactValue::Setting)),
+        (Fact::Os, host.os.clone().map(FactValue::Setting)),
+        (Fact::Iommu, host.iommu.map(|mode| FactValue::Setting(mode.to_string()))),
     ]))
 }
 
 /// Of a port that is up.
-pub(super) fn of_port(port: &Port) -> impl Iterator<Item = (Fact, Value)> + use<> {
+pub(super) fn of_port(port: &Port) -> impl Iterator<Item = (Fact, FactValue)> + use<> {
     let model = port.model.clone().unwrap_or_default();
     present([
-        (Fact::Rate(port.slot()), port.rate.map(Value::Rate)),
-        (Fact::AdapterLanes(port.slot()), port.pcie.map(|link| Value::Lanes(link.now))),
-        (Fact::Firmware(model), port.firmware.clone().map(Value::Version)),
+        (Fact::Rate(port.slot()), port.rate.map(FactValue::Rate)),
+        (Fact::AdapterLanes(port.slot()), port.pcie.map(|link| FactValue::Lanes(link.now))),
+        (Fact::Firmware(model), port.firmware.clone().map(FactValue::Version)),
     ])
 }
 
-pub(super) fn of_drive(drive: &Drive) -> impl Iterator<Item = (Fact, Value)> + use<> {
+pub(super) fn of_drive(drive: &Drive) -> impl Iterator<Item = (Fact, FactValue)> + use<> {
     let model = drive.model.clone().unwrap_or_default();
     present([
-        (Fact::DriveLanes(model.clone()), drive.pcie.map(|link| Value::Lanes(link.now))),
-        (Fact::Firmware(model), drive.firmware.clone().map(Value::Version)),
+        (Fact::DriveLanes(model.clone()), drive.pcie.map(|link| FactValue::Lanes(link.now))),
+        (Fact::Firmware(model), drive.firmware.clone().map(FactValue::Version)),
     ])
 }
 
@@ -188,7 +104,8 @@ mod tests {
 
     #[test]
     fn one_dimm_of_48_is_missed_and_a_crash_kernel_is_not() {
-        let is_short = |own, other| Value::Gibibytes(own).is_behind(&Value::Gibibytes(other));
+        let is_short =
+            |own, other| is_behind(&FactValue::Gibibytes(own), &FactValue::Gibibytes(other));
         assert!(is_short(2961, 3024) && is_short(47, 62));
         assert!(!is_short(2011, 2015) && !is_short(60, 62));
     }

@@ -1,12 +1,13 @@
 //! The parts that a node has had since it was last cleared.
 
 use gpufarm_model::{
-    Aspect, Host, LinkRate, LinkState, Port, PortName, Slot, TelemetrySnapshot, Timestamp,
+    Aspect, Fact, FactValue, Host, LinkRate, LinkState, Port, PortName, Slot, TelemetrySnapshot,
+    Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
 use super::errors::ErrorLog;
-use super::fact::{self, Fact, Value};
+use super::fact;
 
 /// A port that has been up.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,7 +35,7 @@ pub(crate) struct PartHistory {
     server: (Option<String>, Option<String>),
     pub(super) ports: Vec<KnownPort>,
     /// The most that it has had of each kind of part.
-    pub(super) most: Vec<(Fact, Value)>,
+    pub(super) most: Vec<(Fact, FactValue)>,
     /// The places of its DIMMs and drives, when it last had them all.
     pub(super) places: Vec<(Fact, Box<str>)>,
     pub errors: ErrorLog,

@@ -9,12 +9,12 @@ mod host;
 mod ports;
 
 use gpufarm_model::{
-    Advice, Finding, FindingCode, PciAddress, Port, PortName, TelemetrySnapshot, Timestamp,
+    Advice, Basis, FindingCode, PciAddress, Port, PortName, RawFinding, Subject, TelemetrySnapshot,
+    Timestamp,
 };
 
 pub(crate) use self::census::{Census, Peers, ballot};
 pub(crate) use self::history::PartHistory;
-use crate::telemetry::at;
 
 /// All that a node's ports and host are judged by.
 #[derive(Clone, Copy)]
@@ -31,14 +31,14 @@ pub(crate) struct Parts<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct PartFindings {
     pub ports: Vec<PortFindings>,
-    pub host: Vec<Finding>,
+    pub host: Vec<RawFinding>,
 }
 
 #[derive(Debug)]
 pub(crate) struct PortFindings {
     pub port: Port,
     pub is_used: bool,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<RawFinding>,
 }
 
 impl Parts<'_> {
@@ -57,7 +57,7 @@ impl Parts<'_> {
 
 impl PartFindings {
     /// Lays a finding on the ports in use at `pci` or, if there are none, on the host.
-    pub fn lay(&mut self, pci: Option<PciAddress>, finding: Finding) {
+    pub fn lay(&mut self, pci: Option<PciAddress>, finding: RawFinding) {
         let is_at = |it: &&mut PortFindings| it.is_used && pci.is_some() && it.port.pci == pci;
         let mut ports = self.ports.iter_mut().filter(is_at).peekable();
         if ports.peek().is_none() {
@@ -67,40 +67,34 @@ impl PartFindings {
     }
 
     /// Lays a finding on the port of this name or, if that is gone, on the host.
-    pub fn lay_on(&mut self, name: &PortName, finding: Finding) {
+    pub fn lay_on(&mut self, name: &PortName, finding: RawFinding) {
         match self.ports.iter_mut().find(|it| it.port.name == *name) {
             Some(port) => port.add(finding),
-            None => self.host.push(at(format_args!("port {name}"), finding)),
+            None => self.host.push(finding.about(name)),
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
+    pub fn iter(&self) -> impl Iterator<Item = &RawFinding> {
         self.host.iter().chain(self.ports.iter().flat_map(|port| &port.findings))
     }
 
     /// The notices, with those that several ports share said once.
-    pub fn notices(&self) -> Vec<Finding> {
-        let mut shared = Vec::<(Vec<&str>, Finding)>::new();
+    pub fn notices(&self) -> Vec<RawFinding> {
+        let mut shared = Vec::<(Vec<PortName>, &RawFinding)>::new();
         for PortFindings { port, findings, .. } in &self.ports {
             for notice in findings.iter().filter(|finding| finding.is_notice()) {
-                let (_, message) = notice.message.split_once(": ").unwrap_or_default();
-                match shared.iter_mut().find(|(_, known)| known.message == message) {
-                    Some((names, _)) => names.push(port.name.as_str()),
-                    None => {
-                        let notice = Finding { message: message.into(), ..notice.clone() };
-                        shared.push((vec![port.name.as_str()], notice));
-                    }
+                match shared.iter_mut().find(|(_, known)| known.basis == notice.basis) {
+                    Some((names, _)) => names.push(port.name.clone()),
+                    None => shared.push((vec![port.name.clone()], notice)),
                 }
             }
         }
-        let of_ports = shared.into_iter().map(|(names, notice)| {
-            let noun = if names.len() == 1 { "port" } else { "ports" };
-            at(format!("{noun} {}", names.join(", ")), notice)
-        });
+        let of_ports =
+            shared.into_iter().map(|(names, notice)| notice.clone().about(Subject::Ports(names)));
         self.host.iter().filter(|finding| finding.is_notice()).cloned().chain(of_ports).collect()
     }
 
-    pub fn map(mut self, change: impl Fn(Finding) -> Finding) -> Self {
+    pub fn map(mut self, change: impl Fn(RawFinding) -> RawFinding) -> Self {
         let of_ports = self.ports.iter_mut().map(|port| &mut port.findings);
         for findings in of_ports.chain([&mut self.host]) {
             *findings = findings.drain(..).map(&change).collect();
@@ -110,11 +104,11 @@ impl PartFindings {
 }
 
 impl PortFindings {
-    fn add(&mut self, finding: Finding) {
-        self.findings.push(at(format_args!("port {}", self.port.name), finding));
+    fn add(&mut self, finding: RawFinding) {
+        self.findings.push(finding.about(&self.port.name));
     }
 }
 
-fn finding(code: FindingCode, message: impl Into<String>) -> Finding {
-    Finding::new(code, message).advising(Advice::OfSignal)
+fn finding(code: FindingCode, basis: impl Into<Basis>) -> RawFinding {
+    RawFinding::new(code, basis).advising(Advice::OfSignal)
 }

@@ -1,10 +1,12 @@
 //! Which ports are down, slow, flapping or collecting errors, and which are merely unused.
 
-use gpufarm_model::text::counted;
-use gpufarm_model::{Advice, Aspect, Counter, Finding, FindingCode, LinkState, Port, Slot, Unread};
+use gpufarm_model::{
+    Advice, Aspect, Counter, Fact, FactValue, FindingCode, Likes, LinkState, Port, PortBasis,
+    RawFinding, Slot, WhyWanted,
+};
 
 use super::census::compare_parts;
-use super::fact::{self, Fact, Value};
+use super::fact;
 use super::{PartFindings, Parts, PortFindings, errors, finding};
 
 pub(super) fn judge(parts: &Parts<'_>) -> PartFindings {
@@ -12,9 +14,8 @@ pub(super) fn judge(parts: &Parts<'_>) -> PartFindings {
     let is_shown = snapshot.host.as_ref().is_some_and(|host| host.shows(Aspect::Ports));
     if snapshot.ports.is_empty() && !is_shown {
         let expected = parts.ports_expected.unwrap_or(history.ports.len() as u32);
-        let message =
-            || format!("it should have {}, and none can be seen", counted(expected, "port"));
-        let unseen = (expected > 0).then(|| finding(FindingCode::PortsUnseen, message()));
+        let unseen = (expected > 0)
+            .then(|| finding(FindingCode::PortsUnseen, PortBasis::NoneSeen { expected }));
         return PartFindings { ports: Vec::new(), host: unseen.into_iter().collect() };
     }
     let (up, mut down): (Vec<_>, Vec<_>) =
@@ -26,7 +27,7 @@ pub(super) fn judge(parts: &Parts<'_>) -> PartFindings {
     }));
 
     let mut found = judge_down(parts, &up, down);
-    let comparisons = compare_parts(parts.peers, "ports", &up, fact::of_port, are_alike);
+    let comparisons = compare_parts(parts.peers, Likes::PortsOfNode, &up, fact::of_port, are_alike);
     for (port, comparisons) in up.into_iter().zip(comparisons) {
         let mut findings = comparisons;
         for slowness in slowness(parts, &port) {
@@ -35,7 +36,9 @@ pub(super) fn judge(parts: &Parts<'_>) -> PartFindings {
             }
         }
         findings.extend(errors::notices(&port.counters));
-        findings.extend(port.unread.map(uncounted));
+        findings.extend(
+            port.unread.map(|why| finding(FindingCode::NotChecked, PortBasis::Uncounted(why))),
+        );
         let port = found.ports.push_mut(PortFindings { port, is_used: true, findings: Vec::new() });
         findings.into_iter().for_each(|finding| port.add(finding));
     }
@@ -56,12 +59,11 @@ fn are_alike(a: &Port, b: &Port) -> bool {
 }
 
 /// What says that the node has too few ports up, if anything does.
-fn shortage(parts: &Parts<'_>, up: u32) -> Option<Finding> {
+fn shortage(parts: &Parts<'_>, up: u32) -> Option<RawFinding> {
     let Some(expected) = parts.ports_expected else {
-        return parts.peers.compare(&Fact::Ports, &Value::Count(up));
+        return parts.peers.compare(&Fact::Ports, &FactValue::Count(up));
     };
-    let message = || format!("the node has {} up, and should have {expected}", counted(up, "port"));
-    (up < expected).then(|| finding(FindingCode::PartMissing, message()))
+    (up < expected).then(|| finding(FindingCode::PartMissing, PortBasis::Count { up, expected }))
 }
 
 /// A declared count that is the size of one set of like ports means that set. A port for storage or
@@ -84,68 +86,58 @@ fn judge_down(parts: &Parts<'_>, up: &[Port], down: Vec<Port>) -> PartFindings {
     // If the inventory takes every one of them, none can be a spare.
     if parts.ports_expected.is_some_and(|expected| expected >= count + explained + unexplained) {
         for verdict in verdicts.iter_mut().filter(|verdict| verdict.is_none()) {
-            *verdict = shortage.as_ref().map(|it| (FindingCode::PortDown, it.message.clone()));
+            *verdict = shortage.as_ref().map(|it| (FindingCode::PortDown, because_of(it)));
         }
     }
 
+    let is_shortage_told =
+        verdicts.iter().flatten().any(|(_, why)| matches!(why, WhyWanted::Shortage(_)));
     let mut found = PartFindings::default();
     for (port, verdict) in down.into_iter().zip(verdicts) {
         let mut port = PortFindings { port, is_used: verdict.is_some(), findings: Vec::new() };
-        if let Some((code, why)) = verdict {
-            port.add(finding(code, format!("{}; {why}", state(&port.port))));
+        if let Some((code, wanted)) = verdict {
+            let Port { state, pci, .. } = port.port;
+            port.add(finding(code, PortBasis::Down { state, pci, wanted }));
         }
         // One that is gone and no longer wanted is no part of the node.
         if port.is_used || port.port.state != LinkState::Absent {
             found.ports.push(port);
         }
     }
-    let is_told = |it: &Finding| found.iter().any(|told| told.message.ends_with(&it.message));
-    let shortage = shortage.filter(|it| !is_told(it));
-    found.host.extend(shortage);
+    found.host.extend(shortage.filter(|_| !is_shortage_told));
     match parts.ports_expected {
         Some(expected) if count > expected => {
-            let message =
-                format!("the node has {} up, and should have {expected}", counted(count, "port"));
-            let excess = Finding::new(FindingCode::InventoryMismatch, message);
+            let basis = PortBasis::Count { up: count, expected };
+            let excess = RawFinding::new(FindingCode::InventoryMismatch, basis);
             found.host.push(excess.advising(Advice::FixNodeOrInventory));
         }
         None if count == 0 && !found.ports.is_empty() && found.iter().next().is_none() => {
-            let message = "no network port is up, and nothing says that one should be";
-            found.host.push(finding(FindingCode::NotChecked, message));
+            found.host.push(finding(FindingCode::NotChecked, PortBasis::NoneUp));
         }
         _ => {}
     }
     found
 }
 
-fn state(port: &Port) -> String {
-    match (port.state, port.pci) {
-        (LinkState::Absent, Some(pci)) => format!("its adapter at {pci} is gone"),
-        (LinkState::Absent, None) => "the node has no such port".into(),
-        (LinkState::Silent, _) => "its adapter does not answer".into(),
-        (LinkState::Initializing, _) => "it waits for a subnet manager".into(),
-        (state, _) => format!("it is {state}"),
-    }
+fn because_of(shortage: &RawFinding) -> WhyWanted {
+    WhyWanted::Shortage(Box::new(shortage.basis.clone()))
 }
 
 /// Why a port that is not up should be, if it should.
 fn why_wanted(
     parts: &Parts<'_>,
     port: &Port,
-    shortage: Option<&Finding>,
-) -> Option<(FindingCode, String)> {
+    shortage: Option<&RawFinding>,
+) -> Option<(FindingCode, WhyWanted)> {
     use FindingCode::{FewerParts, PortDown, PortsUnseen};
     let was_up = parts.history.ports.iter().any(|known| known.is(port));
     if port.is_named {
         let is_misspelt = port.state == LinkState::Absent && !was_up;
-        return Some((
-            if is_misspelt { PortsUnseen } else { PortDown },
-            "the agent is set to use it".into(),
-        ));
+        return Some((if is_misspelt { PortsUnseen } else { PortDown }, WhyWanted::Named));
     }
     let is_declared = parts.ports_expected.is_some();
     let is_up_on_peers =
-        || parts.peers.compare(&Fact::IsUp(port.slot()), &Value::Count(0)).is_some();
+        || parts.peers.compare(&Fact::IsUp(port.slot()), &FactValue::Count(0)).is_some();
     let is_mixed = || {
         let mut up = parts.snapshot.ports.iter().filter(|it| it.is_active());
         up.next().is_some_and(|first| up.any(|other| !are_alike(first, other)))
@@ -154,20 +146,20 @@ fn why_wanted(
         // A count says little where it adds up ports of several kinds.
         None if is_declared && !(was_up && is_mixed()) => None,
         Some(shortage) if was_up || (is_declared && (is_up_on_peers() || has_had_link(port))) => {
-            Some((PortDown, shortage.message.clone()))
+            Some((PortDown, because_of(shortage)))
         }
-        None if was_up => Some((PortDown, "it was up before".into())),
-        Some(shortage) if is_up_on_peers() => Some((FewerParts, shortage.message.clone())),
+        None if was_up => Some((PortDown, WhyWanted::WasUp)),
+        Some(shortage) if is_up_on_peers() => Some((FewerParts, because_of(shortage))),
         _ if is_declared => None,
-        _ if port.state == LinkState::Silent => Some((FewerParts, "it may be in use".into())),
+        _ if port.state == LinkState::Silent => Some((FewerParts, WhyWanted::MayBeInUse)),
         _ if parts.peers.know(&Fact::Ports) => None,
-        _ if has_had_link(port) => Some((FewerParts, "it has had a cable since the boot".into())),
+        _ if has_had_link(port) => Some((FewerParts, WhyWanted::HadCable)),
         _ => {
             // Fabrics are built of 4, 8 or 16 ports a node. A ninth like port is a spare.
             let likes = || parts.snapshot.ports.iter().filter(|other| are_alike(port, other));
             let (all, up) = (likes().count(), likes().filter(|it| it.is_active()).count());
             let is_gap = all >= 4 && all.is_power_of_two() && up * 4 >= all * 3;
-            is_gap.then(|| (FewerParts, format!("{up} of {all} like ports of the node are up")))
+            is_gap.then_some((FewerParts, WhyWanted::LikesAreUp { up, all }))
         }
     }
 }
@@ -179,12 +171,12 @@ fn has_had_link(port: &Port) -> bool {
 }
 
 /// What is slow about a port by its own measure, whatever others have.
-fn slowness(parts: &Parts<'_>, port: &Port) -> impl Iterator<Item = Finding> {
+fn slowness(parts: &Parts<'_>, port: &Port) -> impl Iterator<Item = RawFinding> {
     let known = parts.history.ports.iter().find(|known| known.is(port));
     let rates = port.rate.zip(known.and_then(|known| known.best_rate));
-    let slowed = rates.filter(|(now, best)| now < best).map(|(now, best)| {
-        finding(FindingCode::SlowPart, format!("it runs at {now}, and has run at {best}"))
-    });
+    let slowed = rates
+        .filter(|(now, best)| now < best)
+        .map(|(now, best)| finding(FindingCode::SlowPart, PortBasis::Slowed { now, best }));
     let narrowed = port.pcie.and_then(|link| {
         let best = link.best.filter(|best| link.now.throughput() < best.throughput())?;
         // A first-generation lane carries 2 Gb/s.
@@ -192,16 +184,8 @@ fn slowness(parts: &Parts<'_>, port: &Port) -> impl Iterator<Item = Finding> {
             port.rate.is_none_or(|it| link.now.throughput() as f64 * 2.0 >= it.gigabits());
         // A product's slot may be wired with fewer lanes than its bridge has.
         let is_by_design = is_enough && parts.peers.know(&Fact::AdapterLanes(port.slot()));
-        let message = format!("its PCIe link is {}, and is capable of {best}", link.now);
-        (!is_by_design).then(|| finding(FindingCode::SlowPart, message))
+        let basis = PortBasis::NarrowPcie { now: link.now, best };
+        (!is_by_design).then(|| finding(FindingCode::SlowPart, basis))
     });
     slowed.into_iter().chain(narrowed)
-}
-
-fn uncounted(why: Unread) -> Finding {
-    let why = match why {
-        Unread::HostOnly => "its adapter refuses to tell them",
-        _ => "its driver offers none",
-    };
-    finding(FindingCode::NotChecked, format!("its error counters are not checked: {why}"))
 }

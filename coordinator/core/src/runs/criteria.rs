@@ -1,8 +1,11 @@
 //! What a run holds its attempts to, besides right answers.
 
-use gpufarm_model::{Alarm, Attempt, Cause, Device, Floor, Health, Limits, Outcome, Severities};
+use gpufarm_model::{
+    Alarm, Attempt, Breach, Cause, Device, Floor, Health, Limits, Outcome, Remark,
+};
 use serde::{Deserialize, Serialize};
 
+use crate::Policy;
 use crate::telemetry::{self, Expected};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -18,21 +21,28 @@ impl Criteria {
         attempt: &mut Attempt,
         device: Option<&Device>,
         expected: &Expected,
-        site: &Severities,
+        Policy { severities, wording, .. }: &Policy,
     ) -> Vec<Alarm> {
-        if let Some(message) = device.and_then(|device| self.breach(attempt, device)) {
+        if let Some(breach) = device.and_then(|device| self.breach(attempt, device)) {
             let seen = &mut attempt.observation;
-            (seen.outcome, seen.cause, seen.message) =
-                (Outcome::Fail, Some(Cause::OutOfLimit), message);
+            (seen.outcome, seen.cause, seen.message) = (
+                Outcome::Fail,
+                Some(Cause::OutOfLimit),
+                (wording.remark)(Remark::OutOfLimit(&breach)),
+            );
         }
-        let mut alarms = telemetry::alarms_in(attempt, &self.limits, expected);
-        alarms.retain(|alarm| site.state(alarm.code, None) != Health::Healthy);
+        let alarms = Vec::from_iter(
+            (telemetry::alarms_in(attempt, &self.limits, expected).into_iter())
+                .filter(|it| severities.state(it.code, None) != Health::Healthy)
+                .map(|it| Alarm { code: it.code, message: (wording.basis)(&it.basis) }),
+        );
         let seen = &mut attempt.observation;
         if let Some(first) = alarms.first().filter(|_| !seen.outcome.is_failure()) {
             seen.message = match seen.outcome {
-                Outcome::Error => {
-                    format!("{}; the case itself had an error: {}", first.message, seen.message)
-                }
+                Outcome::Error => (wording.remark)(Remark::AlarmAndError {
+                    alarm: &first.message,
+                    error: &seen.message,
+                }),
                 _ => first.message.clone(),
             };
             (seen.outcome, seen.cause) = (Outcome::Fail, Some(Cause::Telemetry));
@@ -40,7 +50,7 @@ impl Criteria {
         alarms
     }
 
-    fn breach(&self, attempt: &Attempt, device: &Device) -> Option<String> {
+    fn breach(&self, attempt: &Attempt, device: &Device) -> Option<Breach> {
         let mut floors = self.floors.iter().filter(|floor| {
             attempt.outcome() == Outcome::Pass
                 && floor.applies(device, &attempt.case, &floor.metric)

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpufarm_model::{
-    Backend, CaseRequest, Counts, Coverage, Device, DeviceKind, Family, FindingCode, NodeName,
-    Reason, Refusal, RunRequest, TargetSubject, Unmatched, bounds,
+    Backend, Basis, CaseRequest, Counts, Coverage, Device, DeviceKind, Family, FindingCode,
+    NodeBasis, NodeName, Reason, Refusal, RunRequest, TargetSubject, Unmatched, bounds,
 };
 use typed_index_collections::{TiSlice, TiVec};
 
@@ -206,10 +206,12 @@ fn check_devices_exist(wanted: &[String], nodes: &[SelectedNode<'_>]) -> Result<
 }
 
 fn missing_gpus(record: &NodeRecord) -> Option<Reason> {
-    record.inventory_check().into_iter().find_map(|finding| match finding.code {
-        FindingCode::DeviceMissing => Some(Reason::GpuMissing(finding.message)),
-        FindingCode::DeviceUnreachable => {
-            Some(record.inventory.breakage().unwrap_or(Reason::GpuHidden(finding.message)))
+    record.inventory_check().into_iter().find_map(|finding| match finding.basis {
+        Basis::Node(NodeBasis::GpuCount(count)) if finding.code == FindingCode::DeviceMissing => {
+            Some(Reason::GpuMissing(count))
+        }
+        Basis::Node(NodeBasis::GpusMayBeHidden(count)) => {
+            Some(record.inventory.breakage().unwrap_or(Reason::GpuHidden(count)))
         }
         _ => None,
     })

@@ -246,15 +246,12 @@ impl Run {
         self.unfinished.remove(&index);
         self.awaited.remove(&index);
         if let TargetSubject::Device { node, device } = &target.subject {
-            let counts = target.counts();
-            let counts: Vec<_> =
-                counts.iter().map(|(outcome, n)| format!("{n} {outcome}")).collect();
-            let message = format!("{}: {}", self.summary.title, counts.join(", "));
             cx.emit(Signal::Tested {
                 run: id,
                 node: node.clone(),
                 device: device.clone(),
-                message,
+                title: self.summary.title.clone(),
+                counts: target.counts(),
             });
             cx.emit(Signal::MayVacate(id, node.clone()));
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use gpufarm_model::{
     Announcement, Backend, Component, Group, Introduction, NodeName, Observation, Outcome,
-    PortName, RunId, ShardId,
+    PortName, Remark, RunId, ShardId, Wording,
 };
 use serde::{Deserialize, Serialize};
 
@@ -205,10 +205,11 @@ impl Job {
     }
 
     /// The outcome that all members share. Returns `None` if none of them ran a command.
-    pub(super) fn take_outcome(&mut self) -> Option<Observation> {
+    pub(super) fn take_outcome(&mut self, wording: &Wording) -> Option<Observation> {
         let (node, mut seen) = *self.gravest.take()?;
         if seen.outcome != Outcome::Pass {
-            seen.message = format!("on {node}: {}", seen.message);
+            seen.message =
+                (wording.remark)(Remark::OfMember { node: &node, message: &seen.message });
         }
         Some(seen)
     }

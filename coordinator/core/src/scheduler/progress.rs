@@ -126,7 +126,7 @@ impl Scheduler {
         }
         if job.needs_every_member() && are_all(job, |it| *it == Progress::Finished) {
             let seen = job
-                .take_outcome()
+                .take_outcome(cx.wording())
                 .unwrap_or_else(|| Reason::TestNotDeclared.observation(cx.wording()));
             tracing::debug!(job = id.0, outcome = %seen.outcome, "every member has finished");
             job.state = JobState::Reporting;

@@ -1,12 +1,11 @@
 //! Telemetry can fail a case whose answers were right, since ECC hides bad memory.
 
-use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Alarm, Attempt, CaseName, Cause, FindingCode, Gauge, Health, Limits, Observation, Outcome,
-    StrEnum, Trace, format_duration, format_number,
+    Attempt, CaseName, Cause, ExpectedBy, FindingCode, Gauge, GpuBasis, Health, Limits,
+    Observation, Outcome, RawFinding, StrEnum, Trace,
 };
 
-use super::expected::{Expected, Source};
+use super::expected::Expected;
 use super::gauges::Rule;
 use super::idle::OVERSHOOT;
 
@@ -16,7 +15,11 @@ const LINK_LOADS: [&str; 3] =
 /// A case's first sample may come before its load, and its last comes after.
 const SAMPLES_UNDER_LOAD: u32 = 3;
 
-pub(crate) fn alarms_in(attempt: &Attempt, limits: &Limits, expected: &Expected) -> Vec<Alarm> {
+pub(crate) fn alarms_in(
+    attempt: &Attempt,
+    limits: &Limits,
+    expected: &Expected,
+) -> Vec<RawFinding> {
     let alarms = |trace| alarms(&attempt.case, &attempt.observation, trace, limits, expected);
     attempt.telemetry.as_ref().map(alarms).unwrap_or_default()
 }
@@ -28,7 +31,7 @@ fn alarms(
     trace: &Trace,
     limits: &Limits,
     expected: &Expected,
-) -> Vec<Alarm> {
+) -> Vec<RawFinding> {
     let mut alarms = Vec::from_iter(from_table(trace, limits));
     alarms.extend(corrected_errors(trace, limits));
     alarms.extend(hot_memory(trace, expected));
@@ -48,59 +51,59 @@ fn alarms(
     alarms
 }
 
-fn from_table(trace: &Trace, limits: &Limits) -> impl Iterator<Item = Alarm> {
+fn from_table(trace: &Trace, limits: &Limits) -> impl Iterator<Item = RawFinding> {
     let counters = trace.counters.iter().filter_map(|(&gauge, &rise)| match Rule::of(gauge) {
-        Rule::Rise { code, noun, .. } if rise > 0 => {
-            Some(Alarm { code, message: counted(rise, &format!("new {noun}")) })
+        Rule::Rise { code, .. } if rise > 0 => {
+            Some(RawFinding::new(code, GpuBasis::Rose { gauge, rise }))
         }
         _ => None,
     });
     let flags = trace.flags.iter().filter_map(|(&gauge, &time)| match Rule::of(gauge) {
         // A lesser condition, or the node's, shows in health for as long as it lasts.
-        Rule::Above { code, text, .. }
-            if code.state() == Health::Unhealthy && !code.is_of_node() =>
-        {
-            Some(Alarm { code, message: text.into() })
+        Rule::Above { code, .. } if code.state() == Health::Unhealthy && !code.is_of_node() => {
+            Some(RawFinding::new(code, GpuBasis::Above { gauge, value: 1.0 }))
         }
-        Rule::Lasting { code, text } if time >= limits.slowdown => {
-            Some(Alarm { code, message: format!("{text} for {}", format_duration(time)) })
+        Rule::Lasting(code) if time >= limits.slowdown => {
+            Some(RawFinding::new(code, GpuBasis::Lasted { gauge, time }))
         }
         _ => None,
     });
     let levels = trace.levels.iter().filter_map(|(&gauge, level)| match Rule::of(gauge) {
-        Rule::Above { limit, code, text } if level.max > limit => {
-            Some(Alarm { code, message: text.replace("{}", &format_number(level.max)) })
+        Rule::Above { limit, code } if level.max > limit => {
+            Some(RawFinding::new(code, GpuBasis::Above { gauge, value: level.max }))
         }
         _ => None,
     });
     counters.chain(flags).chain(levels)
 }
 
-fn corrected_errors(trace: &Trace, limits: &Limits) -> Option<Alarm> {
+fn corrected_errors(trace: &Trace, limits: &Limits) -> Option<RawFinding> {
     let limit = limits.corrected_errors;
     let count = *trace.counters.get(&Gauge::CorrectedErrors).filter(|&&count| count > limit)?;
-    let message =
-        format!("{}, where the limit is {limit}", counted(count, "corrected memory error"));
-    Some(Alarm { code: FindingCode::CorrectedErrors, message })
+    Some(RawFinding::new(FindingCode::CorrectedErrors, GpuBasis::CorrectedErrors { count, limit }))
 }
 
-fn hot_memory(trace: &Trace, expected: &Expected) -> Option<Alarm> {
+fn hot_memory(trace: &Trace, expected: &Expected) -> Option<RawFinding> {
     let max = trace.levels.get(&Gauge::MemoryTemperature)?.max;
     let limit = expected.memory_temperature.filter(|limit| max > limit + OVERSHOOT)?;
-    let message = format!("its memory reached {max} °C, above its limit of {limit} °C");
-    Some(Alarm { code: FindingCode::Overheated, message })
+    Some(RawFinding::new(FindingCode::Overheated, GpuBasis::MemoryPeaked { celsius: max, limit }))
 }
 
-fn links(trace: &Trace, limits: &Limits, expected: &Expected) -> Option<Alarm> {
+fn links(trace: &Trace, limits: &Limits, expected: &Expected) -> Option<RawFinding> {
     let up = trace.levels.get(&Gauge::LinksUp).filter(|_| !expected.links_excused)?;
-    let certain = expected.links.filter(|target| target.source != Source::Fleet);
+    let certain = expected.links.filter(|target| target.source != ExpectedBy::Fleet);
     let wanted = limits.links.map(f64::from).or(certain.map(|target| target.value));
     let wanted = wanted.unwrap_or(0.0).max(up.max);
-    let message = || format!("{} of {wanted} links were up", up.min);
-    (up.min < wanted).then(|| Alarm { code: FindingCode::LinkDown, message: message() })
+    let basis = GpuBasis::LinksDropped { up: up.min, wanted };
+    (up.min < wanted).then(|| RawFinding::new(FindingCode::LinkDown, basis))
 }
 
-fn pcie(seen: &Observation, trace: &Trace, limits: &Limits, expected: &Expected) -> Option<Alarm> {
+fn pcie(
+    seen: &Observation,
+    trace: &Trace,
+    limits: &Limits,
+    expected: &Expected,
+) -> Option<RawFinding> {
     let max = |gauge| trace.levels.get(&gauge).map(|level| level.max);
     // A case that is over between two samples has read the link itself, in mid-copy.
     let under_load = |gauge: Gauge| {
@@ -109,28 +112,25 @@ fn pcie(seen: &Observation, trace: &Trace, limits: &Limits, expected: &Expected)
     };
     let width = limits.pcie_width.map(f64::from).or(expected.pcie_width.map(|target| target.value));
     let generation = limits.pcie_generation.map(f64::from).or(max(Gauge::PcieBestGeneration));
-    let wanted =
-        [("x", Gauge::PcieWidth, width), ("generation ", Gauge::PcieGeneration, generation)];
-    wanted.into_iter().find_map(|(unit, gauge, wanted)| {
-        let (actual, wanted) =
-            under_load(gauge).zip(wanted).filter(|(own, wanted)| own < wanted)?;
-        let message = format!("PCIe ran at {unit}{actual} under load, not {unit}{wanted}");
-        Some(Alarm { code: FindingCode::PcieDegraded, message })
-    })
+    let below = |gauge, wanted| under_load(gauge).zip(wanted).filter(|(own, wanted)| own < wanted);
+    let narrow = below(Gauge::PcieWidth, width)
+        .map(|(actual, wanted)| GpuBasis::PcieWidth { actual, wanted });
+    let slow = below(Gauge::PcieGeneration, generation)
+        .map(|(actual, wanted)| GpuBasis::PcieGeneration { actual, wanted });
+    Some(RawFinding::new(FindingCode::PcieDegraded, narrow.or(slow)?))
 }
 
 #[cfg(test)]
 pub(super) mod tests {
     use std::time::Duration;
 
-    use gpufarm_model::{GaugeKind, Level};
+    use gpufarm_model::{ExpectedValue, GaugeKind, Level};
 
-    use super::super::expected::Target;
     use super::*;
 
     fn expected() -> Expected {
         let [links, pcie_width] =
-            [18.0, 16.0].map(|value| Some(Target { value, source: Source::Model }));
+            [18.0, 16.0].map(|value| Some(ExpectedValue { value, source: ExpectedBy::Model }));
         Expected { links, pcie_width, memory_temperature: Some(105.0), ..Expected::default() }
     }
 

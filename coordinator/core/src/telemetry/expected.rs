@@ -2,11 +2,11 @@
 //! first. Then come the board's own history and defaults, its model, its neighbours and like nodes.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use gpufarm_model::bounds::DEVICES_PER_NODE;
 use gpufarm_model::{
-    BoardReading, Declared, Device, DeviceId, Gauge, PciAddress, TelemetrySnapshot,
+    BoardReading, Declared, Device, DeviceId, ExpectedBy, ExpectedValue, Gauge, PciAddress,
+    TelemetrySnapshot,
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,45 +23,15 @@ const BASEBOARD_LINKS: [(&str, f64); 8] = [
     ("MI325X", 7.0),
 ];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Source {
-    Inventory,
-    Hardware,
-    History,
-    Model,
-    Neighbours,
-    Fleet,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Target {
-    pub value: f64,
-    pub source: Source,
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let source = match self.source {
-            Source::Inventory => "the inventory says",
-            Source::Hardware => "it is set up for",
-            Source::History => "it has had",
-            Source::Model => "its model has",
-            Source::Neighbours => "its neighbours have",
-            Source::Fleet => "most like nodes have",
-        };
-        write!(f, "{source} {}", self.value)
-    }
-}
-
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Expected {
-    pub links: Option<Target>,
+    pub links: Option<ExpectedValue>,
     /// Links may be down, since a GPU is in MIG mode.
     pub links_excused: bool,
-    pub pcie_width: Option<Target>,
+    pub pcie_width: Option<ExpectedValue>,
     /// Copies with the host say nothing of PCIe.
     pub pcie_unused: bool,
-    pub power_limit: Option<Target>,
+    pub power_limit: Option<ExpectedValue>,
     pub memory_temperature: Option<f64>,
 }
 
@@ -163,9 +133,9 @@ fn usual(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 /// The highest of these. Of equals the first wins, and none is above zero.
-fn highest<const N: usize>(candidates: [(Source, Option<f64>); N]) -> Option<Target> {
+fn highest<const N: usize>(candidates: [(ExpectedBy, Option<f64>); N]) -> Option<ExpectedValue> {
     let targets = candidates.into_iter().filter_map(|(source, value)| {
-        Some(Target { value: value.filter(|&value| value > 0.0)?, source })
+        Some(ExpectedValue { value: value.filter(|&value| value > 0.0)?, source })
     });
     targets.reduce(|best, next| if next.value > best.value { next } else { best })
 }
@@ -213,8 +183,9 @@ impl<'a> Surroundings<'a> {
         let like: Vec<_> =
             self.snapshot.boards.iter().filter(|other| other.model == board.model).collect();
         let best = self.history.and_then(|history| history.0.get(&board.pci));
-        let declared =
-            |value: Option<u32>| Some(Target { value: value?.into(), source: Source::Inventory });
+        let declared = |value: Option<u32>| {
+            Some(ExpectedValue { value: value?.into(), source: ExpectedBy::Inventory })
+        };
         let has_switch = like.iter().any(|other| other.shows(Gauge::OnNvSwitch));
         // A GPU in MIG mode shows its links as down. Without a switch, so do their other ends.
         let links_excused = board.shows(Gauge::MigOn)
@@ -237,7 +208,7 @@ impl<'a> Surroundings<'a> {
         board: &BoardReading,
         like: &[&BoardReading],
         best: Option<&Best>,
-    ) -> Option<Target> {
+    ) -> Option<ExpectedValue> {
         let counts = || {
             let whole = like.iter().filter(|other| !other.shows(Gauge::MigOn));
             whole.filter_map(|other| other.get(Gauge::LinksUp))
@@ -259,14 +230,15 @@ impl<'a> Surroundings<'a> {
             false => usual(counts()),
         };
         let known = highest([
-            (Source::Hardware, board.get(Gauge::LinksConfigured)),
-            (Source::History, best.map(|best| best.links)),
-            (Source::Model, of_model),
-            (Source::Neighbours, of_neighbours),
+            (ExpectedBy::Hardware, board.get(Gauge::LinksConfigured)),
+            (ExpectedBy::History, best.map(|best| best.links)),
+            (ExpectedBy::Model, of_model),
+            (ExpectedBy::Neighbours, of_neighbours),
         ]);
         // Like nodes are weaker evidence, and must not take the place of any of those.
-        let is_short = |target: &Target| board.get(Gauge::LinksUp).unwrap_or(0.0) < target.value;
-        let of_fleet = highest([(Source::Fleet, self.fleet.links)]);
+        let is_short =
+            |target: &ExpectedValue| board.get(Gauge::LinksUp).unwrap_or(0.0) < target.value;
+        let of_fleet = highest([(ExpectedBy::Fleet, self.fleet.links)]);
         known.filter(is_short).or(of_fleet.filter(is_short)).or(known)
     }
 
@@ -275,26 +247,29 @@ impl<'a> Surroundings<'a> {
         board: &BoardReading,
         like: &[&BoardReading],
         best: Option<&Best>,
-    ) -> Option<Target> {
+    ) -> Option<ExpectedValue> {
         if !board.shows(Gauge::SlotHidden) {
-            return highest([(Source::Hardware, board.get(Gauge::PcieBestWidth))]);
+            return highest([(ExpectedBy::Hardware, board.get(Gauge::PcieBestWidth))]);
         }
         highest([
-            (Source::History, best.map(|best| best.pcie_width)),
+            (ExpectedBy::History, best.map(|best| best.pcie_width)),
             (
-                Source::Neighbours,
+                ExpectedBy::Neighbours,
                 usual(like.iter().filter_map(|other| other.get(Gauge::PcieWidth))),
             ),
-            (Source::Fleet, self.fleet.pcie_width),
+            (ExpectedBy::Fleet, self.fleet.pcie_width),
         ])
     }
 
-    fn power_limit(&self, board: &BoardReading, like: &[&BoardReading]) -> Option<Target> {
+    fn power_limit(&self, board: &BoardReading, like: &[&BoardReading]) -> Option<ExpectedValue> {
         let limits = like.iter().filter_map(|other| other.get(Gauge::PowerLimit));
         // One GPU that was raised above its default does not make the others low.
         let default = board.get(Gauge::DefaultPowerLimit).unwrap_or(f64::INFINITY);
         let of_neighbours = limits.reduce(f64::max).map(|max| max.min(default));
-        highest([(Source::Neighbours, of_neighbours), (Source::Fleet, self.fleet.power_limit)])
+        highest([
+            (ExpectedBy::Neighbours, of_neighbours),
+            (ExpectedBy::Fleet, self.fleet.power_limit),
+        ])
     }
 }
 

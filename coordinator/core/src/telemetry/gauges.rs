@@ -4,16 +4,16 @@
 
 use std::fmt;
 
-use gpufarm_model::{FindingCode, Gauge};
+use gpufarm_model::{FindingCode, Gauge, RecoveryAction};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Rule {
-    /// A finding for as long as the gauge is above `limit`. In `text`, `{}` stands for its value.
-    Above { limit: f64, code: FindingCode, text: &'static str },
+    /// A finding for as long as the gauge is above `limit`.
+    Above { limit: f64, code: FindingCode },
     /// Fails a case in which the counter rises. If it `stands`, any count is a finding too.
-    Rise { code: FindingCode, noun: &'static str, stands: bool },
+    Rise { code: FindingCode, stands: bool },
     /// Fails a case in which the flag stays on for the profile's `slowdown`.
-    Lasting { code: FindingCode, text: &'static str },
+    Lasting(FindingCode),
     /// The counter is judged by this rate.
     Rate(Gauge),
     /// Code in `idle` or `case` judges it, in this way.
@@ -22,12 +22,12 @@ pub enum Rule {
     Unjudged(&'static str),
 }
 
-const fn above(limit: f64, code: FindingCode, text: &'static str) -> Rule {
-    Rule::Above { limit, code, text }
+const fn above(limit: f64, code: FindingCode) -> Rule {
+    Rule::Above { limit, code }
 }
 
-const fn on(code: FindingCode, text: &'static str) -> Rule {
-    above(0.0, code, text)
+const fn on(code: FindingCode) -> Rule {
+    above(0.0, code)
 }
 
 impl Rule {
@@ -52,45 +52,45 @@ impl Rule {
             LinkReplays => Self::Rate(LinkReplayRate),
             LinkRecoveries => Self::Rate(LinkRecoveryRate),
             // PCIe's allowed bit error rate comes to one a second on 16 lanes of generation 6.
-            PcieReplayRate => above(2.0, Code::LinkErrors, "PCIe keeps replaying packets, {} a second"),
-            LinkErrorRate => above(100.0, Code::LinkErrors, "its links keep correcting errors, {} a second"),
-            LinkReplayRate => above(10.0, Code::LinkErrors, "its links keep replaying packets, {} a second"),
-            LinkRecoveryRate => above(0.0, Code::LinkErrors, "its links keep retraining, {} times a second"),
-            LinkFailedRecoveries => Rise { code: Code::LinkDown, noun: "failed link retraining", stands: false },
-            LinkUncorrected => Rise { code: Code::LinkDown, noun: "uncorrectable xGMI error", stands: true },
+            PcieReplayRate => above(2.0, Code::LinkErrors),
+            LinkErrorRate => above(100.0, Code::LinkErrors),
+            LinkReplayRate => above(10.0, Code::LinkErrors),
+            LinkRecoveryRate => above(0.0, Code::LinkErrors),
+            LinkFailedRecoveries => Rise { code: Code::LinkDown, stands: false },
+            LinkUncorrected => Rise { code: Code::LinkDown, stands: true },
 
             CorrectedErrors => Special("`corrected_errors` above the profile's limit for one case"),
-            UncorrectedErrors => Rise { code: Code::UncorrectableError, noun: "uncorrectable memory error", stands: true },
-            DeferredErrors => Rise { code: Code::UncorrectableError, noun: "deferred uncorrectable error", stands: true },
-            RetiredMemory => Rise { code: Code::MemoryWearing, noun: "retired memory region", stands: false },
-            RetiredPages => above(62.0, Code::MemoryWornOut, "the board has retired {} pages"),
-            UncorrectableRows => above(511.0, Code::MemoryWornOut, "{} rows are remapped for uncorrectable errors"),
-            SramThresholdExceeded => on(Code::MemoryWornOut, "uncorrectable SRAM errors have passed NVIDIA's threshold"),
-            UnrepairableMemory => on(Code::MemoryWornOut, "the board has memory that it cannot repair"),
-            RemapFailed => on(Code::RemapFailed, "the board has failed to retire bad memory"),
-            RemapPending => on(Code::RemapPending, "bad memory waits for a reset to be retired"),
-            RepairPending => on(Code::RemapPending, "a memory channel or a TPC waits for a reset to be repaired"),
-            InforomCorrupt => on(Code::InforomCorrupt, "the InfoROM is corrupt"),
-            EccOff => on(Code::EccOff, "ECC is switched off"),
-            MemoryErrorsOnHost => on(Code::NotChecked, "errors of its HBM reach the CPU as machine checks, and are not counted"),
+            UncorrectedErrors => Rise { code: Code::UncorrectableError, stands: true },
+            DeferredErrors => Rise { code: Code::UncorrectableError, stands: true },
+            RetiredMemory => Rise { code: Code::MemoryWearing, stands: false },
+            RetiredPages => above(62.0, Code::MemoryWornOut),
+            UncorrectableRows => above(511.0, Code::MemoryWornOut),
+            SramThresholdExceeded => on(Code::MemoryWornOut),
+            UnrepairableMemory => on(Code::MemoryWornOut),
+            RemapFailed => on(Code::RemapFailed),
+            RemapPending => on(Code::RemapPending),
+            RepairPending => on(Code::RemapPending),
+            InforomCorrupt => on(Code::InforomCorrupt),
+            EccOff => on(Code::EccOff),
+            MemoryErrorsOnHost => on(Code::NotChecked),
 
             PowerCapped => Unjudged("a healthy board under load sits at its power limit"),
-            ThermalSlowdown => Lasting { code: Code::ThermalSlowdown, text: "heat held the clocks down" },
-            HardwareSlowdown => Lasting { code: Code::HardwareSlowdown, text: "the board slowed itself" },
-            HardwareThermalSlowdown => on(Code::ThermalSlowdown, "heat has tripped the board's emergency slowdown"),
-            PowerBrake => on(Code::PowerBrake, "the power supply has applied its brake"),
-            PowerCableFault => on(Code::PowerFault, "a power cable is not properly attached"),
+            ThermalSlowdown => Lasting(Code::ThermalSlowdown),
+            HardwareSlowdown => Lasting(Code::HardwareSlowdown),
+            HardwareThermalSlowdown => on(Code::ThermalSlowdown),
+            PowerBrake => on(Code::PowerBrake),
+            PowerCableFault => on(Code::PowerFault),
 
-            FabricNotReady => on(Code::FabricNotReady, "registration with the NVLink fabric is not complete"),
-            FabricFailed => on(Code::FabricFailed, "registration with the NVLink fabric has failed"),
-            FabricRouteUnhealthy => on(Code::FabricFailed, "a route through the NVLink fabric is unhealthy"),
-            FabricMisconfigured => on(Code::FabricFailed, "the NVLink fabric is configured wrongly"),
-            FabricBandwidthDegraded => on(Code::FabricDegraded, "the NVLink fabric's bandwidth is degraded"),
-            FabricRecovering => on(Code::FabricDegraded, "the NVLink fabric is recovering a route or a timed-out access"),
+            FabricNotReady => on(Code::FabricNotReady),
+            FabricFailed => on(Code::FabricFailed),
+            FabricRouteUnhealthy => on(Code::FabricFailed),
+            FabricMisconfigured => on(Code::FabricFailed),
+            FabricBandwidthDegraded => on(Code::FabricDegraded),
+            FabricRecovering => on(Code::FabricDegraded),
 
             RecoveryAction => Special("`needs_reset`, `needs_reboot` or `fabric_degraded`, as the driver asks"),
-            PartitionsMissing => on(Code::DeviceUnreachable, "the driver leaves out {} of the board's partitions"),
-            PersistenceOff => on(Code::PersistenceOff, "persistence mode is off"),
+            PartitionsMissing => on(Code::DeviceUnreachable),
+            PersistenceOff => on(Code::PersistenceOff),
             MigOn => Unjudged("it is the operator's choice, and excuses links that are down"),
         }
     }
@@ -99,11 +99,11 @@ impl Rule {
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Above { limit: 0.0, code, .. } => write!(f, "`{code}`"),
-            Self::Above { limit, code, .. } => write!(f, "`{code}` above {limit}"),
-            Self::Rise { code, stands: true, .. } => write!(f, "`{code}` at any count"),
+            Self::Above { limit: 0.0, code } => write!(f, "`{code}`"),
+            Self::Above { limit, code } => write!(f, "`{code}` above {limit}"),
+            Self::Rise { code, stands: true } => write!(f, "`{code}` at any count"),
             Self::Rise { code, .. } => write!(f, "`{code}` if it rises during a case"),
-            Self::Lasting { code, .. } => write!(f, "`{code}` if it lasts for 5 s during a case"),
+            Self::Lasting(code) => write!(f, "`{code}` if it lasts for 5 s during a case"),
             Self::Rate(rate) => write!(f, "Judged as `{rate}`"),
             Self::Special(how) => f.write_str(how),
             Self::Unjudged(why) => write!(f, "None: {why}"),
@@ -112,21 +112,21 @@ impl fmt::Display for Rule {
 }
 
 /// The meaning of NVML's recovery action, which Xid 154 also gives.
-pub(super) fn recovery_action(action: u32) -> Option<(FindingCode, &'static str)> {
+pub(super) fn recovery_action(action: u32) -> Option<(FindingCode, RecoveryAction)> {
     Some(match action {
         0 => return None,
-        1 | 4 => (FindingCode::NeedsReset, "a reset of the GPU"),
-        2 | 7 => (FindingCode::NeedsReboot, "a reboot"),
-        3 => (FindingCode::FabricDegraded, "traffic between GPUs to be drained"),
-        5 => (FindingCode::FabricDegraded, "the IMEX domain to be recovered"),
-        6 => (FindingCode::NeedsReset, "a reset of the GPU's PCIe bus"),
-        _ => (FindingCode::NeedsReset, "a recovery action that this version does not know"),
+        1 | 4 => (FindingCode::NeedsReset, RecoveryAction::GpuReset),
+        2 | 7 => (FindingCode::NeedsReboot, RecoveryAction::Reboot),
+        3 => (FindingCode::FabricDegraded, RecoveryAction::DrainPeerTraffic),
+        5 => (FindingCode::FabricDegraded, RecoveryAction::RecoverImexDomain),
+        6 => (FindingCode::NeedsReset, RecoveryAction::BusReset),
+        _ => (FindingCode::NeedsReset, RecoveryAction::Unknown),
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use gpufarm_model::{BoardState, GaugeKind, Limits, StrEnum, TelemetrySnapshot};
+    use gpufarm_model::{BoardState, GaugeKind, GpuBasis, Limits, StrEnum, TelemetrySnapshot};
 
     use super::super::case::tests::{codes, trace};
     use super::super::idle::tests::board;
@@ -140,6 +140,19 @@ mod tests {
         !board_findings(&reading, &Expected::default()).is_empty()
             || !node_findings(&TelemetrySnapshot::new(vec![reading])).is_empty()
             || !during.is_empty()
+    }
+
+    #[test]
+    fn every_gauge_that_gives_a_finding_has_words_for_it() {
+        for &gauge in Gauge::ALL {
+            let basis = match Rule::of(gauge) {
+                Rule::Above { .. } | Rule::Lasting(_) => GpuBasis::Above { gauge, value: 1.0 },
+                Rule::Rise { .. } => GpuBasis::Rose { gauge, rise: 1 },
+                _ => continue,
+            };
+            let said = (gpufarm_report::wording::ENGLISH.basis)(&basis.into());
+            assert!(!said.contains(gauge.word()), "{said}");
+        }
     }
 
     #[test]

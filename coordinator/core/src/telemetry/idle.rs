@@ -1,15 +1,13 @@
 //! Conditions that a board or a node shows at any time, for as long as they last.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 
-use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Advice, BoardReading, BoardState, Finding, FindingCode, Gauge, TelemetrySnapshot, Unread,
-    format_number,
+    Advice, BoardReading, BoardState, ExpectedBy, ExpectedValue, FindingCode, Gauge, GpuBasis,
+    Locator, NodeBasis, RawFinding, Subject, TelemetrySnapshot, Unread,
 };
 
-use super::expected::{Expected, Source, Target};
+use super::expected::Expected;
 use super::gauges::{Rule, recovery_action};
 
 /// No GPU is healthy unless these can be read, or its hardware lacks them.
@@ -21,7 +19,7 @@ pub(super) const OVERSHOOT: f64 = 2.0;
 const POWER_TOLERANCE: f64 = 0.95;
 
 /// A board's own findings and notices, at their default severities.
-pub(crate) fn board_findings(board: &BoardReading, expected: &Expected) -> Vec<Finding> {
+pub(crate) fn board_findings(board: &BoardReading, expected: &Expected) -> Vec<RawFinding> {
     let mut findings = Vec::from_iter(state(board.state));
     findings.extend(from_table(board).filter(|finding| !finding.code.is_of_node()));
     findings.extend(heat(board));
@@ -33,47 +31,44 @@ pub(crate) fn board_findings(board: &BoardReading, expected: &Expected) -> Vec<F
 }
 
 /// The findings and notices that mark the node and none of its GPUs.
-pub(crate) fn node_findings(snapshot: &TelemetrySnapshot) -> Vec<Finding> {
+pub(crate) fn node_findings(snapshot: &TelemetrySnapshot) -> Vec<RawFinding> {
     let shown = snapshot.boards.iter().flat_map(|board| {
         let own = from_table(board).filter(|finding| finding.code.is_of_node());
-        own.map(|finding| (board.pci.to_string(), finding.advising(Advice::OfSignal)))
+        own.map(|finding| (Locator::Slot(board.pci), finding.advising(Advice::OfSignal)))
     });
     let mut findings = merged(shown, snapshot.boards.len());
-    let unnamed = snapshot.unnamed.iter();
-    findings.extend(unnamed.filter_map(|(number, &own)| Some(at(number, state(own)?))));
-    let read_error = snapshot.read_error.iter();
-    findings.extend(read_error.map(|why| Finding::new(FindingCode::TelemetryBlocked, why)));
+    for (name, &own) in &snapshot.unnamed {
+        findings.extend(state(own).map(|finding| finding.about(Locator::Unnamed(name.clone()))));
+    }
+    let unread = |code, why: &String| RawFinding::new(code, NodeBasis::Unread(why.clone()));
     findings
-        .extend(snapshot.not_checked.iter().map(|why| Finding::new(FindingCode::NotChecked, why)));
+        .extend(snapshot.read_error.iter().map(|why| unread(FindingCode::TelemetryBlocked, why)));
+    findings.extend(snapshot.not_checked.iter().map(|why| unread(FindingCode::NotChecked, why)));
     findings
 }
 
 /// Why too little of a GPU can be read for it to count as healthy.
-pub(crate) fn blind_spot(board: Option<&BoardReading>) -> Option<Finding> {
-    let message = match board {
-        None => "no source of telemetry knows the GPU, so its heat and ECC errors go unseen".into(),
+pub(crate) fn blind_spot(board: Option<&BoardReading>) -> Option<RawFinding> {
+    let basis = match board {
+        None => GpuBasis::Unknown,
         Some(board) => {
             let is_blind = |why: &Unread| !matches!(why, Unread::Failed | Unread::HostOnly);
             let (gauge, why) = ESSENTIAL.into_iter().find_map(|gauge| {
                 Some((gauge, board.unread.get(&gauge).copied().filter(is_blind)?))
             })?;
-            format!("{gauge} cannot be read: {}", reason(why))
+            GpuBasis::Unread { gauges: vec![gauge], why }
         }
     };
-    let finding = Finding::new(FindingCode::TelemetryMissing, message);
+    let finding = RawFinding::new(FindingCode::TelemetryMissing, basis);
     Some(finding.advising(Advice::ReadTelemetryOrWaive))
 }
 
-pub(crate) fn at(place: impl Display, finding: Finding) -> Finding {
-    Finding { message: format!("{place}: {}", finding.message), ..finding }
-}
-
-/// Joins the equal findings of several boards, and begins each message with their places.
+/// Joins the equal findings of several boards, with those boards as the subject.
 pub(crate) fn merged(
-    found: impl Iterator<Item = (String, Finding)>,
+    found: impl Iterator<Item = (Locator, RawFinding)>,
     boards: usize,
-) -> Vec<Finding> {
-    let mut groups: Vec<(Vec<String>, Finding)> = Vec::new();
+) -> Vec<RawFinding> {
+    let mut groups: Vec<(Vec<Locator>, RawFinding)> = Vec::new();
     for (place, finding) in found {
         match groups.iter_mut().find(|(_, known)| *known == finding) {
             Some((places, _)) if places.contains(&place) => {}
@@ -81,94 +76,89 @@ pub(crate) fn merged(
             None => groups.push((vec![place], finding)),
         }
     }
-    let join = |(places, finding): (Vec<String>, Finding)| match places.len() {
-        all if all > 1 && all == boards => at(format_args!("all {all} GPUs"), finding),
-        _ => at(places.join(", "), finding),
+    let join = |(places, finding): (Vec<Locator>, RawFinding)| match places.len() {
+        all if all > 1 && all == boards => finding.about(Subject::AllGpus(all)),
+        _ => finding.about(Subject::Devices(places)),
     };
     groups.into_iter().map(join).collect()
 }
 
-fn state(state: BoardState) -> Option<Finding> {
-    let (code, message) = match state {
+fn state(state: BoardState) -> Option<RawFinding> {
+    let (code, basis) = match state {
         BoardState::Answering => return None,
-        BoardState::Silent => {
-            (FindingCode::Unresponsive, "a telemetry call about the GPU does not return")
-        }
-        BoardState::Lost => (FindingCode::OffTheBus, "the driver has lost contact with the GPU"),
-        BoardState::NeedsReset => {
-            (FindingCode::NeedsReset, "the driver asks for a reset of the GPU")
-        }
+        BoardState::Silent => (FindingCode::Unresponsive, GpuBasis::Silent),
+        BoardState::Lost => (FindingCode::OffTheBus, GpuBasis::Lost),
+        BoardState::NeedsReset => (FindingCode::NeedsReset, GpuBasis::AsksForReset),
     };
-    Some(Finding::new(code, message))
+    Some(RawFinding::new(code, basis))
 }
 
-fn from_table(board: &BoardReading) -> impl Iterator<Item = Finding> {
+fn from_table(board: &BoardReading) -> impl Iterator<Item = RawFinding> {
     let nonzero = board.gauges.iter().filter(|(_, value)| **value > 0.0);
     nonzero.filter_map(|(&gauge, &value)| match Rule::of(gauge) {
-        Rule::Above { limit, code, text } if value > limit => {
-            Some(Finding::new(code, text.replace("{}", &format_number(value))))
+        Rule::Above { limit, code } if value > limit => {
+            Some(RawFinding::new(code, GpuBasis::Above { gauge, value }))
         }
-        Rule::Rise { code, noun, stands: true } => Some(Finding::new(
-            code,
-            format!("{} since the last reset", counted(value as u64, noun)),
-        )),
+        Rule::Rise { code, stands: true } => {
+            Some(RawFinding::new(code, GpuBasis::CountedSinceReset { gauge, count: value as u64 }))
+        }
         _ if gauge == Gauge::RecoveryAction => {
             let (code, action) = recovery_action(value as u32)?;
-            Some(Finding::new(code, format!("the driver asks for {action}")))
+            Some(RawFinding::new(code, GpuBasis::Recovery(action)))
         }
         _ => None,
     })
 }
 
-fn heat(board: &BoardReading) -> Option<Finding> {
-    let sensors = [
-        ("the GPU", Gauge::Temperature, Gauge::SlowdownTemperature),
-        ("its memory", Gauge::MemoryTemperature, Gauge::MemorySlowdownTemperature),
-    ];
-    sensors.into_iter().find_map(|(part, sensor, limit)| {
-        let (now, limit) = board.get(sensor).zip(board.get(limit))?;
-        let message = || format!("{part} is at {now} °C, above its limit of {limit} °C");
-        (now > limit + OVERSHOOT).then(|| Finding::new(FindingCode::Overheated, message()))
-    })
+fn heat(board: &BoardReading) -> Option<RawFinding> {
+    let excess = |sensor, limit| {
+        board.get(sensor).zip(board.get(limit)).filter(|(now, limit)| *now > limit + OVERSHOOT)
+    };
+    let core = excess(Gauge::Temperature, Gauge::SlowdownTemperature)
+        .map(|(celsius, limit)| GpuBasis::Hot { celsius, limit });
+    let memory = excess(Gauge::MemoryTemperature, Gauge::MemorySlowdownTemperature)
+        .map(|(celsius, limit)| GpuBasis::HotMemory { celsius, limit });
+    Some(RawFinding::new(FindingCode::Overheated, core.or(memory)?))
 }
 
-fn links(board: &BoardReading, expected: &Expected) -> Option<Finding> {
+fn links(board: &BoardReading, expected: &Expected) -> Option<RawFinding> {
     let is_read =
         board.state == BoardState::Answering && !board.unread.contains_key(&Gauge::LinksUp);
     // A board that claims to have no links has none up.
     let up = board.get(Gauge::LinksUp).or(is_read.then_some(0.0))?;
     let target = expected.links.filter(|target| up < target.value)?;
-    let is_weak = target.source == Source::Fleet;
+    let is_weak = target.source == ExpectedBy::Fleet;
     let code = if is_weak { FindingCode::FewerLinks } else { FindingCode::LinkDown };
-    Some(Finding::new(code, format!("{up} links are up, where {target}")))
+    Some(RawFinding::new(code, GpuBasis::FewLinks { up, expected: target }))
 }
 
-fn power_limit(board: &BoardReading, expected: &Expected) -> Option<Finding> {
+fn power_limit(board: &BoardReading, expected: &Expected) -> Option<RawFinding> {
     let limit = board.get(Gauge::PowerLimit)?;
     let is_below = |watts: f64| limit < watts * POWER_TOLERANCE;
     match (expected.power_limit, board.get(Gauge::DefaultPowerLimit)) {
         (Some(target), _) if is_below(target.value) => {
-            let message = format!("its power limit is {limit} W, where {target} W");
-            Some(Finding::new(FindingCode::LowPowerLimit, message))
+            let basis = GpuBasis::LowPowerLimit { watts: limit, expected: target };
+            Some(RawFinding::new(FindingCode::LowPowerLimit, basis))
         }
-        (Some(Target { source: Source::Inventory, .. }), _) => None,
+        (Some(ExpectedValue { source: ExpectedBy::Inventory, .. }), _) => None,
         (_, Some(default)) if is_below(default) => {
-            let message = format!("the power limit is {limit} W, and the default {default} W");
-            Some(Finding::new(FindingCode::PowerLimitLowered, message))
+            let basis = GpuBasis::LoweredPowerLimit { watts: limit, default };
+            Some(RawFinding::new(FindingCode::PowerLimitLowered, basis))
         }
         _ => None,
     }
 }
 
-fn narrow_slot(board: &BoardReading, expected: &Expected) -> Option<Finding> {
+fn narrow_slot(board: &BoardReading, expected: &Expected) -> Option<RawFinding> {
     let (width, best) = board.get(Gauge::PcieWidth).zip(board.get(Gauge::PcieBestWidth))?;
-    let is_declared = expected.pcie_width.is_some_and(|target| target.source == Source::Inventory);
+    let is_declared =
+        expected.pcie_width.is_some_and(|target| target.source == ExpectedBy::Inventory);
     let is_odd = board.shows(Gauge::SlotHidden) && !expected.pcie_unused && !is_declared;
-    let message = || format!("PCIe is at x{width} of x{best}, and the slot's own width is unknown");
-    (is_odd && width < best).then(|| Finding::new(FindingCode::PcieNarrow, message()))
+    let basis = GpuBasis::NarrowInUnknownSlot { width, best };
+    (is_odd && width < best).then(|| RawFinding::new(FindingCode::PcieNarrow, basis))
 }
 
-fn unread(board: &BoardReading) -> impl Iterator<Item = Finding> {
+fn unread(board: &BoardReading) -> impl Iterator<Item = RawFinding> {
     let mut by_reason = BTreeMap::<Unread, Vec<Gauge>>::new();
     board.unread.iter().for_each(|(&gauge, &why)| by_reason.entry(why).or_default().push(gauge));
     by_reason.into_iter().map(|(why, gauges)| {
@@ -179,20 +169,8 @@ fn unread(board: &BoardReading) -> impl Iterator<Item = Finding> {
             Unread::Failed => FindingCode::ReadingFailed,
             _ => FindingCode::NotChecked,
         };
-        let names: Vec<_> = gauges.iter().map(Gauge::to_string).collect();
-        Finding::new(code, format!("{} cannot be read: {}", names.join(", "), reason(why)))
+        RawFinding::new(code, GpuBasis::Unread { gauges, why })
     })
-}
-
-fn reason(why: Unread) -> &'static str {
-    match why {
-        Unread::Failed => "the driver gave an error twice in a row",
-        Unread::Denied => "this user has no permission",
-        Unread::Missing => "the driver lacks the call or the file",
-        Unread::UnknownFormat => "the driver answers in a format that this version does not know",
-        Unread::Busy => "the driver is busy, as during a reset",
-        Unread::HostOnly => "the host shows a virtual function no such reading",
-    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The finding for each kind of line in the kernel's log.
 
 use gpufarm_model::{
-    Advice, Finding, FindingCode, LogKind, LogLine, Severities, TelemetrySnapshot,
+    Advice, FindingCode, LogKind, LogLine, NodeBasis, RawFinding, Severities, TelemetrySnapshot,
 };
 
 use super::xid;
@@ -72,7 +72,7 @@ pub(crate) fn meaning(
     })
 }
 
-pub(crate) fn logged(incident: &Incident, site: &Severities) -> Finding {
-    let finding = Finding::new(incident.code, format!("the kernel logged: {}", incident.line));
+pub(crate) fn logged(incident: &Incident, site: &Severities) -> RawFinding {
+    let finding = RawFinding::new(incident.code, NodeBasis::Logged(incident.line.clone()));
     site.apply(finding.advising(Advice::OfSignal), incident.xid)
 }

@@ -14,6 +14,6 @@ mod xid;
 pub(crate) use case::alarms_in;
 pub(crate) use expected::{Expectations, Expected, History, Norms, Surroundings, vote};
 pub use gauges::Rule;
-pub(crate) use idle::{at, blind_spot, board_findings, merged, node_findings};
+pub(crate) use idle::{blind_spot, board_findings, merged, node_findings};
 pub(crate) use log::{logged, meaning};
 pub use xid::{XIDS, XidRule};

@@ -3,15 +3,15 @@
 
 use std::cmp::Reverse;
 
-use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Advice, Class, Declared, DeviceHealth, Finding, FindingCode, Health, LogLine, NodeHealth,
-    ResultId, RunSummary, Severities, TelemetrySnapshot, Timestamp, Verdict, Wording,
+    Advice, Class, Declared, DeviceHealth, EvidenceBasis, Finding, FindingCode, GpuCount, Health,
+    Locator, LogLine, NodeBasis, NodeHealth, RawFinding, ResultId, RunSummary, Severities, Subject,
+    TelemetrySnapshot, Timestamp, Verdict, Wording,
 };
 
 use crate::evidence::Incident;
 use crate::parts::{PartHistory, Parts};
-use crate::telemetry::{self, Surroundings, at};
+use crate::telemetry::{self, Surroundings};
 
 /// What the node's own config says that it has.
 #[derive(Debug, Clone, Copy, Default)]
@@ -34,7 +34,7 @@ pub fn findings(
     let of_boards = snapshot.boards.iter().flat_map(|board| {
         let own = telemetry::board_findings(board, &surroundings.expected(board));
         let all = own.into_iter().chain(telemetry::blind_spot(Some(board)));
-        all.map(|finding| (board.pci.to_string(), finding))
+        all.map(|finding| (Locator::Slot(board.pci), finding))
     });
     let mut findings = telemetry::merged(of_boards, snapshot.boards.len());
     findings.extend(telemetry::node_findings(snapshot));
@@ -47,7 +47,7 @@ pub fn findings(
 }
 
 /// The findings of the ports and the host, with no history and no peers to go by.
-fn of_parts(snapshot: &TelemetrySnapshot, ports_expected: Option<u32>) -> Vec<Finding> {
+fn of_parts(snapshot: &TelemetrySnapshot, ports_expected: Option<u32>) -> Vec<RawFinding> {
     let (now, peers) = Default::default();
     let history = &PartHistory::of(snapshot, now);
     let parts = Parts { snapshot, history, peers, ports_expected, now }.judge(|_| false);
@@ -64,30 +64,24 @@ pub fn logged(
     let finding = |line: &LogLine| {
         let incident =
             Incident::of(line, telemetry::meaning(line, snapshot, site)?, Timestamp::default());
-        let finding = telemetry::logged(&incident, site).worded(wording);
         let port = snapshot.ports.iter().find(|port| port.pci.is_some() && port.pci == line.pci);
-        Some(match (port, line.pci) {
-            (Some(port), _) => at(format_args!("port {}", port.name), finding),
-            (None, Some(pci)) => at(pci, finding),
-            (None, None) => finding,
-        })
+        let subject = port.map(|port| Subject::from(&port.name));
+        let subject = subject.or(line.pci.map(|pci| Locator::Slot(pci).into()));
+        Some(RawFinding { subject, ..telemetry::logged(&incident, site) }.worded(wording))
     };
     log.iter().filter_map(finding).collect()
 }
 
-fn count(snapshot: &TelemetrySnapshot, expected: Option<u32>) -> Option<Finding> {
+fn count(snapshot: &TelemetrySnapshot, expected: Option<u32>) -> Option<RawFinding> {
     let present = snapshot.boards.len() + snapshot.unnamed.len();
-    match expected.map(|expected| expected as usize) {
+    match expected {
         _ if snapshot.read_error.is_some() => None,
-        _ if present == 0 => {
-            Some(Finding::new(FindingCode::NoDevices, "no source of telemetry lists a GPU"))
-        }
-        Some(expected) if present != expected => {
-            let is_short = present < expected;
+        _ if present == 0 => Some(RawFinding::new(FindingCode::NoDevices, NodeBasis::NoGpuListed)),
+        Some(expected) if present != expected as usize => {
+            let is_short = present < expected as usize;
             let code =
                 if is_short { FindingCode::DeviceMissing } else { FindingCode::InventoryMismatch };
-            let has = counted(present, "GPU");
-            Some(Finding::new(code, format!("the node has {has}, and should have {expected}")))
+            Some(RawFinding::new(code, NodeBasis::GpuCount(GpuCount { present, expected })))
         }
         _ => None,
     }
@@ -111,20 +105,23 @@ pub fn add_tests(
         if is_proven || !is_conformance || finding.state == Health::Unknown {
             return finding;
         }
-        let finding = Finding { state: Health::Unknown, ..finding };
-        finding.advising(Advice::RunOnWholeNode).worded(wording)
+        let action = (wording.action)(&Advice::RunOnWholeNode, finding.code, finding.triage);
+        Finding { state: Health::Unknown, action, ..finding }
     };
     for node in health {
         let of_devices =
             node.devices.into_iter().flat_map(|DeviceHealth { device, reasons, .. }| {
-                let place = device.pci.map_or(device.id.to_string(), |pci| pci.to_string());
-                reasons.into_iter().map(move |reason| at(&place, reason))
+                let subject = Locator::from(&device).into();
+                reasons.into_iter().map(move |reason| Finding {
+                    message: (wording.subject)(&subject, &reason.message),
+                    ..reason
+                })
             });
         let all = node.findings.into_iter().chain(of_devices);
         findings.extend(all.filter(|finding| finding.result.is_some()).map(unless_unproven));
     }
     if run.verdict != Some(Verdict::Pass) && verdict(findings, false) != Verdict::Fail {
-        let finding = Finding::new(FindingCode::Untested, "the tests did not all pass");
+        let finding = RawFinding::new(FindingCode::Untested, EvidenceBasis::NotAllPassed);
         findings.push(finding.advising(Advice::SeeLocalRun).worded(wording));
     }
     findings.sort_by_key(|finding| Reverse(finding.state));

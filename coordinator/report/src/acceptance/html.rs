@@ -106,7 +106,7 @@ impl Acceptance {
     /// The port that one of a node's own findings is about.
     fn port_of(&self, node: &NodeQualification, finding: &Finding) -> Option<&Port> {
         let mut ports = self.nodes.get(&node.name)?.ports.iter().map(|it| &it.port);
-        ports.find(|port| finding.message.starts_with(&format!("port {}: ", port.name)))
+        ports.find(|port| finding.ports.contains(&port.name))
     }
 
     fn rejects(&self, medium: Medium, max_nodes: usize) -> Markup {

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpufarm_model::{
-    FindingCode, Health, NodeHealth, PortHealth, PortName, format_bit_rate, topology,
-};
+use gpufarm_model::{Health, NodeHealth, PortHealth, PortName, format_bit_rate, topology};
 use maud::{Markup, html};
 
 use super::fleet::Member;
@@ -37,13 +35,12 @@ pub fn page(fleet: &[Member]) -> Page {
         "{}, {tested} of them tested with another node; a hollow mark is untested",
         many(ports.len(), "port")
     );
-    let paths = nodes().flat_map(|node| &node.notices).filter(|it| it.code == FindingCode::BadPath);
-    let paths =
-        BTreeSet::from_iter(paths.map(|it| it.message.split_once(": ").unwrap_or_default().1));
+    let all_ports = nodes().flat_map(|node| &node.ports);
+    let paths = BTreeSet::from_iter(all_ports.filter_map(|port| port.bad_path.as_ref()));
     let content = html! {
         (card("Fabric", &note, &grid(&ports)))
         @if !paths.is_empty() {
-            (card("Bad paths", "no node is at fault", &html! { @for path in paths { p.caveat { (safe(path)) } } }))
+            (card("Bad paths", "no node is at fault", &html! { @for path in paths { p.caveat { (safe(&path.to_string())) } } }))
         }
         @if ports.iter().any(|(_, port)| port.state != Health::Healthy) { (card("Bad ports", "", &faults(&ports))) }
     };

@@ -21,7 +21,13 @@ fn node(name: &str, rack: &str, codes: &[Option<FindingCode>]) -> Member {
             unusable_reason: None,
         },
         state: code.map_or(Health::Healthy, FindingCode::state),
-        reasons: code.iter().map(|&code| Finding::new(code, "so it is")).collect(),
+        reasons: code
+            .iter()
+            .map(|&code| {
+                RawFinding::new(code, NodeBasis::Unread("so it is".into()))
+                    .worded(&crate::wording::ENGLISH)
+            })
+            .collect(),
         suites: vec![],
         reading: None,
         figures: vec![],

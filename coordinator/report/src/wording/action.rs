@@ -1,22 +1,22 @@
 //! What an operator should do about a finding.
 
-use gpufarm_model::{Advice, Class, Culprit, Finding, FindingCode, Remedy};
+use gpufarm_model::{Advice, Class, Culprit, FindingCode, Remedy};
 
-pub(super) fn action(finding: &Finding) -> String {
+pub(super) fn action(advice: &Advice, code: FindingCode, triage: Option<Class>) -> String {
     use Advice::*;
     const RUN_PROFILE: &str = "run `farmctl submit` with this profile";
-    let text: &str = match &finding.advice {
-        OfRemedy => remedy(finding.remedy),
-        OfSignal => of_signal(finding),
-        OfFailure { has_passed_since: false } => of_failure(finding),
+    let text: &str = match advice {
+        OfRemedy => remedy(code.remedy()),
+        OfSignal => of_signal(code),
+        OfFailure { has_passed_since: false } => of_failure(code, triage),
         OfFailure { has_passed_since: true } => &format!(
             "it has passed since: if it was repaired, `farmctl clear` it, and if not, {}",
-            of_failure(finding)
+            of_failure(code, triage)
         ),
         OfPort(culprit) => &format!(
             "{}, and {}",
             of_port(*culprit),
-            match finding.code {
+            match code {
                 FindingCode::PortCorrupt => "`farmctl clear` the node",
                 _ => "run `farmctl submit --suite fabric` on it and two healthy nodes",
             }
@@ -85,9 +85,9 @@ fn of_port(culprit: Culprit) -> &'static str {
     }
 }
 
-fn of_failure(finding: &Finding) -> &'static str {
+fn of_failure(code: FindingCode, triage: Option<Class>) -> &'static str {
     use FindingCode::*;
-    match (finding.code, finding.triage) {
+    match (code, triage) {
         (_, Some(Class::Software)) => {
             "peers fail alike, so fix the driver or the runtime, and test again"
         }
@@ -105,15 +105,15 @@ fn of_failure(finding: &Finding) -> &'static str {
         (CollectiveFailed, _) => {
             "drain and reboot the node, and run `farmctl submit --profile diagnose`"
         }
-        (HostMemoryError | SocketFallback | FabricSuspect, _) => of_signal(finding),
-        _ => remedy(finding.remedy),
+        (HostMemoryError | SocketFallback | FabricSuspect, _) => of_signal(code),
+        _ => remedy(code.remedy()),
     }
 }
 
 /// For the codes whose remedy alone would mislead.
-fn of_signal(finding: &Finding) -> &'static str {
+fn of_signal(code: FindingCode) -> &'static str {
     use FindingCode::*;
-    match finding.code {
+    match code {
         EccOff => "switch ECC on with the vendor's tool, and reboot",
         UncorrectableError => {
             "drain the node, reset the GPU (AMD's counts last until a reboot), and test again"
@@ -181,6 +181,6 @@ fn of_signal(finding: &Finding) -> &'static str {
         PersistenceOff => "start nvidia-persistenced",
         DeviceUnreachable => "free a DRM minor by unloading another display driver, and reboot",
         NotChecked => "`farmctl devices` on the node shows what each source answered",
-        _ => remedy(finding.remedy),
+        _ => remedy(code.remedy()),
     }
 }

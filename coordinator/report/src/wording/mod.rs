@@ -1,17 +1,45 @@
 //! The sentence for each reason that the core gives. Commands and flags are named here, and not there.
 
 mod action;
+mod audit;
+mod evidence;
+mod finding;
+mod gpu;
+mod history;
+mod host;
+mod node;
+mod port;
 mod refusal;
+mod remark;
+
+use std::fmt::Display;
 
 use gpufarm_model::text::counted;
 use gpufarm_model::{
-    LibraryAttempt, Reason, Shortfall, TargetSubject, TriageReason, Wording, hostlist,
+    LibraryAttempt, Reason, Shortfall, Slowness, TargetSubject, TriageReason, Wording, hostlist,
 };
 
 pub(crate) use self::action::remedy;
 pub use self::refusal::{denial, refusal, selection};
 
-pub const ENGLISH: Wording = Wording { reason, shortfall, triage, action: action::action };
+pub const ENGLISH: Wording = Wording {
+    reason,
+    shortfall,
+    triage,
+    basis: finding::basis,
+    finding: finding::message,
+    subject: finding::subject,
+    action: action::action,
+    remark: remark::remark,
+    happening: history::happening,
+    outage: history::outage,
+    audit: audit::event,
+    credential: audit::credential,
+};
+
+fn listed(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(separator)
+}
 
 fn nearest(name: Option<&String>) -> String {
     name.map(|name| format!(" (the nearest is {name:?})")).unwrap_or_default()
@@ -50,7 +78,9 @@ pub fn reason(reason: &Reason) -> String {
         RuntimeBroken(LibraryAttempt { library, answer, hint }) => {
             &format!("{library}: {answer}; {}", hint.as_deref().unwrap_or("see `farmctl devices`"))
         }
-        Unusable(text) | GivenUp(text) | GpuMissing(text) | GpuHidden(text) => text,
+        Unusable(text) | GivenUp(text) => text,
+        GpuMissing(count) => &node::gpu_count(*count),
+        GpuHidden(count) => &node::hidden_gpus(*count),
         AgentLacksCase => {
             "the agent lacks this case: install the coordinator's version of farmctl there"
         }
@@ -109,7 +139,7 @@ fn shortfall(shortfall: &Shortfall) -> String {
     }
 }
 
-fn triage(reason: TriageReason) -> String {
+fn triage(reason: TriageReason, slowness: Option<&Slowness>) -> String {
     use TriageReason::*;
     let text: &str = match reason {
         SlowThreeTimes => "in three measurements",
@@ -121,5 +151,5 @@ fn triage(reason: TriageReason) -> String {
         CouldNotRepeat => "the case could not be run again on the device",
         AnotherPeerPassed => "these peers fail alike, but another has passed",
     };
-    text.into()
+    slowness.map_or(text.into(), |it| format!("{} {text}", evidence::slowness(it)))
 }

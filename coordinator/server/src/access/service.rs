@@ -137,7 +137,7 @@ impl pb::security_server::Security for Security {
         &self,
         _: Request<pb::ListCredentialsRequest>,
     ) -> Reply<Self::ListCredentialsStream> {
-        let all = self.access.registry().list(now());
+        let all = self.access.registry().list(now(), &gpufarm_report::wording::ENGLISH);
         stream(|sink| async move { sink.send(all).await })
     }
 

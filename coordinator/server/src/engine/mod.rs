@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use gpufarm_core::access::{Change, Registry};
 use gpufarm_core::{Batch, Effects, Event, Farm, FleetSnapshot};
-use gpufarm_model::{Actor, AuditEvent, Denial, Hello, NodeName, Refusal, RunId, Timestamp, Wait};
+use gpufarm_model::{Actor, Audited, Denial, Hello, NodeName, Refusal, RunId, Timestamp, Wait};
 use gpufarm_report::web::metrics::Commits;
 use gpufarm_report::wording;
 use gpufarm_store::Store;
@@ -135,8 +135,8 @@ impl Engine {
     }
 
     /// Commits an audit entry for what changes nothing here.
-    pub async fn record(&self, actor: Actor, audit_event: AuditEvent) -> Result<(), Status> {
-        self.amend(actor, |_, _| Ok(Some(Change { audit_event, credentials: Vec::new() }))).await
+    pub async fn record(&self, actor: Actor, audited: Audited) -> Result<(), Status> {
+        self.amend(actor, |_, _| Ok(Some(Change { audited, credentials: Vec::new() }))).await
     }
 
     /// Why nodes are not at work on the run.
@@ -249,9 +249,9 @@ impl Core {
             Command::Explain(run, reply) => _ = reply.send(self.farm.waits(run)),
             Command::Amend(actor, draft, reply) => {
                 let drafted = draft(&self.access.registry(), now());
-                if let Ok(Some(Change { audit_event, credentials })) = drafted.clone() {
+                if let Ok(Some(Change { audited, credentials })) = drafted.clone() {
                     self.access.apply(credentials.clone());
-                    self.farm.record(now(), actor, audit_event, credentials);
+                    self.farm.record(now(), actor, &audited, credentials);
                 }
                 self.reply(reply, drafted.map(drop));
             }

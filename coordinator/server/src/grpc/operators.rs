@@ -5,8 +5,8 @@ use std::time::Duration;
 use gpufarm_core::verdict::health::Detail;
 use gpufarm_core::{Event, Rerun};
 use gpufarm_model::{
-    AuditAction, AuditEvent, HistoryRequest, NodeFilter, Outcome, QualifyRequest, ResultFilter,
-    ResultId, RunId, RunRequest, RunUpdate,
+    Audited, HistoryRequest, NodeFilter, Outcome, QualifyRequest, ResultFilter, ResultId, RunId,
+    RunRequest, RunUpdate,
 };
 use gpufarm_wire::{Wire, pb};
 use tonic::{Request, Response, Status};
@@ -265,12 +265,7 @@ impl pb::operator_server::Operator for Operators {
     type BackupStream = Items<pb::BackupChunk>;
 
     async fn backup(&self, request: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
-        self.engine
-            .record(
-                Peer::of(&request)?.actor(),
-                AuditEvent::new(AuditAction::Backup, "the store", ""),
-            )
-            .await?;
+        self.engine.record(Peer::of(&request)?.actor(), Audited::Backup).await?;
         stream(|sink| self.maintenance.clone().back_up(sink))
     }
 

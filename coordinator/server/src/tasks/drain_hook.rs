@@ -11,8 +11,8 @@ use gpufarm_core::verdict::health::Detail;
 use gpufarm_core::{Event, HookState, RunPlan};
 use gpufarm_model::text::{clip, printable};
 use gpufarm_model::{
-    Actor, AuditAction, AuditEvent, NodeFilter, NodeHealth, NodeName, QualifyRequest, Selection,
-    Service, ServiceState, Verdict,
+    Actor, Audited, NodeFilter, NodeHealth, NodeName, QualifyRequest, Selection, Service,
+    ServiceState, Verdict,
 };
 use tokio::time::sleep;
 use tonic::Status;
@@ -232,9 +232,11 @@ impl DrainHook {
         match (self.call([&action.to_string(), node.as_str(), &state, reason]).await, action) {
             (Ok(()), Action::Note) => {}
             (Ok(()), _) => {
-                let done =
-                    if action == Action::Drain { AuditAction::Drain } else { AuditAction::Resume };
-                self.engine.record(Actor::default(), AuditEvent::new(done, node, reason)).await?;
+                let done = match (node.clone(), reason.to_owned()) {
+                    (node, reason) if action == Action::Drain => Audited::Drain { node, reason },
+                    (node, reason) => Audited::Resume { node, reason },
+                };
+                self.engine.record(Actor::default(), done).await?;
                 store(told).await?;
                 self.failed.remove(node);
                 tracing::info!("told the site to {action} {node} ({state}) {reason}");

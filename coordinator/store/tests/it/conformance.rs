@@ -106,8 +106,8 @@ fn a_credential_is_replaced_by_key_and_the_audit_log_counts_on_after_reopening(
     };
     for time in 1..=4 {
         let Coordinator { store, mut farm, .. } = Coordinator::open(location);
-        let audit_event = AuditEvent::new(AuditAction::Enrol, "agent a", "");
-        farm.record(Timestamp(time), Actor::default(), audit_event, vec![member(time)]);
+        let audited = Audited::Password(Identity::agent(&"a".parse().unwrap()));
+        farm.record(Timestamp(time), Actor::default(), &audited, vec![member(time)]);
         store.commit(&farm.take_batch()).unwrap();
     }
     let store = Coordinator::open(location).store;

@@ -111,7 +111,7 @@ pub fn busy_farm(location: &Location) -> (Coordinator, Vec<Shard>) {
     coordinator.farm.record(
         Timestamp(3),
         Actor::default(),
-        AuditEvent::new(AuditAction::Hold, "a", ""),
+        &Audited::Drain { node: "a".parse().unwrap(), reason: String::new() },
         vec![],
     );
     let shards = coordinator.submit("second");

@@ -1,6 +1,6 @@
 //! What PostgreSQL alone must do.
 
-use gpufarm_model::{Actor, AuditAction, AuditEvent, Timestamp};
+use gpufarm_model::{Actor, Audited, Timestamp};
 use gpufarm_store::{Error, Store};
 use gpufarm_testkit::{Postgres, Relay, eventually};
 
@@ -24,7 +24,7 @@ fn a_person_can_query_the_tables() {
         sql("SELECT kind, run FROM events WHERE node = 'a' ORDER BY number"),
         "arrived|\nfailed|1\ntested|1"
     );
-    assert_eq!(sql("SELECT number, who, act, subject FROM audit"), "1||hold|a");
+    assert_eq!(sql("SELECT number, who, act, subject FROM audit"), "1||drain|a");
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_session_that_others_share_is_laid_on_the_pooler() {
     farm.record(
         Timestamp(1),
         Actor::default(),
-        AuditEvent::new(AuditAction::Hold, "a", ""),
+        &Audited::Drain { node: "a".parse().unwrap(), reason: String::new() },
         vec![],
     );
     let error = store.commit(&farm.take_batch()).unwrap_err();
@@ -58,7 +58,7 @@ fn a_leader_whose_epoch_is_over_writes_nothing_even_before_it_knows() {
     farm.record(
         Timestamp(1),
         Actor::default(),
-        AuditEvent::new(AuditAction::Hold, "a", ""),
+        &Audited::Drain { node: "a".parse().unwrap(), reason: String::new() },
         vec![],
     );
     assert!(matches!(store.commit(&farm.take_batch()), Err(Error::Deposed)));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CaseName, Device, Pattern, format_number, names_model};
+use crate::{CaseName, Device, Pattern, names_model};
 
 /// What is left unset is taken from the board itself, or not judged.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -81,11 +81,16 @@ impl Floor {
     }
 
     /// The bound that `value` breaks, in words.
-    pub fn breach(&self, value: f64) -> Option<String> {
-        let below = self.min.filter(|&min| value < min).map(|min| ("below", min));
-        let above = self.max.filter(|&max| value > max).map(|max| ("above", max));
-        let (side, bound) = below.or(above)?;
-        let [value, bound] = [value, bound].map(format_number);
-        Some(format!("{} is {value}, {side} the profile's limit of {bound}", self.metric))
+    pub fn breach(&self, value: f64) -> Option<Breach> {
+        let bound = self.min.filter(|&min| value < min).or(self.max.filter(|&max| value > max))?;
+        Some(Breach { metric: self.metric.clone(), value, bound })
     }
+}
+
+/// A metric on the wrong side of one of a floor's bounds.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Breach {
+    pub metric: String,
+    pub value: f64,
+    pub bound: f64,
 }

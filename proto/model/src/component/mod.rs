@@ -3,6 +3,7 @@
 pub(crate) mod declared;
 pub(crate) mod device;
 pub(crate) mod expected_node;
+pub(crate) mod fact;
 pub(crate) mod filter;
 pub(crate) mod host;
 pub mod hostlist;

@@ -1,9 +1,9 @@
 //! The reasons for a state of health, each with a stable code and a remedy.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::str_enum;
-use crate::{Advice, Class, Health, ResultId, Wording};
+use crate::{Advice, Basis, Class, Health, PortName, ResultId, Subject, Wording};
 
 str_enum! {
     /// The kind of action that a finding calls for.
@@ -148,32 +148,50 @@ impl FindingCode {
     }
 }
 
-/// One reason for a state, or a notice.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// One reason for a state, or a notice, as it is reported.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub code: FindingCode,
     pub state: Health,
     pub message: String,
     pub remedy: Remedy,
-    /// What the operator should do. It stays with the process that judged the node.
-    #[serde(skip)]
-    pub advice: Advice,
-    /// The advice in words. It is empty until the finding is [worded](Self::worded).
+    /// What the operator should do, in words.
     pub action: String,
     /// The result that shows it, if one does.
     pub result: Option<ResultId>,
     /// What triage made of that result.
     pub triage: Option<Class>,
+    /// The network ports that it is about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<PortName>,
 }
 
 impl Finding {
-    pub fn new(code: FindingCode, message: impl Into<String>) -> Self {
-        let (state, remedy) = (code.state(), code.remedy());
-        let (message, advice, action) = (message.into(), Advice::OfRemedy, String::new());
-        Self { code, state, message, remedy, advice, action, result: None, triage: None }
+    /// A notice is odd but proves nothing. It changes no state, verdict or exit code.
+    pub fn is_notice(&self) -> bool {
+        self.state == Health::Healthy
+    }
+}
+
+/// A finding as the core raises it, before it is put into words.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RawFinding {
+    pub code: FindingCode,
+    /// Its code's, unless the site has a severity of its own for that.
+    pub state: Health,
+    pub subject: Option<Subject>,
+    pub basis: Basis,
+    pub advice: Advice,
+    pub result: Option<ResultId>,
+    pub triage: Option<Class>,
+}
+
+impl RawFinding {
+    pub fn new(code: FindingCode, basis: impl Into<Basis>) -> Self {
+        let (state, basis, advice) = (code.state(), basis.into(), Advice::OfRemedy);
+        Self { code, state, subject: None, basis, advice, result: None, triage: None }
     }
 
-    /// A notice is odd but proves nothing. It changes no state, verdict or exit code.
     pub fn is_notice(&self) -> bool {
         self.state == Health::Healthy
     }
@@ -183,7 +201,15 @@ impl Finding {
         Self { advice, ..self }
     }
 
-    pub fn worded(self, wording: &Wording) -> Self {
-        Self { action: (wording.action)(&self), ..self }
+    pub fn about(self, subject: impl Into<Subject>) -> Self {
+        Self { subject: Some(subject.into()), ..self }
+    }
+
+    pub fn worded(self, wording: &Wording) -> Finding {
+        let Self { code, state, result, triage, .. } = self;
+        let (message, action) =
+            ((wording.finding)(&self), (wording.action)(&self.advice, code, triage));
+        let ports = if let Some(Subject::Ports(ports)) = self.subject { ports } else { Vec::new() };
+        Finding { code, state, message, remedy: code.remedy(), action, result, triage, ports }
     }
 }

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use crate::str_enum;
 use crate::{
-    Backend, BoardReading, CaseName, Device, Finding, FindingCode, Host, Labels, NodeName, Note,
-    Outcome, Port, Timestamp, Verdict,
+    Backend, BadPath, BoardReading, CaseName, Device, Finding, FindingCode, Host, Labels, NodeName,
+    Note, Outcome, Port, Timestamp, Verdict,
 };
 
 str_enum! {
@@ -131,6 +131,8 @@ pub struct PortHealth {
     pub is_used: bool,
     /// What it last carried to another node, in bytes a second.
     pub tested_rate: Option<f64>,
+    /// The port is sound, but this path from it is not.
+    pub bad_path: Option<BadPath>,
     /// Worst first. Each message names the port.
     pub reasons: Vec<Finding>,
 }

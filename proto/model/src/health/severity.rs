@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::str_enum;
 use crate::text::nearest_hint;
-use crate::{Finding, FindingCode, Health, StrEnum};
+use crate::{FindingCode, Health, RawFinding, StrEnum};
 
 const XID_PREFIX: &str = "xid_";
 
@@ -54,15 +54,9 @@ impl Severities {
         own.map_or(code.state(), |&severity| severity.into())
     }
 
-    /// Gives a new finding the site's severity. If that changes it, its message says so.
-    pub fn apply(&self, mut finding: Finding, xid: Option<u32>) -> Finding {
-        let (state, default) = (self.state(finding.code, xid), finding.code.state());
-        if state != default {
-            let [own, default] = [state, default].map(Health::severity_word);
-            finding.message += &format!(" ({own} by this site's config; by default {default})");
-            finding.state = state;
-        }
-        finding
+    /// Gives a new finding the site's severity.
+    pub fn apply(&self, finding: RawFinding, xid: Option<u32>) -> RawFinding {
+        RawFinding { state: self.state(finding.code, xid), ..finding }
     }
 }
 
@@ -115,13 +109,12 @@ mod tests {
     use crate::file::parse_toml;
 
     #[test]
-    fn an_xid_ranks_above_its_code_and_the_finding_says_that_it_was_changed() {
+    fn an_xid_ranks_above_its_code() {
         let site: Severities = parse_toml("needs_reset = 'degraded'\nxid_109 = 'notice'").unwrap();
-        let apply = |xid| site.apply(Finding::new(FindingCode::NeedsReset, "Xid"), Some(xid));
+        let finding = |code| RawFinding::new(code, crate::NodeBasis::Logged("Xid".into()));
+        let apply = |xid| site.apply(finding(FindingCode::NeedsReset), Some(xid));
         assert_eq!([109, 119].map(|xid| apply(xid).state), [Health::Healthy, Health::Degraded]);
-        assert_eq!(apply(109).message, "Xid (notice by this site's config; by default unhealthy)");
-        let untouched = Finding::new(FindingCode::Hang, "hung");
-        assert_eq!(site.apply(untouched.clone(), None), untouched);
+        assert_eq!(site.apply(finding(FindingCode::Hang), None), finding(FindingCode::Hang));
     }
 
     #[test]

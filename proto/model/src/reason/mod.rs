@@ -1,14 +1,19 @@
 //! Why the coordinator did what it did, as values. `gpufarm-report` has the sentence for each.
 
 pub(crate) mod advice;
+pub(crate) mod audited;
+pub(crate) mod basis;
+pub(crate) mod history;
 pub(crate) mod refusal;
+pub(crate) mod remark;
 pub(crate) mod wait;
 
 use std::collections::BTreeSet;
 
 use crate::{
-    Backend, CaseName, Cause, Class, DeviceId, Finding, LibraryAttempt, NodeName, Observation,
-    Outcome,
+    Advice, AuditEvent, Audited, Backend, Basis, CaseName, Cause, Class, Credential, DeviceId,
+    FindingCode, GpuCount, Happening, LibraryAttempt, NodeName, Observation, Outage, Outcome,
+    RawFinding, Remark, Slowness, Subject,
 };
 
 /// Why a cell has no attempt by a device, or why a node has nothing to test.
@@ -38,10 +43,10 @@ pub enum Reason {
     Unusable(String),
     /// The agent's own words on why it gave the device up.
     GivenUp(String),
-    /// The message of the inventory check, for a GPU that is certainly gone.
-    GpuMissing(String),
-    /// The message of the inventory check, for a GPU that the set-up may hide.
-    GpuHidden(String),
+    /// A GPU is certainly gone.
+    GpuMissing(GpuCount),
+    /// The set-up may hide a GPU.
+    GpuHidden(GpuCount),
     AgentLacksCase,
     TestNotDeclared,
     /// Every attempt that the cell is allowed was cut off.
@@ -142,6 +147,17 @@ impl TriageReason {
 pub struct Wording {
     pub reason: fn(&Reason) -> String,
     pub shortfall: fn(&Shortfall) -> String,
-    pub triage: fn(TriageReason) -> String,
-    pub action: fn(&Finding) -> String,
+    /// With the slow metric, if that is what was triaged.
+    pub triage: fn(TriageReason, Option<&Slowness>) -> String,
+    pub basis: fn(&Basis) -> String,
+    /// A finding's whole message.
+    pub finding: fn(&RawFinding) -> String,
+    /// Begins a message with its subject.
+    pub subject: fn(&Subject, &str) -> String,
+    pub action: fn(&Advice, FindingCode, Option<Class>) -> String,
+    pub remark: fn(Remark<'_>) -> String,
+    pub happening: fn(Happening<'_>) -> String,
+    pub outage: fn(&Outage<'_>) -> String,
+    pub audit: fn(&Audited) -> AuditEvent,
+    pub credential: fn(&Credential) -> String,
 }

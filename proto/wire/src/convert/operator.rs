@@ -32,7 +32,7 @@ message!(Wait => pb::Wait { kind, nodes, awaited, run, quota, holder });
 message!(Pruning => pb::Pruning { removed, spared });
 message!(RunUpdate => pb::RunUpdate { run, problems = troubles });
 message!(NodeView => pb::Node { name, connected, occupied, ports_up, last_seen, agent_version, labels, inventory, expected, hold, retired, retired_devices, waivers });
-message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage } local advice);
+message!(Finding => pb::Finding { code, state, message, remedy, action, result, triage, ports });
 message!(SuiteStatus => pb::SuiteStanding { suite, outcome, at });
 message!(DeviceHealth => pb::DeviceHealth { device, state, reasons, suites, reading, figures, load, repairs });
 message!(Repair => pb::Repair { at, code });
@@ -43,7 +43,7 @@ message!(LoadProgress => pb::LoadProgress { done, waiting_nodes, expected_end })
 message!(NodeHealth => pb::NodeHealth {
     name, state, connected, last_seen, labels, findings, devices, ports, product, host, hold, service, notices,
 });
-message!(PortHealth => pb::PortHealth { port, state, is_used, tested_rate, reasons });
+message!(PortHealth => pb::PortHealth { port, state, is_used, tested_rate, bad_path, reasons });
 
 impl Wire<pb::NodeFilter> for NodeFilter {
     fn to_wire(self) -> pb::NodeFilter {

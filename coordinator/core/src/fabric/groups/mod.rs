@@ -10,7 +10,7 @@ mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpufarm_model::{BadPath, Cause, Group, Observation, Outcome, PortName};
+use gpufarm_model::{BadPath, Cause, Group, Observation, Outcome, PortName, Wording};
 
 use super::roster::{NodeIndex, Roster, Tier};
 use super::{Fit, Method, Seen, Test};
@@ -81,6 +81,7 @@ pub(super) struct Groups {
     sets: Vec<Set>,
     has_gathered_all: bool,
     gap: f64,
+    wording: Wording,
 }
 
 /// What the trials show so far.
@@ -95,7 +96,7 @@ struct Standings {
 
 impl Groups {
     /// Takes what decides each node's kind, in the roster's order.
-    pub fn new<K: Ord>(kinds: impl Iterator<Item = K>, gap: f64) -> Self {
+    pub fn new<K: Ord>(kinds: impl Iterator<Item = K>, gap: f64, wording: Wording) -> Self {
         let mut numbers = BTreeMap::new();
         let number = |kind| {
             let next = numbers.len();
@@ -108,6 +109,7 @@ impl Groups {
             probes,
             sets,
             has_gathered_all,
+            wording,
             gap: gap.max(MIN_GAP),
         }
     }

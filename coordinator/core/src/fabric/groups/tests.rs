@@ -13,7 +13,7 @@ fn survey(
     let node =
         |number: usize| Node::new(format!("n{number}").parse().unwrap(), &Labels::new(), Seed(0));
     let (roster, mut sizes) = (Roster((0..nodes).map(node).collect()), Vec::new());
-    let mut groups = Groups::new((0..nodes).map(|_| ()), 0.1);
+    let mut groups = Groups::new((0..nodes).map(|_| ()), 0.1, gpufarm_report::wording::ENGLISH);
     while let tests @ [_, ..] = &groups.next_round(&roster, &|_| true)[..] {
         sizes.extend(tests.iter().map(|test| test.nodes.len()).max());
         assert!(sizes.len() < 32);

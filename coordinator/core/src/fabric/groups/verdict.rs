@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use gpufarm_model::{BadPath, Cause, Observation, Outcome, PortOutcome, format_quantity};
+use gpufarm_model::{
+    BadPath, Cause, CollectiveBlame, CollectiveFault, Observation, Outcome, PortOutcome, Remark,
+};
 
 use super::{FAILURES_TO_BLAME, Groups, Standings};
 use crate::fabric::roster::{NodeIndex, Roster};
@@ -23,7 +25,11 @@ pub(super) fn conclude(
             }
         }
     }
-    let describe = |number: usize| describe(groups, number, roster);
+    let say = groups.wording.remark;
+    let describe = |number: usize, blame| {
+        let nodes = &roster.hostlist(groups.trials[number].nodes.iter().copied());
+        say(Remark::BadCollective { nodes, fault: fault(groups, number), blame })
+    };
     let (mut paths, mut in_doubt) = (Vec::new(), HashMap::new());
     for set in groups.sets.iter().filter(|set| groups.is_unexplained(set, standings)) {
         let faults = Vec::from_iter(set.trials.iter().filter_map(|&it| standings.faults[it]));
@@ -54,10 +60,7 @@ pub(super) fn conclude(
 
     let of_node = |node: NodeIndex| {
         let unresolved = |number| {
-            Observation::fail(
-                Cause::Unresolved,
-                format!("{}; any of them may be at fault", describe(number)),
-            )
+            Observation::fail(Cause::Unresolved, describe(number, CollectiveBlame::AnyMember))
         };
         if standings.sound.contains(&node) {
             return in_doubt
@@ -76,43 +79,26 @@ pub(super) fn conclude(
             standings.sound.iter().any(|&other| groups.kinds[other] == groups.kinds[node]);
         Some(match standings.faults[last]? {
             Cause::NotJoined | Cause::Collective if !has_sound_likes => {
-                let message = format!(
-                    "no two nodes complete a collective: {}; {SET_UP}",
-                    reason(groups, last)
-                );
+                let message = say(Remark::NoCollectiveCompletes(fault(groups, last)));
                 Observation::new(Outcome::Error, message)
             }
             Cause::NotJoined => {
-                Observation::new(Outcome::Error, format!("{}; {SET_UP}", describe(last)))
+                Observation::new(Outcome::Error, describe(last, CollectiveBlame::SetUp))
             }
-            cause if against.len() >= FAILURES_TO_BLAME => Observation::fail(
-                cause,
-                format!("{}, as it did beside other good nodes", describe(last)),
-            ),
+            cause if against.len() >= FAILURES_TO_BLAME => {
+                Observation::fail(cause, describe(last, CollectiveBlame::ThisNode))
+            }
             _ => unresolved(last),
         })
     };
     ((0..roster.len()).map(of_node).collect(), paths)
 }
 
-const SET_UP: &str = "look at the firewall, and at the library's settings";
-
-fn describe(groups: &Groups, number: usize, roster: &Roster) -> String {
-    format!(
-        "on {}, {}",
-        roster.hostlist(groups.trials[number].nodes.iter().copied()),
-        reason(groups, number)
-    )
-}
-
-fn reason(groups: &Groups, number: usize) -> String {
+fn fault(groups: &Groups, number: usize) -> CollectiveFault<'_> {
     let trial = &groups.trials[number];
     let failed = trial.seen.iter().filter(|seen| seen.outcome.is_failure());
     match failed.min_by_key(|seen| seen.cause != Some(Cause::BadLink)) {
-        Some(seen) => seen.message.clone(),
-        None => format!(
-            "all-reduce fell far behind, at {}",
-            format_quantity(trial.rate().unwrap_or(0.0), "B/s")
-        ),
+        Some(seen) => CollectiveFault::Failed(&seen.message),
+        None => CollectiveFault::Slow { bytes_per_second: trial.rate().unwrap_or(0.0) },
     }
 }

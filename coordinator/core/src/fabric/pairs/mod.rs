@@ -1,7 +1,7 @@
 //! Names the bad ports, by measuring each against different partners on its rail.
 //!
-//! `plan` chooses the pairs, `standing` says what the measurements show so far, and `verdict` puts
-//! that in words. The number of rounds does not grow with the fleet.
+//! `plan` chooses the pairs, `standing` says what the measurements show so far, and `verdict` draws
+//! the conclusions. The number of rounds does not grow with the fleet.
 
 mod plan;
 mod rails;
@@ -13,8 +13,8 @@ mod verdict;
 use std::ops::Range;
 
 use gpufarm_model::{
-    BadPath, Counters, FindingCode, Observation, Outcome, Port, PortKind, PortName, PortOutcome,
-    PortResult,
+    BadPath, Counters, FindingCode, Observation, Outcome, PairSpeed, Port, PortKind, PortName,
+    PortOutcome, PortResult, Remark, Wording,
 };
 
 use self::standing::Standings;
@@ -61,18 +61,11 @@ struct RailPort {
     errors: Counters,
 }
 
-/// Of the slower direction.
-#[derive(Debug, Clone, Copy)]
-struct Figures {
-    bytes_per_second: f64,
-    latency_seconds: f64,
-}
-
 #[derive(Debug)]
 struct Measurement {
     ends: [PortIndex; 2],
     tier: Tier,
-    found: Result<Figures, (PortOutcome, String)>,
+    found: Result<PairSpeed, (PortOutcome, String)>,
 }
 
 impl Measurement {
@@ -91,11 +84,16 @@ pub(super) struct Pairs {
     screenings: usize,
     /// The least share by which a port must trail its likes to be slow.
     gap: f64,
+    wording: Wording,
 }
 
 impl Pairs {
     /// Takes each node's product and ports, in the roster's order.
-    pub fn new(mut nodes: Vec<(Option<&str>, Vec<PortFindings>)>, gap: f64) -> Self {
+    pub fn new(
+        mut nodes: Vec<(Option<&str>, Vec<PortFindings>)>,
+        gap: f64,
+        wording: Wording,
+    ) -> Self {
         nodes.iter_mut().for_each(|(_, ports)| ports.retain(|it| it.is_used));
         let (rails, rail_of) = rails::assign(&nodes);
         let (mut ports, mut of_node) = (Vec::new(), Vec::new());
@@ -105,13 +103,13 @@ impl Pairs {
                 node,
                 rail,
                 class: Class::of(&found.port),
-                excluded: exclusion(&found),
+                excluded: exclusion(&found, &wording),
                 name: found.port.name,
                 measurements: Vec::new(),
                 errors: Counters::new(),
             }));
         }
-        Self { rails, ports, of_node, measurements: Vec::new(), screenings: 0, gap }
+        Self { rails, ports, of_node, measurements: Vec::new(), screenings: 0, gap, wording }
     }
 
     fn usable_ports(&self, node: NodeIndex) -> impl Iterator<Item = PortIndex> {
@@ -142,22 +140,24 @@ impl Pairs {
 }
 
 /// What is known without a measurement.
-fn exclusion(PortFindings { port, findings, .. }: &PortFindings) -> Option<PortResult> {
-    let result =
-        |outcome, message: &str| Some(PortResult::new(port.name.clone(), outcome, message));
+fn exclusion(
+    PortFindings { port, findings, .. }: &PortFindings,
+    wording: &Wording,
+) -> Option<PortResult> {
+    let result = |outcome, message| Some(PortResult::new(port.name.clone(), outcome, message));
     let unfit = findings.iter().find(|it| !port.is_active() || it.code == FindingCode::SlowPart);
-    match unfit.map(|it| (it.code, it.message.split_once(": ").unwrap_or_default().1)) {
+    match unfit.map(|it| (it.code, (wording.basis)(&it.basis))) {
         Some((FindingCode::PortsUnseen, why)) => result(PortOutcome::Error, why),
         Some((_, why)) => result(PortOutcome::Unfit, why),
         None if port.kind == Some(PortKind::Efa) => {
-            result(PortOutcome::Untested, "only the collectives cover EFA")
+            result(PortOutcome::Untested, (wording.remark)(Remark::PortIsEfa))
         }
         None => None,
     }
 }
 
 /// What the two ends' views come to. Returns `None` if an end could not take part.
-fn merge(ends: [&PortResult; 2]) -> Option<Result<Figures, (PortOutcome, String)>> {
+fn merge(ends: [&PortResult; 2]) -> Option<Result<PairSpeed, (PortOutcome, String)>> {
     let [a, b] = ends;
     if ends.iter().any(|it| matches!(it.outcome, PortOutcome::Error | PortOutcome::Untested)) {
         return None;
@@ -169,7 +169,7 @@ fn merge(ends: [&PortResult; 2]) -> Option<Result<Figures, (PortOutcome, String)
     {
         return Some(Err((end.outcome, end.message.clone())));
     }
-    Some(Ok(Figures {
+    Some(Ok(PairSpeed {
         bytes_per_second: a.bytes_per_second?.min(b.bytes_per_second?),
         latency_seconds: a.latency_seconds?.max(b.latency_seconds?),
     }))
@@ -193,8 +193,11 @@ impl Method for Pairs {
 
     /// Its worker did not get as far as the ports.
     fn disqualifies(&self, seen: &Observation) -> Option<Observation> {
-        let why = if seen.message.is_empty() { "its agent tested no port" } else { &seen.message };
-        seen.ports.is_empty().then(|| Observation::new(Outcome::Error, why))
+        let why = || match seen.message.as_str() {
+            "" => (self.wording.remark)(Remark::NoPortTested),
+            own => own.into(),
+        };
+        seen.ports.is_empty().then(|| Observation::new(Outcome::Error, why()))
     }
 
     fn take(&mut self, roster: &Roster, test: &Test, seen: &[Seen]) {

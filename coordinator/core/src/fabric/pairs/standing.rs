@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpufarm_model::PortOutcome;
 
-use super::{Class, Figures, Measurement, Pairs, PortIndex};
+use super::{Class, Measurement, PairSpeed, Pairs, PortIndex};
 
 /// The least gap where a CPU moves the data, whose speed varies with its other work.
 const GAP_WITHOUT_OFFLOAD: f64 = 0.3;
@@ -23,7 +23,7 @@ const SHARE_DEAD_IF_SPLIT: f64 = 0.1;
 pub(super) struct Standings<'a> {
     pub pairs: &'a Pairs,
     /// For each measurement, what like ones achieve.
-    pub usual: Vec<Option<Figures>>,
+    pub usual: Vec<Option<PairSpeed>>,
     /// For each measurement, what was wrong in it.
     pub faults: Vec<Option<PortOutcome>>,
     /// For each port.
@@ -137,7 +137,7 @@ fn quartiles<K: Ord>(values: impl Iterator<Item = (K, f64)>) -> BTreeMap<K, (f64
     all.into_iter().map(quartile).collect()
 }
 
-fn usual_figures(pairs: &Pairs) -> Vec<Option<Figures>> {
+fn usual_figures(pairs: &Pairs) -> Vec<Option<PairSpeed>> {
     let rail = |it: &Measurement| pairs.ports[it.ends[0]].rail;
     let timed = || {
         pairs
@@ -155,12 +155,16 @@ fn usual_figures(pairs: &Pairs) -> Vec<Option<Figures>> {
         let class = class(pairs, it);
         let own = of_rail.get(&(class, rail(it))).filter(|&&(_, count)| count >= RAIL_QUORUM);
         let (bytes_per_second, _) = *own.or(of_class.get(&class))?;
-        Some(Figures { bytes_per_second, latency_seconds: -promptness.get(&(class, it.tier))?.0 })
+        Some(PairSpeed { bytes_per_second, latency_seconds: -promptness.get(&(class, it.tier))?.0 })
     };
     pairs.measurements.iter().map(usual).collect()
 }
 
-fn fault(pairs: &Pairs, measurement: &Measurement, usual: Option<Figures>) -> Option<PortOutcome> {
+fn fault(
+    pairs: &Pairs,
+    measurement: &Measurement,
+    usual: Option<PairSpeed>,
+) -> Option<PortOutcome> {
     let (own, usual) = match &measurement.found {
         Ok(own) => (own, usual?),
         Err((outcome, _)) => return Some(*outcome),

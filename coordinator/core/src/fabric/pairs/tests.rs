@@ -60,6 +60,7 @@ impl Fabric {
         let mut pairs = Pairs::new(
             (0..self.nodes).map(|_| (None, (0..self.rails).map(port).collect())).collect(),
             0.1,
+            gpufarm_report::wording::ENGLISH,
         );
 
         let mut found = Found::default();

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use gpufarm_model::text::counted;
 use gpufarm_model::{
-    BadPath, Counters, Culprit, Observation, PortOutcome, PortResult, format_bit_rate,
+    BadPath, Counters, Culprit, Observation, PairFault, PortOutcome, PortResult, Remark,
 };
 
 use super::standing::Standings;
@@ -117,25 +116,21 @@ impl Verdicts<'_> {
     fn of_port(&self, index: PortIndex) -> PortResult {
         let Standings { pairs, has_passed, blamed, .. } = self.standings;
         let (port, bad_path) = (&pairs.ports[index], self.paths.get(&index).cloned());
-        let result =
-            |outcome, message: String| PortResult::new(port.name.clone(), outcome, message);
+        let result = |outcome, remark| {
+            PortResult::new(port.name.clone(), outcome, (pairs.wording.remark)(remark))
+        };
         let own = pairs.measurements_of(index);
         let result = match (blamed[index], &port.excluded, &bad_path) {
-            (Some(_), _, Some(path)) => {
-                result(PortOutcome::Error, format!("it cannot be judged, since {path}"))
-            }
+            (Some(_), _, Some(path)) => result(PortOutcome::Error, Remark::PortOnBadPath(path)),
             (Some(outcome), ..) => PortResult {
                 culprit: outcome.outcome().is_failure().then(|| culprit(outcome, &port.errors)),
-                ..result(outcome, self.describe(index, self.standings.evidence_against(index)))
+                ..self.bad(index, outcome, self.standings.evidence_against(index))
             },
             (None, Some(excluded), _) => return excluded.clone(),
             _ if port.measurements.is_empty() => {
-                result(PortOutcome::Untested, "it had no partner on its rail".into())
+                result(PortOutcome::Untested, Remark::PortHadNoPartner)
             }
-            _ if self.is_cut_off(index) => {
-                let message = "no two ports of its rail connect: open the firewall, or look at the routes and the switches";
-                result(PortOutcome::Blocked, message.into())
-            }
+            _ if self.is_cut_off(index) => result(PortOutcome::Blocked, Remark::RailCutOff),
             _ if !has_passed[index] => self.suspect(index, own.clone()),
             _ => {
                 let explained = bad_path.as_ref().map(|path| path.outcome);
@@ -145,7 +140,7 @@ impl Verdicts<'_> {
                 if doubts.clone().next().is_some() {
                     self.suspect(index, doubts)
                 } else {
-                    result(PortOutcome::Pass, String::new())
+                    PortResult::new(port.name.clone(), PortOutcome::Pass, "")
                 }
             }
         };
@@ -184,46 +179,33 @@ impl Verdicts<'_> {
         port: PortIndex,
         bad: impl Iterator<Item = (usize, &'m Measurement)> + Clone,
     ) -> PortResult {
-        let (name, found) =
-            (self.standings.pairs.ports[port].name.clone(), self.describe(port, bad.clone()));
-        if bad
-            .clone()
-            .all(|(number, _)| self.standings.faults[number] == Some(PortOutcome::Blocked))
-        {
-            return PortResult::new(name, PortOutcome::Blocked, found);
-        }
-        PortResult::new(name, PortOutcome::Suspect, format!("{found}; either end may be at fault"))
+        let is_blocked =
+            |(number, _): (usize, _)| self.standings.faults[number] == Some(PortOutcome::Blocked);
+        let outcome =
+            if bad.clone().all(is_blocked) { PortOutcome::Blocked } else { PortOutcome::Suspect };
+        self.bad(port, outcome, bad)
     }
 
-    /// The gravest of a port's bad measurements, and with whom it had them all.
-    fn describe<'m>(
+    /// A result that tells the gravest of a port's bad measurements, and with whom it had them all.
+    fn bad<'m>(
         &self,
         port: PortIndex,
+        outcome: PortOutcome,
         bad: impl Iterator<Item = (usize, &'m Measurement)> + Clone,
-    ) -> String {
+    ) -> PortResult {
         let Standings { pairs, faults, usual, .. } = self.standings;
         let partners =
-            self.roster.hostlist(bad.clone().map(|(_, it)| pairs.ports[it.partner_of(port)].node));
-        let Some((number, gravest)) = bad.clone().max_by_key(|&(number, _)| faults[number]) else {
-            return String::new();
-        };
-        let found = match (&gravest.found, usual[number]) {
-            (Err((PortOutcome::Blocked, why)), _) => {
-                format!("{why}: open the firewall, or add a route")
-            }
-            (Err((_, why)), _) => why.clone(),
-            (Ok(own), usual) => {
-                let [own, usual] = [*own, usual.unwrap_or(*own)].map(|it| {
-                    format!(
-                        "{} at {:.1} µs",
-                        format_bit_rate(it.bytes_per_second),
-                        it.latency_seconds * 1e6
-                    )
-                });
-                format!("it carried {own}, and like ports {usual}")
-            }
-        };
-        format!("in {} with {partners}, {found}", counted(bad.count(), "test"))
+            &self.roster.hostlist(bad.clone().map(|(_, it)| pairs.ports[it.partner_of(port)].node));
+        let (tests, is_either_end) = (bad.clone().count(), outcome == PortOutcome::Suspect);
+        let message = bad.max_by_key(|&(number, _)| faults[number]).map(|(number, it)| {
+            let gravest = match &it.found {
+                Err((PortOutcome::Blocked, why)) => PairFault::Blocked(why),
+                Err((_, why)) => PairFault::Failed(why),
+                &Ok(own) => PairFault::Slow { own, usual: usual[number].unwrap_or(own) },
+            };
+            (pairs.wording.remark)(Remark::BadPort { tests, partners, gravest, is_either_end })
+        });
+        PortResult::new(pairs.ports[port].name.clone(), outcome, message.unwrap_or_default())
     }
 }
 

@@ -9,10 +9,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Advice, CaseName, Device, DeviceHealth, DeviceId, DeviceKind, Family, Finding, FindingCode,
-    Health, NodeHealth, PciAddress, Reason, Repair, Timestamp, format_duration,
+    Advice, CaseName, Device, DeviceHealth, DeviceId, DeviceKind, EvidenceBasis, Family, Finding,
+    FindingCode, Health, Locator, NodeBasis, NodeHealth, PciAddress, RawFinding, Repair, Timestamp,
 };
 
 use crate::evidence::{Fault, Incident, Mark, RequiredCases};
@@ -55,12 +54,12 @@ fn worst<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Health {
     findings.into_iter().map(|finding| finding.state).max().unwrap_or(Health::Healthy)
 }
 
-fn take_notices(findings: &mut Vec<Finding>) -> Vec<Finding> {
+fn take_notices(findings: &mut Vec<RawFinding>) -> Vec<RawFinding> {
     findings.extract_if(.., |finding| finding.is_notice()).collect()
 }
 
 /// With one finding of each code.
-fn worst_first(mut reasons: Vec<Finding>) -> Vec<Finding> {
+fn worst_first(mut reasons: Vec<RawFinding>) -> Vec<RawFinding> {
     reasons.sort_by_key(|reason| (Reverse(reason.state), reason.code));
     reasons.dedup_by_key(|reason| reason.code);
     reasons
@@ -71,12 +70,8 @@ impl<'a> Judge<'a> {
         Self { knowledge, now, policy, required: RequiredCases::new(policy, knowledge, now) }
     }
 
-    pub(crate) fn worded(&self, findings: Vec<Finding>) -> Vec<Finding> {
+    pub(crate) fn worded(&self, findings: Vec<RawFinding>) -> Vec<Finding> {
         findings.into_iter().map(|finding| finding.worded(&self.policy.wording)).collect()
-    }
-
-    fn say(&self, reason: &Reason) -> String {
-        (self.policy.wording.reason)(reason)
     }
 
     /// The node's devices that have a finding of their own which a repair could lift.
@@ -86,7 +81,7 @@ impl<'a> Judge<'a> {
         evidence: &NodeEvidence,
     ) -> BTreeMap<DeviceId, Repair> {
         let is_fault =
-            |it: &Finding| it.state > Health::Unknown && it.code != FindingCode::RepeatOffender;
+            |it: &RawFinding| it.state > Health::Unknown && it.code != FindingCode::RepeatOffender;
         let repair = |device: &Device| {
             let findings = self.device_findings(node, device, evidence.of(&device.id));
             let code = findings.into_iter().find(is_fault)?.code;
@@ -99,16 +94,14 @@ impl<'a> Judge<'a> {
         evidence.repairs.iter().copied().filter(|it| self.now.since(it.at) <= REPEATED.1).collect()
     }
 
-    fn past_faults(&self, evidence: &Evidence) -> Option<Finding> {
+    fn past_faults(&self, evidence: &Evidence) -> Option<RawFinding> {
         let repairs = self.recent_repairs(evidence);
-        let last = repairs.last()?;
-        let (times, window) = (counted(repairs.len(), "time"), format_duration(REPEATED.1));
-        let message =
-            format!("it has failed and been cleared {times} in {window}, last of {}", last.code);
-        Some(match repairs.len() >= REPEATED.0 {
-            true => Finding::new(FindingCode::RepeatOffender, message)
+        let (times, last) = (repairs.len(), repairs.last()?.code);
+        let basis = EvidenceBasis::Cleared { times, window: REPEATED.1, last };
+        Some(match times >= REPEATED.0 {
+            true => RawFinding::new(FindingCode::RepeatOffender, basis)
                 .advising(Advice::ReturnRepeatOffender),
-            false => Finding::new(FindingCode::FailedBefore, message).advising(Advice::OfSignal),
+            false => RawFinding::new(FindingCode::FailedBefore, basis).advising(Advice::OfSignal),
         })
     }
 
@@ -124,6 +117,7 @@ impl<'a> Judge<'a> {
         let mut findings = self.all_of_node(facts, Exemptions::default());
         let notices = self.join_notices(record, take_notices(&mut findings), of_devices, &parts);
         findings.extend(parts.host.into_iter().filter(|finding| !finding.is_notice()));
+        let findings = self.worded(findings);
         let ports = Vec::from_iter(parts.ports.into_iter().map(|it| self.port(facts, it, detail)));
         let of_devices = devices.iter().flat_map(|device| &device.reasons);
         let of_ports = ports.iter().flat_map(|port| &port.reasons);
@@ -135,7 +129,7 @@ impl<'a> Judge<'a> {
             hold: record.hold.clone(),
             service: None,
             labels: record.labels.clone(),
-            findings: self.worded(findings),
+            findings,
             devices,
             ports,
             product: record.snapshot.product.clone(),
@@ -158,13 +152,13 @@ impl<'a> Judge<'a> {
     fn join_notices(
         &self,
         record: &NodeRecord,
-        mut notices: Vec<Finding>,
-        of_devices: Vec<(&Device, Vec<Finding>)>,
+        mut notices: Vec<RawFinding>,
+        of_devices: Vec<(&Device, Vec<RawFinding>)>,
         parts: &PartFindings,
     ) -> Vec<Finding> {
         let place = |device: &Device| match device.pci {
-            Some(pci) => PciAddress { function: 0, ..pci }.to_string(),
-            None => device.id.to_string(),
+            Some(pci) => Locator::Slot(PciAddress { function: 0, ..pci }),
+            None => Locator::Id(device.id.clone()),
         };
         let of_devices = of_devices.into_iter().flat_map(|(device, notices)| {
             notices.into_iter().map(move |notice| (place(device), notice))
@@ -179,7 +173,7 @@ impl<'a> Judge<'a> {
         &self,
         facts: &NodeFacts,
         exemptions: Exemptions<'_>,
-    ) -> Vec<Finding> {
+    ) -> Vec<RawFinding> {
         let mut findings = self.all_of_node(facts, exemptions);
         findings.retain(|finding| !finding.is_notice());
         findings
@@ -188,19 +182,18 @@ impl<'a> Judge<'a> {
     /// Gives findings the site's severities, and adds those of the kernel's log.
     fn weighed<'i>(
         &self,
-        findings: Vec<Finding>,
+        findings: Vec<RawFinding>,
         incidents: impl Iterator<Item = &'i Incident>,
-    ) -> Vec<Finding> {
+    ) -> Vec<RawFinding> {
         let findings =
             findings.into_iter().map(|finding| self.policy.severities.apply(finding, None));
         findings.chain(incidents.map(|it| telemetry::logged(it, &self.policy.severities))).collect()
     }
 
-    fn all_of_node(&self, facts: &NodeFacts, exemptions: Exemptions<'_>) -> Vec<Finding> {
+    fn all_of_node(&self, facts: &NodeFacts, exemptions: Exemptions<'_>) -> Vec<RawFinding> {
         let record = &facts.record;
         if !record.has_connected() {
-            let finding =
-                Finding::new(FindingCode::NeverConnected, "its agent has never connected");
+            let finding = RawFinding::new(FindingCode::NeverConnected, NodeBasis::NeverConnected);
             return vec![finding.advising(Advice::StartAgent)];
         }
         let host = facts.evidence.of_host();
@@ -221,25 +214,18 @@ impl<'a> Judge<'a> {
             record
                 .broken_backend()
                 .filter(|_| !exemptions.broken_backend)
-                .map(|why| Finding::new(FindingCode::DeviceUnreachable, self.say(&why))),
+                .map(|why| RawFinding::new(FindingCode::DeviceUnreachable, why)),
         );
-        findings.extend(record.reboot.iter().map(|(at, what)| {
-            let finding = Finding::new(
-                FindingCode::Rebooted,
-                format!("the node was back from a reboot {}; {what}", self.ago(*at)),
-            );
-            finding.advising(Advice::InspectAfterReboot)
+        findings.extend(record.reboot.clone().map(|(at, outage)| {
+            let basis = NodeBasis::Rebooted { ago: self.now.since(at), outage };
+            RawFinding::new(FindingCode::Rebooted, basis).advising(Advice::InspectAfterReboot)
         }));
-        let silence = record
-            .silent
-            .map(|since| format!("the node fell silent in mid-test {}", self.ago(since)));
-        findings.extend(silence.map(|message| Finding::new(FindingCode::Silent, message)));
+        findings.extend(record.silent.map(|at| {
+            RawFinding::new(FindingCode::Silent, NodeBasis::FellSilent { ago: self.now.since(at) })
+        }));
         findings.extend(telemetry::node_findings(&record.snapshot));
         if record.devices().next().is_none() {
-            findings.push(Finding::new(
-                FindingCode::NoDevices,
-                self.say(&record.inventory.why_empty()),
-            ));
+            findings.push(RawFinding::new(FindingCode::NoDevices, record.inventory.why_empty()));
         }
         self.weighed(findings, host.incidents.iter().filter(|incident| !incident.is_of_part()))
     }
@@ -248,23 +234,23 @@ impl<'a> Judge<'a> {
         &self,
         facts: &NodeFacts,
         device: &Device,
-        mut reasons: Vec<Finding>,
+        mut reasons: Vec<RawFinding>,
         detail: Detail,
     ) -> DeviceHealth {
         let (node, evidence) = (&facts.record, facts.evidence.of(&device.id));
         // What is missing for `healthy` is beside the point while something is known to be wrong.
-        let is_blind_spot = |it: &mut Finding| {
+        let is_blind_spot = |it: &mut RawFinding| {
             it.code == FindingCode::TelemetryMissing && it.state == Health::Unknown
         };
         let blind_spot = reasons.extract_if(.., is_blind_spot).last();
         if reasons.is_empty() {
             reasons.extend(self.gap(node, device, evidence).or(blind_spot));
         }
-        let is_full = detail == Detail::Full;
+        let (reasons, is_full) = (self.worded(reasons), detail == Detail::Full);
         DeviceHealth {
             device: device.clone(),
             state: worst(&reasons),
-            reasons: self.worded(reasons),
+            reasons,
             suites: if is_full {
                 self.suites(evidence, facts.evidence.of_host())
             } else {
@@ -288,7 +274,7 @@ impl<'a> Judge<'a> {
         node: &NodeRecord,
         device: &Device,
         evidence: &Evidence,
-    ) -> Vec<Finding> {
+    ) -> Vec<RawFinding> {
         let mut reasons = self.all_of_device(node, device, evidence);
         reasons.retain(|reason| !reason.is_notice());
         worst_first(reasons)
@@ -299,7 +285,7 @@ impl<'a> Judge<'a> {
         node: &NodeRecord,
         device: &Device,
         evidence: &Evidence,
-    ) -> Vec<Finding> {
+    ) -> Vec<RawFinding> {
         let mut reasons =
             self.faults(evidence.faults.iter().filter(|f| f.code != FindingCode::BadLink));
         let (presence, board) = (self.presence(node, device), node.snapshot.of(device));
@@ -322,11 +308,8 @@ impl<'a> Judge<'a> {
         };
         let recent = evidence.stalls.iter().filter(is_own).count();
         if recent >= spells {
-            let message = format!(
-                "it hung, crashed or was reset on {recent} occasions in {}",
-                format_duration(window)
-            );
-            reasons.push(Finding::new(FindingCode::RecurringHangs, message));
+            let basis = EvidenceBasis::Stalled { times: recent, window };
+            reasons.push(RawFinding::new(FindingCode::RecurringHangs, basis));
         }
         reasons.extend(self.past_faults(evidence));
         self.weighed(reasons, evidence.incidents.iter())
@@ -337,13 +320,14 @@ impl<'a> Judge<'a> {
         &self,
         evidence: &Evidence,
         is_meant: impl Fn(&CaseName) -> bool,
-    ) -> impl Iterator<Item = Finding> {
+    ) -> impl Iterator<Item = RawFinding> {
         let Knowledge { baselines, variants, .. } = self.knowledge;
         evidence.measures.iter().filter(|it| it.mark == Mark::Slow).filter_map(move |measure| {
             let case =
                 variants.name(baselines[measure.series].0.variant).filter(|it| is_meant(it))?;
-            let message = format!("{case}: {}", baselines.describe_slowness(measure));
-            Some(Finding::new(FindingCode::Slow, message).advising(Advice::CheckSpeed))
+            let basis =
+                EvidenceBasis::Slow { case: case.clone(), slowness: baselines.slowness(measure) };
+            Some(RawFinding::new(FindingCode::Slow, basis).advising(Advice::CheckSpeed))
         })
     }
 
@@ -355,42 +339,27 @@ impl<'a> Judge<'a> {
             .is_some_and(|(case, is_waived)| is_waived(case))
     }
 
-    fn ago(&self, then: Timestamp) -> String {
-        format!(
-            "{} ago",
-            format_duration(Duration::from_secs(self.now.since(then).as_secs().max(1)))
-        )
-    }
-
-    fn case_name(&self, key: VariantIndex) -> &str {
-        self.knowledge.variants.name(key).map_or("a case", CaseName::as_str)
+    fn case_name(&self, key: VariantIndex) -> Option<&CaseName> {
+        self.knowledge.variants.name(key)
     }
 
     /// What keeps the device from being tested, if anything does.
-    fn presence(&self, node: &NodeRecord, device: &Device) -> Option<Finding> {
-        let unreachable = |message: String| Finding::new(FindingCode::DeviceUnreachable, message);
+    fn presence(&self, node: &NodeRecord, device: &Device) -> Option<RawFinding> {
+        let unreachable = |basis| RawFinding::new(FindingCode::DeviceUnreachable, basis);
         let Some(gone) = node.absent.iter().find(|gone| gone.device.id == device.id) else {
-            let why = device.unusable_reason.as_deref().unwrap_or("no runtime can use the device");
-            return device.access.is_empty().then(|| unreachable(why.into()));
+            let why = || NodeBasis::DeviceUnusable(device.unusable_reason.clone());
+            return device.access.is_empty().then(|| unreachable(why()));
         };
-        let ago = self.ago(gone.since);
+        let ago = self.now.since(gone.since);
         Some(match node.absence(device) {
             Absence::Missing => {
-                Finding::new(FindingCode::DeviceMissing, format!("the device vanished {ago}"))
+                RawFinding::new(FindingCode::DeviceMissing, NodeBasis::DeviceVanished { ago })
                     .advising(Advice::ReseatOrRetire)
             }
-            Absence::Masked => {
-                let masks = node.inventory.masks.join(" and ");
-                unreachable(format!("the device is not listed while {masks} is set"))
-                    .advising(Advice::StartAgentUnmasked)
-            }
+            Absence::Masked => unreachable(NodeBasis::DeviceMasked(node.inventory.masks.clone()))
+                .advising(Advice::StartAgentUnmasked),
             Absence::Unreachable => {
-                let how = node
-                    .inventory
-                    .breakage()
-                    .map(|how| format!(": {}", self.say(&how)))
-                    .unwrap_or_default();
-                unreachable(format!("the runtime that listed it stopped working {ago}{how}"))
+                unreachable(NodeBasis::RuntimeStopped { ago, breakage: node.inventory.breakage() })
             }
         })
     }

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use gpufarm_model::{Advice, Finding, FindingCode, PortHealth, PortOutcome};
+use gpufarm_model::{
+    Advice, FindingCode, HostBasis, PortBasis, PortHealth, PortOutcome, RawFinding,
+};
 
 use super::{Detail, Exemptions, Judge, worst};
 use crate::evidence::PortTest;
@@ -28,30 +30,30 @@ impl Judge<'_> {
             }
         }
         if host.is_staged {
-            let message = "its last collective across nodes went through the host's memory, without GPUDirect";
-            let notice = Finding::new(FindingCode::HostSetting, message).advising(Advice::OfSignal);
+            let notice = RawFinding::new(FindingCode::HostSetting, HostBasis::StagedCollective)
+                .advising(Advice::OfSignal);
             parts.host.push(severities.apply(notice, None));
         }
         parts
     }
 
-    fn of_port_test(&self, PortTest { case, id, at, found, .. }: &PortTest) -> Option<Finding> {
+    fn of_port_test(&self, PortTest { case, id, at, found, .. }: &PortTest) -> Option<RawFinding> {
         let code = match found.outcome {
             PortOutcome::Dead => FindingCode::PortDead,
             PortOutcome::Corrupt => FindingCode::PortCorrupt,
             PortOutcome::Slow => FindingCode::PortSlow,
             PortOutcome::Suspect => FindingCode::FabricSuspect,
             _ => {
-                let path = found.bad_path.as_ref()?;
+                let path = PortBasis::BadPath(found.bad_path.clone()?);
                 return Some(
-                    Finding::new(FindingCode::BadPath, path.to_string()).advising(Advice::OfSignal),
+                    RawFinding::new(FindingCode::BadPath, path).advising(Advice::OfSignal),
                 );
             }
         };
-        let message =
-            format!("{} failed {}: {}", self.case_name(*case), self.ago(*at), found.message);
+        let (case, ago) = (self.case_name(*case).cloned(), self.now.since(*at));
+        let basis = PortBasis::Failed { case, ago, message: found.message.clone() };
         let advice = found.culprit.map_or(Advice::OfSignal, Advice::OfPort);
-        Some(Finding { result: Some(*id), ..Finding::new(code, message) }.advising(advice))
+        Some(RawFinding { result: Some(*id), ..RawFinding::new(code, basis) }.advising(advice))
     }
 
     pub(super) fn port(
@@ -66,21 +68,14 @@ impl Judge<'_> {
         if detail == Detail::Brief {
             port.counters.clear();
         }
-        let is_between_nodes =
-            |it: &&PortTest| it.found.port == port.name && self.case_name(it.case) == "fabric/pair";
-        let tested_rate = facts
-            .evidence
-            .of_host()
-            .port_tests
-            .iter()
-            .find(is_between_nodes)
-            .and_then(|it| it.found.bytes_per_second);
-        PortHealth {
-            port,
-            state: worst(&reasons),
-            is_used,
-            tested_rate,
-            reasons: self.worded(reasons),
-        }
+        let all = &facts.evidence.of_host().port_tests;
+        let tests = || all.iter().filter(|it| it.found.port == port.name);
+        let is_between_nodes = |it: &&PortTest| {
+            self.case_name(it.case).is_some_and(|case| case.as_str() == "fabric/pair")
+        };
+        let tested_rate = tests().find(is_between_nodes).and_then(|it| it.found.bytes_per_second);
+        let bad_path = tests().find_map(|it| it.found.bad_path.clone());
+        let reasons = self.worded(reasons);
+        PortHealth { port, state: worst(&reasons), is_used, tested_rate, bad_path, reasons }
     }
 }

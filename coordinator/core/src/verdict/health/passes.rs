@@ -1,6 +1,6 @@
 //! Which of the required cases a device has passed, and since when.
 
-use gpufarm_model::{Advice, Device, Finding, FindingCode, format_duration};
+use gpufarm_model::{Advice, Device, EvidenceBasis, FindingCode, RawFinding};
 
 use super::Judge;
 use crate::evidence::PassSet;
@@ -13,40 +13,30 @@ impl Judge<'_> {
         node: &NodeRecord,
         device: &Device,
         evidence: &Evidence,
-    ) -> Option<Finding> {
+    ) -> Option<RawFinding> {
         let oldest = self.now - self.policy.freshness;
         let lacking = self.required.lacking(device, evidence, oldest);
         let (first, variants) = lacking.first()?;
         let earlier = evidence.pass_sets.iter().filter(|pass_set| pass_set.holds(variants));
         let (missing, all) = (lacking.len(), self.required.count());
-        let (code, message) = match earlier.max_by_key(|pass_set| pass_set.since) {
-            Some(PassSet { versions, .. }) if versions.driver != device.driver => (
-                FindingCode::DriverChanged,
-                format!(
-                    "it last passed on driver {}, and now has {}",
-                    versions.driver, device.driver
-                ),
-            ),
-            Some(PassSet { since, .. }) if since.is_ahead_of(self.now) => (
-                FindingCode::EvidenceStale,
-                format!(
-                    "its last pass is dated {since}, so the coordinator's clock was or is wrong"
-                ),
-            ),
-            Some(pass_set) if pass_set.since <= oldest => {
-                let (ago, limit) =
-                    (self.ago(pass_set.since), format_duration(self.policy.freshness));
-                (
-                    FindingCode::EvidenceStale,
-                    format!("it last passed {ago}, and a pass counts for {limit}"),
-                )
+        let (code, basis) = match earlier.max_by_key(|pass_set| pass_set.since) {
+            Some(PassSet { versions, .. }) if versions.driver != device.driver => {
+                let (then, now) = (versions.driver.to_string(), device.driver.clone());
+                (FindingCode::DriverChanged, EvidenceBasis::PassedOnOtherDriver { then, now })
             }
-            _ if missing == all => (FindingCode::Untested, "no quick case has passed yet".into()),
-            _ => (
-                FindingCode::Untested,
-                format!("it has yet to pass {missing} of {all} quick cases, such as {first}"),
-            ),
+            Some(&PassSet { since, .. }) if since.is_ahead_of(self.now) => {
+                (FindingCode::EvidenceStale, EvidenceBasis::PassedInFuture(since))
+            }
+            Some(&PassSet { since, .. }) if since <= oldest => {
+                let (ago, freshness) = (self.now.since(since), self.policy.freshness);
+                (FindingCode::EvidenceStale, EvidenceBasis::PassedLongAgo { ago, freshness })
+            }
+            _ if missing == all => (FindingCode::Untested, EvidenceBasis::NoQuickPass),
+            _ => {
+                let first = (*first).clone();
+                (FindingCode::Untested, EvidenceBasis::LacksQuickPasses { missing, all, first })
+            }
         };
-        Some(Finding::new(code, message).advising(Advice::RunQuick(node.name.clone())))
+        Some(RawFinding::new(code, basis).advising(Advice::RunQuick(node.name.clone())))
     }
 }

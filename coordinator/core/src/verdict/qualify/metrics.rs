@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use gpufarm_model::{
-    Advice, CaseName, Catalogue, Device, DeviceKind, DeviceQualification, Finding, FindingCode,
-    Floor, FloorUse, names_model,
+    Advice, CaseName, Catalogue, Device, DeviceKind, EvidenceBasis, FindingCode, Floor, FloorUse,
+    RawFinding, names_model,
 };
 
 use super::{Requirement, Standard, Waivers};
@@ -76,39 +76,40 @@ impl Standard {
     }
 
     /// Holds figures against the floors, which the run that took them may not have had, and against
-    /// the peers as they are now.
+    /// the peers as they are now. Returns whether any figure had a floor or peers.
     pub(super) fn hold_metrics(
         &self,
-        qualified: &mut DeviceQualification,
+        reasons: &mut Vec<RawFinding>,
         device: &Device,
         evidence: &Evidence,
         knowledge: &Knowledge,
-    ) {
+    ) -> bool {
+        let mut has_baseline = false;
         for measure in &evidence.measures {
             let (series, baseline) = &knowledge.baselines[measure.series];
             let Some(case) = self.case_of(measure, knowledge) else { continue };
-            qualified.has_baseline |= baseline.median_under(&self.limits).is_some();
+            has_baseline |= baseline.median_under(&self.limits).is_some();
             let floors = self.floors.iter().map(|rule| &rule.floor);
             for floor in floors.filter(|floor| floor.applies(device, case, &series.metric)) {
-                qualified.has_baseline = true;
+                has_baseline = true;
                 let is_known =
-                    qualified.reasons.iter().any(|finding| finding.code == FindingCode::OutOfLimit);
+                    reasons.iter().any(|finding| finding.code == FindingCode::OutOfLimit);
                 let breach = floor.breach(measure.value).filter(|_| !is_known);
-                qualified
-                    .reasons
-                    .extend(breach.map(|why| {
-                        Finding::new(FindingCode::OutOfLimit, format!("{case}: {why}"))
-                    }));
+                reasons.extend(breach.map(|breach| {
+                    let basis = EvidenceBasis::OutOfLimit { case: case.clone(), breach };
+                    RawFinding::new(FindingCode::OutOfLimit, basis)
+                }));
             }
             // A CPU device's speed varies too much from run to run to be doubted afterwards.
             let is_settled = measure.mark == Mark::Slow
                 || (measure.mark == Mark::Compared && series.kind == DeviceKind::Cpu);
             if !is_settled && baseline.is_outlier(measure.value, series.better, &self.limits) {
-                let message = format!("{case} looks slow, which has not been confirmed");
-                let finding = Finding::new(FindingCode::Untested, message);
-                qualified.reasons.push(finding.advising(Advice::ConfirmSlowness));
+                let finding =
+                    RawFinding::new(FindingCode::Untested, EvidenceBasis::LooksSlow(case.clone()));
+                reasons.push(finding.advising(Advice::ConfirmSlowness));
             }
         }
+        has_baseline
     }
 
     /// The floors that may have been meant for the device, and that no figure was held against.
@@ -118,7 +119,7 @@ impl Standard {
         evidence: &Evidence,
         knowledge: &Knowledge,
         waivers: &Waivers<'_>,
-    ) -> Vec<Finding> {
+    ) -> Vec<RawFinding> {
         let own: Vec<_> = self.floors.iter().filter(|rule| rule.floor.is_for(device)).collect();
         let is_unbounded = |rule: &Rule| !own.iter().any(|it| it.overlaps(rule));
         let lacks_figure = |rule: &Rule| {
@@ -141,24 +142,18 @@ impl Standard {
                 && !evidence.measures.iter().any(is_figure)
         };
         let finding = |rule: &Rule| {
-            let Floor { model, cases, metric, .. } = &rule.floor;
-            let (message, advice) = if !rule.is_model_known && is_unbounded(rule) {
-                let message = format!(
-                    "the floor for {metric} of {cases} is for the model {model:?}, which no device of the farm has"
-                );
-                (message, Advice::FixFloorModel)
-            } else if names_model(model, &device.model) && is_unbounded(rule) {
+            let floor = || rule.floor.clone();
+            let (basis, advice) = if !rule.is_model_known && is_unbounded(rule) {
+                (EvidenceBasis::UnknownFloorModel(floor()), Advice::FixFloorModel)
+            } else if names_model(&rule.floor.model, &device.model) && is_unbounded(rule) {
                 let units = device.compute_units;
-                let message = format!("no floor for {metric} of {cases} is for its {units} units");
-                (message, Advice::AddFloorForUnits)
+                (EvidenceBasis::NoFloorForUnits { floor: floor(), units }, Advice::AddFloorForUnits)
             } else if lacks_figure(rule) {
-                let message =
-                    format!("no {metric} of {cases} is on record, so its floor was not checked");
-                (message, Advice::RunProfile(None))
+                (EvidenceBasis::FloorUnchecked(floor()), Advice::RunProfile(None))
             } else {
                 return None;
             };
-            Some(Finding::new(FindingCode::Untested, message).advising(advice))
+            Some(RawFinding::new(FindingCode::Untested, basis).advising(advice))
         };
         self.floors.iter().filter_map(finding).collect()
     }

@@ -5,13 +5,11 @@ mod metrics;
 mod waivers;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use gpufarm_model::text::counted;
 use gpufarm_model::{
-    Advice, Backend, CaseName, CaseRequest, Catalogue, Device, DeviceQualification, Family,
-    Finding, FindingCode, Floor, Health, Limits, NodeQualification, Profile, Qualification,
-    QualifyRequest, SelectError, Timestamp, Verdict, format_duration, names_model,
+    Advice, Backend, CaseName, CaseRequest, Catalogue, Device, DeviceQualification, EvidenceBasis,
+    Family, FindingCode, Floor, Health, Limits, NodeQualification, Profile, Qualification,
+    QualifyRequest, RawFinding, SelectError, Timestamp, Verdict, WhyOpen, names_model,
 };
 
 use self::waivers::Waivers;
@@ -148,15 +146,13 @@ impl Standard {
     }
 
     /// An entry of the profile that is for a model which no device of the farm has.
-    fn unknown_model(&self) -> Option<Finding> {
+    fn unknown_model(&self) -> Option<RawFinding> {
         let mut wanted =
             self.requirements.iter().flat_map(|it| &it.case.only).flat_map(|it| &it.model);
         let model =
             wanted.find(|it| !self.heading.models.iter().any(|own| names_model(it, own)))?;
-        let message = format!(
-            "the profile has cases for the model {model:?}, which no device of the farm has"
-        );
-        Some(Finding::new(FindingCode::Untested, message).advising(Advice::FixProfileModel))
+        let basis = EvidenceBasis::UnknownProfileModel(model.clone());
+        Some(RawFinding::new(FindingCode::Untested, basis).advising(Advice::FixProfileModel))
     }
 
     /// Qualifies these nodes.
@@ -238,38 +234,30 @@ impl Standard {
             open: 0,
             load: evidence.load.time(device, self.load, |date| self.is_recent(date)),
             has_baseline: false,
-            reasons: judge.device_findings(node, device, &evidence),
+            reasons: Vec::new(),
         };
-        self.hold_metrics(&mut qualified, device, &evidence, knowledge);
+        let mut reasons = judge.device_findings(node, device, &evidence);
+        qualified.has_baseline = self.hold_metrics(&mut reasons, device, &evidence, knowledge);
         let first_open = self.count_cells(&mut qualified, device, &evidence, applicable);
-        qualified.reasons.extend(self.unjudged_floors(device, &evidence, knowledge, applicable));
+        reasons.extend(self.unjudged_floors(device, &evidence, knowledge, applicable));
 
         let advice = || Advice::RunProfile(Some(node.name.clone()));
         if let Some((requirement, backend)) = first_open {
             let why =
                 self.why_open(requirement, backend, device, &evidence, facts.evidence.of_host());
-            let cells = counted(qualified.open, "test");
-            let message = format!(
-                "no pass for {cells}, such as {} on {backend}, which {why}",
-                requirement.case.name
-            );
-            qualified.reasons.push(Finding::new(FindingCode::Untested, message).advising(advice()));
+            let (count, case) = (qualified.open, requirement.case.name.clone());
+            let basis = EvidenceBasis::OpenCells { count, case, backend, why };
+            reasons.push(RawFinding::new(FindingCode::Untested, basis).advising(advice()));
         } else if qualified.passed + qualified.waived == 0 {
-            qualified
-                .reasons
-                .push(Finding::new(FindingCode::Untested, "it can run none of the required cases"));
+            reasons.push(RawFinding::new(FindingCode::Untested, EvidenceBasis::NoCaseSupported));
         }
-        if let Some(required) = self.heading.duration.filter(|&required| qualified.load < required)
-        {
-            let [load, required] =
-                [qualified.load, required].map(|time: Duration| format_duration(time));
-            let message = format!("it was under load for {load} of the required {required}");
-            qualified
-                .reasons
-                .push(Finding::new(FindingCode::ShortLoad, message).advising(advice()));
+        let load = qualified.load;
+        if let Some(required) = self.heading.duration.filter(|&required| load < required) {
+            let basis = EvidenceBasis::ShortLoad { load, required };
+            reasons.push(RawFinding::new(FindingCode::ShortLoad, basis).advising(advice()));
         }
-        qualified.reasons.retain(|finding| !applicable.cover_code(finding.code));
-        DeviceQualification { reasons: judge.worded(qualified.reasons), ..qualified }
+        reasons.retain(|finding| !applicable.cover_code(finding.code));
+        DeviceQualification { reasons: judge.worded(reasons), ..qualified }
     }
 
     /// Returns the first cell that is open.
@@ -327,33 +315,29 @@ impl Standard {
         device: &Device,
         evidence: &Evidence,
         host: &Evidence,
-    ) -> &'static str {
+    ) -> WhyOpen {
         let pass_sets =
             || evidence.pass_sets.iter().rev().filter(|pass_set| pass_set.backend == backend);
         let passing = |variants| pass_sets().find(|pass_set| pass_set.passed.intersects(variants));
         match passing(&requirement.enough).or_else(|| passing(&requirement.any)) {
-            Some(pass_set) if !pass_set.versions.are_those_of(device) => {
-                "passed on another driver or VBIOS"
-            }
-            Some(pass_set) if !self.is_recent(pass_set.since) => {
-                "passed too long ago to count, or by a clock that was ahead"
-            }
-            Some(_) => "passed only with lighter parameters, or in an older version",
+            Some(pass_set) if !pass_set.versions.are_those_of(device) => WhyOpen::OtherVersions,
+            Some(pass_set) if !self.is_recent(pass_set.since) => WhyOpen::TooOld,
+            Some(_) => WhyOpen::TooLight,
             None if evidence
                 .faults
                 .iter()
                 .chain(&host.faults)
                 .any(|fault| requirement.any.contains(fault.case)) =>
             {
-                "failed"
+                WhyOpen::Failed
             }
             None if pass_sets().any(|s| s.unsupported.intersects(&requirement.any)) => {
                 match requirement.case.required {
-                    true => "the device does not support",
-                    false => "has not run on these versions with all of the node's devices",
+                    true => WhyOpen::Unsupported,
+                    false => WhyOpen::UnsupportedBefore,
                 }
             }
-            None => "has not run",
+            None => WhyOpen::NotRun,
         }
     }
 }
