@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpufarm_model::{LoadProgress, Timestamp};
+use gpufarm_model::{LoadProgress, Outcome, Timestamp};
 
 use super::Run;
 use crate::TargetIndex;
@@ -22,22 +22,46 @@ impl Run {
 
     fn progress(&self, duration: Duration, now: Timestamp) -> LoadProgress {
         let is_working = |target: TargetIndex| self.in_flight[target] > 0;
-        let spent =
-            |target: TargetIndex| self.targets[target].spent + self.provisional_load[target];
-        let left = || self.unfinished.iter().map(|&it| duration.saturating_sub(spent(it)));
-        let all_left: Duration = left().sum();
+        let load_left = |target: TargetIndex| {
+            duration.saturating_sub(self.targets[target].spent + self.provisional_load[target])
+        };
+        let all_load_left: Duration = self.unfinished.iter().map(|&it| load_left(it)).sum();
+        let times_left =
+            Vec::from_iter(self.unfinished.iter().map(|&it| self.time_left(it, load_left(it))));
         let working = self.unfinished.iter().filter(|&&it| is_working(it)).count() as u32;
         // Devices that wait their turn under a quota share the places of those at work.
-        let time_left =
-            all_left.checked_div(working).map(|share| share.max(left().max().unwrap_or_default()));
+        let share = times_left.iter().sum::<Duration>().checked_div(working);
+        let time_left = share.map(|share| times_left.into_iter().fold(share, Duration::max));
         let is_waiting =
             |node: &_| !self.candidates_on(node).iter().any(|it| is_working(it.target));
         LoadProgress {
             done: duration.saturating_sub(
-                all_left.checked_div(self.targets.len() as u32).unwrap_or_default(),
+                all_load_left.checked_div(self.targets.len() as u32).unwrap_or_default(),
             ),
             waiting_nodes: self.unfinished_nodes().filter(|&node| is_waiting(node)).count() as u32,
             expected_end: time_left.map(|left| now + left),
         }
     }
+
+    /// A target finishes its round, and then has whole rounds until `load_left` is made up.
+    fn time_left(&self, target: TargetIndex, load_left: Duration) -> Duration {
+        let [mut this_round, mut its_load, mut whole_round] = [Duration::ZERO; 3];
+        for queue in &self.targets[target].queues {
+            for index in queue.planned.iter() {
+                let (case, outcome) = (&self.plan.cases[index], queue.outcome(index));
+                let time_if = |counts| if counts { case.estimate } else { Duration::ZERO };
+                this_round += time_if(outcome.is_none());
+                its_load += time_if(outcome.is_none() && case.repeat);
+                whole_round += time_if(case.repeat && outcome != Some(Outcome::Unsupported));
+            }
+        }
+        in_whole_rounds(load_left.saturating_sub(its_load), whole_round).saturating_add(this_round)
+    }
+}
+
+fn in_whole_rounds(time: Duration, round: Duration) -> Duration {
+    if round.is_zero() {
+        return time;
+    }
+    round.saturating_mul(time.div_duration_f64(round).ceil() as u32)
 }

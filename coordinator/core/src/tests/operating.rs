@@ -107,9 +107,23 @@ fn a_burn_in_tells_its_time_done_its_waiting_nodes_and_its_end() {
     sim.step(Event::Tick);
     let load = sim.summary(run).load.unwrap();
     assert!((1..3600).contains(&load.done.as_secs()) && load.waiting_nodes == 1, "{load:?}");
-    // The second node has all of its time still to come.
+    // The second node has all of its time still to come. Each may overrun by a round of 804 s.
     let left = load.expected_end.unwrap().since(sim.now);
-    assert_eq!((left + 2 * load.done).as_secs(), 72_000);
+    assert!((72_000..73_608).contains(&(left + 2 * load.done).as_secs()), "{left:?}");
+}
+
+#[test]
+fn a_burn_in_that_is_shorter_than_a_round_is_expected_to_end_with_the_round() {
+    let mut sim = Sim::new(&[("a", 1)]);
+    let run = sim.submit(burn(1));
+    let (_, shard) = sim.take("a-0");
+    sim.now = sim.now + Duration::from_secs(5);
+    sim.step(Event::Tick);
+    let left = sim.summary(run).load.unwrap().expected_end.unwrap().since(sim.now);
+    let catalogue = catalogue();
+    let round: Duration =
+        shard.tasks.iter().map(|task| catalogue.get(&task.case).unwrap().estimate).sum();
+    assert!(left >= round && round > Duration::from_secs(1), "{left:?} for {round:?}");
 }
 
 #[test]
