@@ -108,11 +108,11 @@ fn trace_json(trace: &Trace) -> TraceJson<'_> {
 }
 
 /// For a failure, the command that makes the same attempt on its node, with no coordinator.
-/// A case on several nodes needs one.
+/// A case on several nodes needs one, and so does a floor, which only the stored run holds.
 pub(crate) fn replay(result: &CaseResult) -> Option<String> {
     let attempt = &result.attempt;
     let backend = attempt.backend.filter(|_| attempt.outcome().is_failure())?;
-    if attempt.group.is_some() {
+    if attempt.group.is_some() || attempt.observation.cause == Some(Cause::OutOfLimit) {
         return Some(format!("farmctl replay {}", result.id));
     }
     let mut command =
@@ -184,4 +184,20 @@ pub fn line(result: &CaseResult) -> String {
         place.join(" "),
         safe(&seen.message)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_for_a_missed_floor_is_one_that_has_the_floor() {
+        let command = |cause| {
+            let mut result = crate::export::tests::result(7, "compute/f32", Outcome::Fail);
+            result.attempt.observation.cause = Some(cause);
+            replay(&result).unwrap()
+        };
+        assert_eq!(command(Cause::OutOfLimit), "farmctl replay res-7");
+        assert!(command(Cause::WrongAnswer).starts_with("farmctl run --suite compute/f32 "));
+    }
 }
