@@ -405,6 +405,7 @@ impl Evidence {
         let index = self.pass_sets.iter().position(is_current).unwrap_or_else(|| {
             let versions = Versions { driver: setup.driver.clone(), vbios: setup.vbios.clone() };
             let (passed, unsupported) = Default::default();
+            self.pass_sets.reserve_exact(1);
             self.pass_sets.push(PassSet { run, backend, versions, since, passed, unsupported });
             self.pass_sets.len() - 1
         });

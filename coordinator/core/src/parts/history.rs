@@ -101,6 +101,7 @@ impl PartHistory {
         }
         self.most.sort();
         self.places.sort();
+        self.places.shrink_to_fit();
     }
 }
 

@@ -97,6 +97,7 @@ pub(crate) fn lay_out<'a>(
             finished: false,
         });
     }
+    layout.targets.shrink_to_fit();
     if let Some(count) = request.pacing.canary {
         layout.pick_canaries(count as usize, models);
     }
@@ -235,7 +236,9 @@ fn queues(
         };
         BackendQueue::new(backend, cases.keys().filter(|&case| applies(&cases[case])).collect())
     };
-    backends.iter().map(queue).filter(|queue| !queue.planned.is_empty()).collect()
+    let mut queues = Vec::with_capacity(backends.len());
+    queues.extend(backends.iter().map(queue).filter(|queue| !queue.planned.is_empty()));
+    queues
 }
 
 /// How long the slowest target's first round should take.

@@ -34,7 +34,8 @@ const NO_ROOM: &str =
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 
 /// What a stream may send unasked. The default would let a stalled fleet park ten gigabytes here.
-const WINDOW_BYTES: u32 = 16 << 10;
+/// A frame of this size fits the 8 KiB that h2 reads into, so that buffer need not grow.
+const WINDOW_BYTES: u32 = 8000;
 /// For a stream's last word to get out, before its connection is closed.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 

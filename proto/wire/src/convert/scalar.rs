@@ -109,7 +109,12 @@ impl<P, T: Wire<P>> Wire<Vec<P>> for Vec<T> {
     }
 
     fn from_wire(wire: Vec<P>) -> Result<Self, Malformed> {
-        wire.into_iter().map(T::from_wire).collect()
+        // `collect` would keep the decoder's spare room, in lists that are held for every node.
+        let mut items = Vec::with_capacity(wire.len());
+        for item in wire {
+            items.push(T::from_wire(item)?);
+        }
+        Ok(items)
     }
 }
 
