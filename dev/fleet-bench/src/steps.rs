@@ -206,7 +206,7 @@ impl Bench {
             let few = self.site.measure(&format!("{words} {}", small.id)).await?.peak_mib;
             let many = self.site.measure(&format!("{words} {}", large.id)).await?;
             println!(
-                "  {few:.0} and {:.0} MiB, in {:.0?}  farmctl {words}",
+                "  {few:.0} and {:.0} MiB, in {:.1?}  farmctl {words}",
                 many.peak_mib, many.time
             );
         }
