@@ -8,9 +8,11 @@ mod history;
 mod host;
 mod ports;
 
+use std::mem::discriminant;
+
 use gpufarm_model::{
-    Advice, Basis, FindingCode, PciAddress, Port, PortName, RawFinding, Subject, TelemetrySnapshot,
-    Timestamp,
+    Advice, Basis, Comparison, FindingCode, PciAddress, Port, PortName, RawFinding, Subject,
+    TelemetrySnapshot, Timestamp,
 };
 
 pub(crate) use self::census::{Census, Peers, ballot};
@@ -83,7 +85,7 @@ impl PartFindings {
         let mut shared = Vec::<(Vec<PortName>, &RawFinding)>::new();
         for PortFindings { port, findings, .. } in &self.ports {
             for notice in findings.iter().filter(|finding| finding.is_notice()) {
-                match shared.iter_mut().find(|(_, known)| known.basis == notice.basis) {
+                match shared.iter_mut().find(|(_, known)| is_alike(&known.basis, &notice.basis)) {
                     Some((names, _)) => names.push(port.name.clone()),
                     None => shared.push((vec![port.name.clone()], notice)),
                 }
@@ -107,6 +109,15 @@ impl PortFindings {
     fn add(&mut self, finding: RawFinding) {
         self.findings.push(finding.about(&self.port.name));
     }
+}
+
+/// Whether two ports' notices say the same. A port's facts name its slot, which may differ.
+fn is_alike(one: &Basis, other: &Basis) -> bool {
+    let (Basis::Comparison(one), Basis::Comparison(other)) = (one, other) else {
+        return one == other;
+    };
+    discriminant(&one.fact) == discriminant(&other.fact)
+        && *one == Comparison { fact: one.fact.clone(), ..other.clone() }
 }
 
 fn finding(code: FindingCode, basis: impl Into<Basis>) -> RawFinding {

@@ -111,6 +111,13 @@ fn a_node_is_held_against_its_peers_and_without_them_its_parts_against_each_othe
 }
 
 #[test]
+fn ports_that_differ_alike_share_one_notice() {
+    let slow = |port: &mut Port| port.rate = Some(LinkRate(200_000));
+    let notices = among(0, |it| it.ports[4..].iter_mut().for_each(slow)).health("odd").notices;
+    assert_eq!(Vec::from_iter(notices.iter().map(|it| it.ports.len())), [4]);
+}
+
+#[test]
 fn the_reason_counts_the_peers() {
     let health = among(31, |it| it.ports.truncate(7)).health("odd");
     assert_eq!(health.state, Health::Degraded);

@@ -74,7 +74,8 @@ impl Judge<'_> {
             self.case_name(it.case).is_some_and(|case| case.as_str() == "fabric/pair")
         };
         let tested_rate = tests().find(is_between_nodes).and_then(|it| it.found.bytes_per_second);
-        let bad_path = tests().find_map(|it| it.found.bad_path.clone());
+        let is_cleared = |it: &&PortTest| it.found.outcome != PortOutcome::Suspect;
+        let bad_path = tests().filter(is_cleared).find_map(|it| it.found.bad_path.clone());
         let reasons = self.worded(reasons);
         PortHealth { port, state: worst(&reasons), is_used, tested_rate, bad_path, reasons }
     }
