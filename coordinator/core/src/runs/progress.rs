@@ -45,17 +45,18 @@ impl Run {
 
     /// A target finishes its round, and then has whole rounds until `load_left` is made up.
     fn time_left(&self, target: TargetIndex, load_left: Duration) -> Duration {
-        let [mut this_round, mut its_load, mut whole_round] = [Duration::ZERO; 3];
+        let [mut this_round, mut later_round] = [Duration::ZERO; 2];
         for queue in &self.targets[target].queues {
             for index in queue.planned.iter() {
                 let (case, outcome) = (&self.plan.cases[index], queue.outcome(index));
                 let time_if = |counts| if counts { case.estimate } else { Duration::ZERO };
                 this_round += time_if(outcome.is_none());
-                its_load += time_if(outcome.is_none() && case.repeat);
-                whole_round += time_if(case.repeat && outcome != Some(Outcome::Unsupported));
+                later_round +=
+                    time_if(case.is_in_later_rounds() && outcome != Some(Outcome::Unsupported));
             }
         }
-        in_whole_rounds(load_left.saturating_sub(its_load), whole_round).saturating_add(this_round)
+        in_whole_rounds(load_left.saturating_sub(this_round), later_round)
+            .saturating_add(this_round)
     }
 }
 

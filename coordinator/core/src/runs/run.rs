@@ -223,14 +223,13 @@ impl Run {
         self.finish(index, cx);
     }
 
-    /// Returns whether the next round has any cell. Cases on several nodes run in the first only.
+    /// Returns whether the next round has any cell.
     fn renew(&mut self, index: TargetIndex) -> bool {
         let mut next = self.targets[index].clone();
         (next.round, next.earlier) = (next.round + 1, next.counts());
         for queue in &mut next.queues {
             let is_served = queue.barred.len() < self.candidate_counts[index];
-            let repeats = |case: &CaseRequest| case.repeat && !case.scope.is_multi_node();
-            queue.renew(|case| is_served && repeats(&self.plan.cases[case]));
+            queue.renew(|case| is_served && self.plan.cases[case].is_in_later_rounds());
         }
         let cells = next.cells();
         if cells > 0 {

@@ -114,16 +114,16 @@ fn a_burn_in_tells_its_time_done_its_waiting_nodes_and_its_end() {
 
 #[test]
 fn a_burn_in_that_is_shorter_than_a_round_is_expected_to_end_with_the_round() {
-    let mut sim = Sim::new(&[("a", 1)]);
-    let run = sim.submit(burn(1));
-    let (_, shard) = sim.take("a-0");
-    sim.now = sim.now + Duration::from_secs(5);
-    sim.step(Event::Tick);
-    let left = sim.summary(run).load.unwrap().expected_end.unwrap().since(sim.now);
-    let catalogue = catalogue();
-    let round: Duration =
-        shard.tasks.iter().map(|task| catalogue.get(&task.case).unwrap().estimate).sum();
-    assert!(left >= round && round > Duration::from_secs(1), "{left:?} for {round:?}");
+    // The round takes 804 s, of which 4 are for cases that do not repeat.
+    for duration in [1, 803] {
+        let mut sim = Sim::new(&[("a", 1)]);
+        let run = sim.submit(burn(duration));
+        sim.take("a-0");
+        sim.now = sim.now + Duration::from_secs(5);
+        sim.step(Event::Tick);
+        let left = sim.summary(run).load.unwrap().expected_end.unwrap().since(sim.now);
+        assert_eq!(left.as_secs(), 804, "of {duration} s");
+    }
 }
 
 #[test]

@@ -146,6 +146,11 @@ impl CaseRequest {
         self.only.is_empty() || self.only.iter().any(|filter| filter.admits(device))
     }
 
+    /// Cases on several nodes run in the first round only.
+    pub fn is_in_later_rounds(&self) -> bool {
+        self.repeat && !self.scope.is_multi_node()
+    }
+
     /// Whether the coordinator concludes it from rounds of jobs between the nodes.
     pub fn is_surveyed(&self) -> bool {
         self.name.is_fabric() && self.scope.is_multi_node()
