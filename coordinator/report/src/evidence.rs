@@ -42,7 +42,7 @@ from the time in the first line.
     host.json      the server, with its versions, its parts and their error counts
     history.json   all that has happened to it, with its operators' decisions
     kernel.log     what the kernel logged against it; empty if nothing was seen
-    replay.txt     a command that repeats each failure on the node
+    replay.txt     a command that repeats each failure
 ";
 
 pub struct Evidence {

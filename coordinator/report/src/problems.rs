@@ -8,7 +8,7 @@ use gpufarm_model::text::{clip, counted};
 use gpufarm_model::{Backend, CaseName, CaseResult, DeviceId, NodeName, Outcome, RunId, hostlist};
 use serde::Serialize;
 
-use crate::results::replay;
+use crate::results::{replay, replay_on_node};
 use crate::text::{Painted, bold, model, safe, say};
 
 #[derive(Serialize)]
@@ -176,11 +176,11 @@ impl Group {
                 say!(text, "      {line}");
             }
         }
-        if let Some(command) = replay(&self.first) {
+        if replay(&self.first).is_some() {
             say!(text, "    replay it:   farmctl replay {}", self.first.id);
-            if self.first.attempt.group.is_none() {
-                say!(text, "    on the node: {command}");
-            }
+        }
+        if let Some(command) = replay_on_node(&self.first) {
+            say!(text, "    on the node: {command}");
         }
         text
     }

@@ -107,14 +107,24 @@ fn trace_json(trace: &Trace) -> TraceJson<'_> {
     }
 }
 
-/// For a failure, the command that makes the same attempt on its node, with no coordinator.
-/// A case on several nodes needs one, and so does a floor, which only the stored run holds.
+/// For a failure, a command that makes the same attempt as it stands. Only the coordinator can
+/// gather several nodes, and only it has the run's floors.
 pub(crate) fn replay(result: &CaseResult) -> Option<String> {
     let attempt = &result.attempt;
-    let backend = attempt.backend.filter(|_| attempt.outcome().is_failure())?;
-    if attempt.group.is_some() || attempt.observation.cause == Some(Cause::OutOfLimit) {
-        return Some(format!("farmctl replay {}", result.id));
-    }
+    attempt.backend.filter(|_| attempt.outcome().is_failure())?;
+    let on_node = replay_on_node(result).filter(|_| !missed_floor(result));
+    on_node.or_else(|| Some(format!("farmctl replay {}", result.id)))
+}
+
+fn missed_floor(result: &CaseResult) -> bool {
+    result.attempt.observation.cause == Some(Cause::OutOfLimit)
+}
+
+/// For a failure on one node, the command that makes the same attempt there, with no coordinator.
+pub(crate) fn replay_on_node(result: &CaseResult) -> Option<String> {
+    let attempt = &result.attempt;
+    let backend =
+        attempt.backend.filter(|_| attempt.outcome().is_failure() && attempt.group.is_none())?;
     let mut command =
         format!("farmctl run --suite {} --seed {} --backend {backend}", attempt.case, attempt.seed);
     for (name, value) in attempt.params.iter() {
@@ -131,6 +141,10 @@ pub(crate) fn replay(result: &CaseResult) -> Option<String> {
         if let Some(node) = result.node.as_ref().filter(|_| setup.device.is_derived()) {
             command += &format!(" --name {node}");
         }
+    }
+    // Without its floor the case would pass.
+    if missed_floor(result) {
+        command += " --profile YOUR_PROFILE";
     }
     Some(command)
 }
@@ -192,12 +206,15 @@ mod tests {
 
     #[test]
     fn the_command_for_a_missed_floor_is_one_that_has_the_floor() {
-        let command = |cause| {
+        let commands = |cause| {
             let mut result = crate::export::tests::result(7, "compute/f32", Outcome::Fail);
             result.attempt.observation.cause = Some(cause);
-            replay(&result).unwrap()
+            [replay(&result).unwrap(), replay_on_node(&result).unwrap()]
         };
-        assert_eq!(command(Cause::OutOfLimit), "farmctl replay res-7");
-        assert!(command(Cause::WrongAnswer).starts_with("farmctl run --suite compute/f32 "));
+        let [anywhere, on_node] = commands(Cause::OutOfLimit);
+        assert_eq!(anywhere, "farmctl replay res-7");
+        let [plain, same] = commands(Cause::WrongAnswer);
+        assert!(plain.starts_with("farmctl run --suite compute/f32 ") && plain == same);
+        assert_eq!(on_node, plain + " --profile YOUR_PROFILE");
     }
 }

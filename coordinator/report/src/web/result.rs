@@ -7,7 +7,7 @@ use super::{Page, Section, card, many};
 pub use crate::html::run::diagnosis_of;
 use crate::html::run::triage;
 use crate::html::{Medium, badge, header, prose};
-use crate::results::replay;
+use crate::results::{replay, replay_on_node};
 use crate::text::{model, or_dash, safe};
 
 /// `attempts` are those of the result's diagnosis.
@@ -37,10 +37,12 @@ pub fn page(run: &RunSummary, result: &CaseResult, attempts: &[CaseResult]) -> P
                 (card("Triage", "", &html! { p.nothing { "The run lists no diagnosis of this case on this device. Its node's history has any that was made." } }))
             },
         }
-        @if let Some(command) = replay(result) {
+        @if replay(result).is_some() {
             (card("Replay", "", &html! {
                 p { "Through the coordinator:" } pre.command { "farmctl replay " (result.id) }
-                p { "On the node, with no coordinator:" } pre.command { (command) }
+                @if let Some(command) = replay_on_node(result) {
+                    p { "On the node, with no coordinator:" } pre.command { (command) }
+                }
             }))
         }
         div.halves {
