@@ -76,7 +76,7 @@ fn a_farm_goes_from_sled_to_postgres_and_back_and_its_run_goes_on() {
         .into_iter()
         .map(|entry| entry.audit_event.act)
         .collect();
-    assert_eq!(acts, ["restore", "restore", "hold"]);
+    assert_eq!(acts, ["restore", "restore", "drain"]);
 }
 
 #[test]

@@ -80,7 +80,7 @@ impl Floor {
         self.metric == metric && self.cases.names(case) && self.is_for(device)
     }
 
-    /// The bound that `value` breaks, in words.
+    /// The bound that `value` breaks.
     pub fn breach(&self, value: f64) -> Option<Breach> {
         let bound = self.min.filter(|&min| value < min).or(self.max.filter(|&max| value > max))?;
         Some(Breach { metric: self.metric.clone(), value, bound })

@@ -2,10 +2,9 @@
 
 use crate::{Culprit, NodeName};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Advice {
     /// The finding's remedy says it all.
-    #[default]
     OfRemedy,
     /// Telemetry or the kernel's log raised the finding, and its code says what to do.
     OfSignal,
