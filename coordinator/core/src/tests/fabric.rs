@@ -26,7 +26,7 @@ fn cluster(nodes: &[&str]) -> Sim {
     sim
 }
 
-/// A node, and what its second port does to each pair that it is in.
+/// A node, or two with a comma between, and what the second rail does to each pair that has them.
 type Fault<'a> = Option<(&'a str, PortOutcome)>;
 
 impl Sim {
@@ -35,8 +35,8 @@ impl Sim {
         let mut jobs = BTreeMap::<ShardId, Vec<Job>>::new();
         self.jobs.drain(..).for_each(|job| jobs.entry(job.1.id).or_default().push(job));
         for (id, members) in jobs {
-            let outcome =
-                fault.filter(|(bad, _)| members.iter().any(|(node, _)| node.as_str() == *bad));
+            let is_member = |bad| members.iter().any(|(node, _)| node.as_str() == bad);
+            let outcome = fault.filter(|(bad, _)| bad.split(',').all(is_member));
             for milestone in [
                 Milestone::Claimed,
                 Milestone::Announced(Announcement::default()),
@@ -99,6 +99,22 @@ fn a_dead_port_marks_itself_alone_and_a_rerun_with_its_partners_lifts_that() {
 
     let rerun = sim.rerun(run).unwrap();
     assert_eq!((&*sim.survey(rerun, None), &*sim.parts("c")), ("pass 2", ""));
+}
+
+#[test]
+fn a_bad_path_is_shown_at_the_sound_ports_at_its_ends() {
+    let mut sim = cluster(&["a", "b", "c", "d"]);
+    let run = sim.submit(suite("fabric"));
+    sim.survey(run, Some(("a,c", PortOutcome::Dead)));
+    let path = |sim: &Sim, node| Some(sim.health(node).ports[1].bad_path.as_ref()?.to_string());
+    let dead = Some("the path between a and c on rail mlx5_1:1 is dead".to_owned());
+    assert_eq!(["a", "b", "c"].map(|node| path(&sim, node)), [dead.clone(), None, dead]);
+
+    let evidence = &mut sim.stored.nodes.get_mut(&name("a")).unwrap().evidence;
+    let mut host = evidence.of_host().clone();
+    host.port_tests.iter_mut().for_each(|it| it.found.outcome = PortOutcome::Suspect);
+    evidence.insert(Component::Host, host.into());
+    assert_eq!(path(&sim, "a"), None);
 }
 
 #[test]

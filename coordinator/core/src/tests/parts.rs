@@ -125,6 +125,16 @@ fn the_reason_counts_the_peers() {
 }
 
 #[test]
+fn a_large_fleet_is_still_counted_after_the_clock_steps_back() {
+    let mut sim = among(1000, |_| {});
+    let before = sim.stored.knowledge.census.clone();
+    sim.now = Timestamp(sim.now.0 - 30_000);
+    sim.resample("odd", |it| host(it).bios = Some("9.0".into()));
+    sim.step(Event::Tick);
+    assert!(sim.stored.knowledge.census != before);
+}
+
+#[test]
 fn a_rolling_upgrade_degrades_no_node_until_four_fifths_have_had_it() {
     let mut sim = among(9, |_| {});
     for upgraded in 0..8 {
