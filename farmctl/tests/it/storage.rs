@@ -158,18 +158,19 @@ fn a_damaged_store_is_refused_and_its_salvage_keeps_the_failures_and_the_holds()
 #[test]
 fn an_interrupted_backup_leaves_no_draft() {
     let mut farm = farm(0, 0);
-    fs::create_dir(farm.folder().join("backups")).unwrap();
+    // Only a file with no name goes with a killed process, and a container's /tmp may have none.
+    let backups = tempfile::tempdir_in("/dev/shm").unwrap();
     farm.coordinator().signal(Signal::STOP);
     for signal in [Signal::INT, Signal::KILL] {
-        let backup = farm.spawn("backup backups/farm.backup");
+        let backup = farm.spawn(&format!("backup {}/farm.backup", backups.path().display()));
         let files = || fs::read_dir(format!("/proc/{}/fd", backup.id())).unwrap().flatten();
         let is_draft = |file: fs::DirEntry| {
-            fs::read_link(file.path()).is_ok_and(|to| to.parent().unwrap().ends_with("backups"))
+            fs::read_link(file.path()).is_ok_and(|to| to.starts_with(&backups))
         };
         eventually("the draft", || files().any(is_draft).then_some(()));
         backup.signal(signal);
         assert_ne!(backup.wait().code, Some(0));
-        assert_eq!(fs::read_dir(farm.folder().join("backups")).unwrap().count(), 0);
+        assert_eq!(fs::read_dir(&backups).unwrap().count(), 0);
     }
 }
 
